@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.25)
+project(ortt VERSION 0.1.0 LANGUAGES CXX)
+
+option(ORTT_PYTHON "Build the Python extension" OFF)
+option(ORTT_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(ORTT_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${ORTT_WERROR})
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+# `make deps` fills this folder. A CMAKE_PREFIX_PATH of the user's comes first.
+list(APPEND CMAKE_PREFIX_PATH "${PROJECT_SOURCE_DIR}/.deps")
+find_package(fmt REQUIRED)
+find_package(ONNX 1.22 REQUIRED)
+find_package(dnnl 3 REQUIRED)
+find_package(hwy 1.3 REQUIRED)
+
+include(cmake/Layers.cmake)
+
+ortt_layer(onnx_schemas)
+
+ortt_layer(core ABOVE onnx_schemas)
+target_link_libraries(ortt_core PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf)
+
+ortt_layer(training_ops ABOVE core)
+target_link_libraries(ortt_training_ops PRIVATE DNNL::dnnl hwy::hwy)
+# conda's libraries need their own, newer libstdc++, which a program finds through its run path.
+target_link_options(ortt_training_ops INTERFACE -fopenmp LINKER:--allow-shlib-undefined)
+# One target for each vector width is enough, and each costs build time.
+target_compile_definitions(ortt_training_ops PRIVATE
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128))")
+target_compile_options(ortt_training_ops PRIVATE -fopenmp -ftree-vectorize)
+
+ortt_layer(api ABOVE training_ops)
+
+if(ORTT_PYTHON)
+  add_subdirectory(python)
+endif()
+
+if(ORTT_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,66 @@
+#include "core/autodiff/recompute.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "core/graph/analysis.h"
+
+namespace ortt {
+
+Recomputation::Recomputation(const Graph& forward, const Registry& registry, const ValueIds& needed,
+                             int output_count)
+    : forward_(forward), repeated_by_(forward.values.size(), -1) {
+  const std::vector<bool> data_free = FindDataFreeValues(forward, registry);
+  const std::set<ValueId> outputs(forward.outputs.begin(), forward.outputs.begin() + output_count);
+  const auto may_repeat = [&](const Node& node) {
+    return node.outputs.size() == 1 && !outputs.contains(node.outputs[0]) &&
+           !data_free[node.outputs[0]];
+  };
+
+  // To need a rearrangement is to need what it rearranges.
+  std::vector<bool> at_hand(forward.values.size());
+  for (const ValueId value : needed) at_hand[value] = true;
+  for (auto node = forward.nodes.rbegin(); node != forward.nodes.rend(); ++node) {
+    if (!registry.Get(node->op).rearranges || !may_repeat(*node)) continue;
+    if (!at_hand[node->outputs[0]]) continue;
+    for (const ValueId value : node->inputs) {
+      if (value != kNoValue) at_hand[value] = true;
+    }
+  }
+
+  for (int index = 0; index < std::ssize(forward.nodes); ++index) {
+    const Node& node = forward.nodes[index];
+    const OpDef& def = registry.Get(node.op);
+    if (!(def.rearranges || def.elementwise) || !may_repeat(node)) continue;
+    const bool inputs_at_hand = std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId v) {
+      if (v == kNoValue || at_hand[v] || forward.values[v].constant) return true;
+      return def.rearranges && data_free[v];  // Sizes are cheap to save.
+    });
+    if (!inputs_at_hand) continue;
+    at_hand[node.outputs[0]] = true;
+    repeated_by_[node.outputs[0]] = index;
+  }
+}
+
+std::vector<Node> Recomputation::InsertInto(const std::vector<Node>& backward) const {
+  std::vector<Node> nodes;
+  std::unordered_set<int> placed;
+  for (const Node& node : backward) {
+    std::set<int> missing;
+    for (ValueIds pending = node.inputs; !pending.empty();) {
+      const ValueId value = pending.back();
+      pending.pop_back();
+      const int index = value == kNoValue ? -1 : repeated_by_[value];
+      if (index < 0 || !placed.insert(index).second) continue;
+      missing.insert(index);
+      const ValueIds& inputs = forward_.nodes[index].inputs;
+      pending.insert(pending.end(), inputs.begin(), inputs.end());
+    }
+    for (const int index : missing) nodes.push_back(forward_.nodes[index]);
+    nodes.push_back(node);
+  }
+  return nodes;
+}
+
+}  // namespace ortt

@@ -1,0 +1,32 @@
+// Differentiates a graph into a forward graph and backward graphs that run at different times.
+#pragma once
+
+#include <vector>
+
+#include "core/graph/registry.h"
+
+namespace ortt {
+
+// A "slot" numbers the forward graph's inputs, and then its outputs.
+struct BackwardStage {
+  // Inputs: the gradient of each of `results`, then each of `saved`.
+  // Outputs: the gradient of each of `sources`.
+  Graph graph;
+  std::vector<int> results;
+  std::vector<int> sources;
+  std::vector<int> saved;
+};
+
+struct TrainingGraphs {
+  // Outputs: the model's; then the links; then the intermediates that backward needs.
+  // A link stands for a value that one stage hands to another, and holds that value's shape.
+  Graph forward;
+  int output_count = 0;
+  std::vector<DType> link_types;
+  std::vector<BackwardStage> stages;  // In forward order, so backward runs them from the last.
+};
+
+// `graph` is normalised, and `wrt` are among its inputs.
+TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt);
+
+}  // namespace ortt

@@ -1,0 +1,21 @@
+#include "core/graph/analysis.h"
+
+#include <algorithm>
+
+namespace ortt {
+
+std::vector<bool> FindDataFreeValues(const Graph& graph, const Registry& registry) {
+  std::vector<bool> data_free;
+  for (const ValueInfo& info : graph.values) data_free.push_back(info.constant || info.holds_sizes);
+  for (const Node& node : graph.nodes) {
+    const OpDef& def = registry.Get(node.op);
+    const bool inputs_free = std::all_of(node.inputs.begin(), node.inputs.end(),
+                                         [&](ValueId v) { return v == kNoValue || data_free[v]; });
+    for (const ValueId value : node.outputs) {
+      data_free[value] = def.reads_shape_only || (inputs_free && !def.dynamic);
+    }
+  }
+  return data_free;
+}
+
+}  // namespace ortt

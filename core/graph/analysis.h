@@ -1,0 +1,13 @@
+// Facts about a graph's values that several passes need.
+#pragma once
+
+#include <vector>
+
+#include "core/graph/registry.h"
+
+namespace ortt {
+
+// For each value, whether its contents follow from constants and shapes alone.
+std::vector<bool> FindDataFreeValues(const Graph& graph, const Registry& registry);
+
+}  // namespace ortt

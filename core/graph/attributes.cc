@@ -1,0 +1,28 @@
+#include "core/graph/attributes.h"
+
+namespace ortt {
+
+// These are out of line because the variant's copies are slow to compile.
+Attributes::Attributes() = default;
+Attributes::Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+Attributes::Attributes(const Attributes&) = default;
+Attributes::Attributes(Attributes&&) noexcept = default;
+Attributes& Attributes::operator=(const Attributes&) = default;
+Attributes& Attributes::operator=(Attributes&&) noexcept = default;
+Attributes::~Attributes() = default;
+
+bool Attributes::operator==(const Attributes& other) const { return entries_ == other.entries_; }
+
+void Attributes::Set(std::string name, Attribute value) {
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.first == name; });
+  entries_.emplace_back(std::move(name), std::move(value));
+}
+
+const Attribute* Attributes::Find(std::string_view name) const {
+  for (const auto& [key, value] : entries_) {
+    if (key == name) return &value;
+  }
+  return nullptr;
+}
+
+}  // namespace ortt

@@ -1,0 +1,62 @@
+// The named constants that configure a node.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "core/tensor/tensor.h"
+
+namespace ortt {
+
+struct Graph;
+
+// std::monostate stands for a kind of attribute that the IR cannot hold.
+using Attribute =
+    std::variant<std::monostate, int64_t, float, std::string, Dims, std::vector<float>,
+                 std::vector<std::string>, Tensor, std::shared_ptr<const Graph>>;
+
+class Attributes {
+ public:
+  using Entry = std::pair<std::string, Attribute>;
+
+  Attributes();
+  Attributes(std::initializer_list<Entry> entries);
+  Attributes(const Attributes&);
+  Attributes(Attributes&&) noexcept;
+  Attributes& operator=(const Attributes&);
+  Attributes& operator=(Attributes&&) noexcept;
+  ~Attributes();
+
+  void Set(std::string name, Attribute value);
+  bool Has(std::string_view name) const { return Find(name) != nullptr; }
+
+  // Throws if the attribute is missing or of another type.
+  template <typename T>
+  const T& Get(std::string_view name) const {
+    const T* value = std::get_if<T>(Find(name));
+    ORTT_CHECK(value, "the attribute '{}' is missing or has the wrong type", name);
+    return *value;
+  }
+
+  template <typename T>
+  T Get(std::string_view name, T fallback) const {
+    return Has(name) ? Get<T>(name) : std::move(fallback);
+  }
+
+  int64_t Int(std::string_view name, int64_t fallback) const { return Get(name, fallback); }
+
+  const std::vector<Entry>& entries() const { return entries_; }
+  bool operator==(const Attributes& other) const;
+
+ private:
+  const Attribute* Find(std::string_view name) const;
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace ortt

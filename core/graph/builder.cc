@@ -1,0 +1,70 @@
+#include "core/graph/builder.h"
+
+#include <algorithm>
+
+#include "core/graph/registry.h"
+
+namespace ortt {
+
+Builder& Value::builder() const {
+  ORTT_CHECK(*this, "a required input is missing");
+  return *builder_;
+}
+
+const ValueInfo& Value::info() const { return builder().graph().values[id_]; }
+
+Dims Value::shape() const {
+  ORTT_CHECK(info().shape, "the shape of '{}' is not known before planning", info().name);
+  return *info().shape;
+}
+
+Dims Value::integers() const {
+  ORTT_CHECK(constant(), "the contents of '{}' are not known when planning", info().name);
+  return constant()->ToIntegers();
+}
+
+Values Builder::Emit(const Call& call) {
+  const OpDef* def = registry_.Find(call.op);
+  Values outputs;
+  for (int index = 0; index < call.output_count; ++index) {
+    const DType dtype = def ? def->OutputType(call, index) : DType::kUnknown;
+    outputs.push_back(Get(graph_.AddValue({.dtype = dtype})));
+  }
+  graph_.nodes.push_back(
+      {call.op, IdsOf(call.inputs), IdsOf(outputs), call.attributes, node_name_});
+  return outputs;
+}
+
+Value Builder::Constant(Tensor tensor) {
+  return Get(graph_.AddValue({.constant = std::move(tensor)}));
+}
+
+Call Builder::CallOf(const Node& node) {
+  Call call{this, node.op, {}, node.attributes, static_cast<int>(node.outputs.size())};
+  for (const ValueId value : node.inputs) call.inputs.push_back(Get(value));
+  return call;
+}
+
+ValueIds IdsOf(const Values& values) {
+  ValueIds ids;
+  for (const Value& value : values) ids.push_back(value.id());
+  return ids;
+}
+
+Value Op(std::string op, Values inputs, Attributes attributes) {
+  return Ops(1, std::move(op), std::move(inputs), std::move(attributes))[0];
+}
+
+Values Ops(int output_count, std::string op, Values inputs, Attributes attributes) {
+  const auto present = std::find_if(inputs.begin(), inputs.end(), [](Value v) { return !!v; });
+  ORTT_CHECK(present != inputs.end(), "{} has no inputs", op);
+  Builder& builder = present->builder();
+  return builder.Emit(
+      {&builder, std::move(op), std::move(inputs), std::move(attributes), output_count});
+}
+
+Value ScalarLike(Value like, double scalar) {
+  return like.builder().Constant(Tensor::Scalar(like.dtype(), scalar));
+}
+
+}  // namespace ortt

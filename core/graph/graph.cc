@@ -1,0 +1,98 @@
+#include "core/graph/graph.h"
+
+#include <unordered_set>
+
+namespace ortt {
+
+ValueId Graph::AddValue(ValueInfo info) {
+  if (info.constant) {
+    info.dtype = info.constant.dtype();
+    info.shape = info.constant.shape();
+  }
+  values.push_back(std::move(info));
+  return static_cast<ValueId>(values.size() - 1);
+}
+
+std::vector<int> Graph::Producers() const {
+  std::vector<int> producers(values.size(), -1);
+  for (int index = 0; index < std::ssize(nodes); ++index) {
+    for (const ValueId value : nodes[index].outputs) {
+      if (value != kNoValue) producers[value] = index;
+    }
+  }
+  return producers;
+}
+
+std::vector<int> Graph::UseCounts() const {
+  std::vector<int> counts(values.size());
+  const auto count = [&](const ValueIds& used) {
+    for (const ValueId value : used) {
+      if (value != kNoValue) ++counts[value];
+    }
+  };
+  for (const Node& node : nodes) count(node.inputs);
+  count(outputs);
+  return counts;
+}
+
+void Verify(const Graph& graph) {
+  std::vector<bool> written(graph.values.size());
+  const auto write = [&](const ValueIds& values) {
+    for (const ValueId value : values) {
+      if (value == kNoValue) continue;
+      ORTT_CHECK(!written.at(value), "the value '{}' is written twice", graph.values[value].name);
+      written[value] = true;
+    }
+  };
+  const auto read = [&](const ValueIds& values) {
+    for (const ValueId value : values) {
+      ORTT_CHECK(value == kNoValue || written.at(value) || graph.values[value].constant,
+                 "the value '{}' is read before it is written", graph.values[value].name);
+    }
+  };
+  write(graph.inputs);
+  for (const Node& node : graph.nodes) {
+    read(node.inputs);
+    write(node.outputs);
+  }
+  read(graph.outputs);
+}
+
+std::string Describe(const Graph& graph, const Node& node) {
+  std::string operands;
+  for (const ValueId value : node.inputs) {
+    if (value == kNoValue) continue;
+    const ValueInfo& info = graph.values[value];
+    operands += operands.empty() ? " of " : ", ";
+    operands += info.shape ? ToString(info.dtype, *info.shape) : std::string(Name(info.dtype));
+  }
+  return Format("node '{}' ({}{})", node.name, node.op, operands);
+}
+
+void GraphExtractor::AddNode(Node node) {
+  for (ValueId& value : node.inputs) value = Map(value, /*is_read=*/true);
+  for (ValueId& value : node.outputs) value = Map(value, /*is_read=*/false);
+  graph_.nodes.push_back(std::move(node));
+}
+
+Graph GraphExtractor::Finish(ValueIds& inputs, const ValueIds& outputs) {
+  for (const ValueId value : outputs) graph_.outputs.push_back(Map(value, /*is_read=*/true));
+  const std::unordered_set<ValueId> listed(inputs.begin(), inputs.end());
+  for (const ValueId value : free_) {
+    if (!listed.contains(value)) inputs.push_back(value);
+  }
+  for (const ValueId value : inputs) graph_.inputs.push_back(Map(value, /*is_read=*/false));
+  return std::move(graph_);
+}
+
+ValueId GraphExtractor::Map(ValueId value, bool is_read) {
+  if (value == kNoValue) return kNoValue;
+  const auto [entry, is_new] = mapped_.try_emplace(value);
+  if (is_new) {
+    entry->second = graph_.AddValue(source_.values[value]);
+    if (is_read && !source_.values[value].constant) free_.push_back(value);
+  }
+  return entry->second;
+}
+
+}  // namespace ortt

@@ -1,0 +1,83 @@
+// The IR: a list of pure nodes over typed values, each value written once.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "core/graph/attributes.h"
+
+namespace ortt {
+
+// An index into Graph::values.
+using ValueId = int32_t;
+using ValueIds = std::vector<ValueId>;
+
+// An optional input or output that is left out.
+inline constexpr ValueId kNoValue = -1;
+
+// A size that a model declares: a number, a symbol's name, or "" for unknown.
+using DeclaredSize = std::variant<int64_t, std::string>;
+
+struct ValueInfo {
+  std::string name;
+  DType dtype = DType::kUnknown;
+  std::optional<Dims> shape;  // Known for constants, and for every value in a specialised graph.
+  Tensor constant;
+  std::optional<std::vector<DeclaredSize>> declared_shape;
+  bool holds_sizes = false;  // On a graph input: its contents follow from shapes, not from data.
+};
+
+struct Node {
+  std::string op;  // "Add" in ONNX's own domain, and "domain::Name" in any other.
+  ValueIds inputs;
+  ValueIds outputs;
+  Attributes attributes;
+  std::string name;  // A node made from another, such as its gradient, is named after it.
+};
+
+struct Graph {
+  std::vector<ValueInfo> values;
+  std::vector<Node> nodes;  // Each comes after the nodes that it reads from.
+  ValueIds inputs;
+  ValueIds outputs;
+
+  ValueId AddValue(ValueInfo info);
+  const Dims& shape(ValueId value) const { return values[value].shape.value(); }
+
+  // For each value, the index of the node that writes it, or -1.
+  std::vector<int> Producers() const;
+
+  // For each value, how many node inputs and graph outputs read it.
+  std::vector<int> UseCounts() const;
+};
+
+// Throws unless every value is written once, before it is read.
+void Verify(const Graph& graph);
+
+// "node 'fc1' (MatMul of float32[2, 3], float32[3, 4])", with the shapes that are known.
+std::string Describe(const Graph& graph, const Node& node);
+
+// Copies nodes into a new graph, which gets only the values that they mention.
+class GraphExtractor {
+ public:
+  explicit GraphExtractor(const Graph& source) : source_(source) {}
+
+  void AddNode(Node node);
+
+  // Sets the outputs. The inputs are the values that were read but neither written nor constant,
+  // after those in `inputs`, which is extended with them. Both lists are in the source's terms.
+  Graph Finish(ValueIds& inputs, const ValueIds& outputs);
+
+ private:
+  ValueId Map(ValueId value, bool is_read);
+
+  const Graph& source_;
+  Graph graph_;
+  std::unordered_map<ValueId, ValueId> mapped_;
+  ValueIds free_;
+};
+
+}  // namespace ortt

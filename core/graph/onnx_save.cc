@@ -1,0 +1,150 @@
+#include <onnx/onnx_pb.h>
+
+#include <set>
+#include <unordered_set>
+
+#include "core/graph/onnx_io.h"
+
+namespace ortt {
+namespace {
+
+constexpr int kIrVersion = 11;
+
+// Gives each name once, with a suffix where it has been taken.
+class Names {
+ public:
+  std::string Claim(const std::string& wanted) {
+    std::string name = wanted;
+    while (!taken_.insert(name).second) name = Format("{}_{}", wanted, ++suffix_);
+    return name;
+  }
+
+ private:
+  std::unordered_set<std::string> taken_;
+  int suffix_ = 0;
+};
+
+void SaveTensor(const Tensor& tensor, onnx::TensorProto& proto) {
+  proto.set_data_type(static_cast<int>(tensor.dtype()));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+  proto.set_raw_data(tensor.ToBytes());
+}
+
+void SaveAttribute(const Attribute& attribute, onnx::AttributeProto& proto) {
+  if (const auto* integer = std::get_if<int64_t>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::INT);
+    proto.set_i(*integer);
+  } else if (const auto* real = std::get_if<float>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::FLOAT);
+    proto.set_f(*real);
+  } else if (const auto* text = std::get_if<std::string>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::STRING);
+    proto.set_s(*text);
+  } else if (const auto* tensor = std::get_if<Tensor>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::TENSOR);
+    SaveTensor(*tensor, *proto.mutable_t());
+  } else if (const auto* integers = std::get_if<Dims>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::INTS);
+    proto.mutable_ints()->Assign(integers->begin(), integers->end());
+  } else if (const auto* reals = std::get_if<std::vector<float>>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::FLOATS);
+    proto.mutable_floats()->Assign(reals->begin(), reals->end());
+  } else if (const auto* texts = std::get_if<std::vector<std::string>>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::STRINGS);
+    proto.mutable_strings()->Assign(texts->begin(), texts->end());
+  } else {
+    Fail<ErrorKind::kUnsupported>("the attribute '{}' cannot be saved", proto.name());
+  }
+}
+
+void SaveType(const ValueInfo& info, onnx::TypeProto::Tensor& proto) {
+  // ONNX has no type for a handle, so a host node's context is declared as an integer.
+  proto.set_elem_type(static_cast<int>(info.dtype == DType::kOpaque ? DType::kInt64 : info.dtype));
+  if (!info.declared_shape) return;
+  onnx::TensorShapeProto& shape = *proto.mutable_shape();
+  for (const DeclaredSize& size : *info.declared_shape) {
+    auto& dim = *shape.add_dim();
+    if (const auto* number = std::get_if<int64_t>(&size)) {
+      dim.set_dim_value(*number);
+    } else if (const auto& symbol = std::get<std::string>(size); !symbol.empty()) {
+      dim.set_dim_param(symbol);
+    }
+  }
+}
+
+class Saver {
+ public:
+  explicit Saver(const Graph& graph) : graph_(graph), names_(graph.values.size()) {}
+
+  std::string Save() && {
+    // The graph's inputs and outputs choose their names first.
+    for (const ValueId value : graph_.inputs) Declare(value, *proto().add_input());
+    for (const ValueId value : graph_.outputs) Declare(value, *proto().add_output());
+    for (const Node& node : graph_.nodes) SaveNode(node, *proto().add_node());
+    proto().set_name("main");
+    model_.set_ir_version(kIrVersion);
+    model_.set_producer_name("ort-training");
+    for (const std::string& domain : domains_) {
+      auto& import = *model_.add_opset_import();
+      import.set_domain(domain);
+      import.set_version(domain.empty() ? kOnnxOpset : 1);
+    }
+    std::string bytes;
+    ORTT_CHECK(model_.SerializeToString(&bytes), "the model is too large for one ONNX file");
+    return bytes;
+  }
+
+ private:
+  onnx::GraphProto& proto() { return *model_.mutable_graph(); }
+
+  std::string NameOf(ValueId value) {
+    if (value == kNoValue) return "";
+    if (names_[value].empty()) {
+      const ValueInfo& info = graph_.values[value];
+      names_[value] = value_names_.Claim(info.name.empty() ? Format("t{}", value) : info.name);
+      if (info.constant) {
+        onnx::TensorProto& initializer = *proto().add_initializer();
+        initializer.set_name(names_[value]);
+        SaveTensor(info.constant, initializer);
+      }
+    }
+    return names_[value];
+  }
+
+  void Declare(ValueId value, onnx::ValueInfoProto& declared) {
+    declared.set_name(NameOf(value));
+    SaveType(graph_.values[value], *declared.mutable_type()->mutable_tensor_type());
+  }
+
+  void SaveNode(const Node& node, onnx::NodeProto& saved) {
+    const size_t separator = node.op.rfind("::");
+    if (separator == std::string::npos) {
+      saved.set_op_type(node.op);
+    } else {
+      saved.set_domain(node.op.substr(0, separator));
+      saved.set_op_type(node.op.substr(separator + 2));
+      domains_.insert(saved.domain());
+    }
+    saved.set_name(node_names_.Claim(node.name));
+    for (const ValueId value : node.inputs) saved.add_input(NameOf(value));
+    for (const ValueId value : node.outputs) saved.add_output(NameOf(value));
+    for (const auto& [name, value] : node.attributes.entries()) {
+      onnx::AttributeProto& attribute = *saved.add_attribute();
+      attribute.set_name(name);
+      SaveAttribute(value, attribute);
+    }
+  }
+
+  const Graph& graph_;
+  onnx::ModelProto model_;
+  std::vector<std::string> names_;
+  Names value_names_;
+  Names node_names_;
+  std::set<std::string> domains_ = {""};
+};
+
+}  // namespace
+
+std::string SaveOnnx(const Graph& graph) { return Saver(graph).Save(); }
+
+}  // namespace ortt

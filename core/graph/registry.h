@@ -1,0 +1,90 @@
+// What the runtime knows about each operator, apart from its kernels.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "core/graph/builder.h"
+
+namespace ortt {
+
+// What a gradient rule is given: the forward call, its outputs, and their gradients.
+struct Backward : Call {
+  Values outputs;
+  Values gradients;         // False for an output that the loss does not reach.
+  std::vector<bool> needs;  // For each input, whether its gradient is wanted.
+  Value x, y, dy;           // The first input, output and gradient.
+};
+
+// Returns a gradient for each input, which may be false or cut short where none is needed. The
+// sweep undoes an element-wise operator's broadcasting. A gradient can turn out absent at run time,
+// and then so does all that is computed from it; so join the terms that come from different
+// outputs with ortt::Accumulate, never with Add.
+using GradientRule = std::function<Values(const Backward&)>;
+
+// Returns the call's outputs in terms of other operators, or nothing to leave the call alone.
+using Decomposition = std::function<Values(const Call&)>;
+
+struct OpDef {
+  std::string name;
+  int since = 1;  // The opset from which the operator has the form defined here.
+
+  // By default, that of the first input.
+  std::function<DType(const Call&, int output)> type;
+
+  // Checks the inputs, and gives the outputs' shapes. Kernels rely on these checks.
+  std::function<std::vector<Dims>(const Call&)> shapes;
+
+  // The inputs whose contents planning needs.
+  std::vector<int> size_inputs;
+
+  // For an operator that only rearranges its first input: the result as a view of that input, or
+  // nothing if strides cannot express it. A row-major input must always do.
+  std::function<std::optional<View>(const Call&, const Layout& input, const Dims& shape)> view;
+
+  // Applied before differentiation, so it may not look at shapes.
+  Decomposition expand;
+  // Tried first when planning.
+  Decomposition simplify;
+  // Applied when planning, if no provider takes the call.
+  Decomposition lower;
+
+  GradientRule gradient;
+  // Whether a gradient passes from an output to an input, given that both are floats. Default: yes.
+  std::function<bool(const Call&, int input, int output)> passes;
+
+  // From this input on, all are gradients that may be absent, so long as one is present.
+  std::optional<int> optional_gradients_from;
+
+  bool elementwise = false;  // Its inputs broadcast, and each result needs one element of each.
+  bool rearranges = false;   // It costs nothing, so backward repeats it instead of saving it.
+  bool reads_shape_only = false;  // Its result does not depend on its input's contents.
+  bool dynamic = false;           // Its outputs' shapes or presence are known only once it has run.
+  bool has_effects = false;       // It is never dropped, merged or repeated.
+
+  bool IsSizeInput(int index) const {
+    return std::find(size_inputs.begin(), size_inputs.end(), index) != size_inputs.end();
+  }
+
+  DType OutputType(const Call& call, int output) const {
+    return type ? type(call, output) : call[0].dtype();
+  }
+};
+
+// Operator definitions, gradient builders included, by qualified name.
+class Registry {
+ public:
+  void Add(OpDef def);
+  const OpDef* Find(const std::string& op) const;
+  const OpDef& Get(const std::string& op) const;
+  const std::unordered_map<std::string, OpDef>& ops() const { return ops_; }
+
+ private:
+  std::unordered_map<std::string, OpDef> ops_;
+};
+
+}  // namespace ortt

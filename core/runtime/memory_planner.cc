@@ -1,0 +1,91 @@
+#include "core/runtime/memory_planner.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/tensor/free_list.h"
+
+namespace ortt {
+namespace {
+
+using Kind = Buffer::Kind;
+
+template <typename Visitor>
+void ForEachPlace(Plan& plan, Visitor visit) {
+  const auto visit_placed = [&](Place& place, int step) {
+    if (place.buffer >= 0) visit(place, step);
+  };
+  int index = 0;
+  for (Step& step : plan.steps) {
+    for (Place& place : step.inputs) visit_placed(place, index);
+    for (Place& place : step.outputs) visit_placed(place, index);
+    visit_placed(step.scratch, index++);
+  }
+  for (Plan::Output& output : plan.outputs) visit_placed(output.place, index);
+}
+
+void FindLifetimes(Plan& plan) {
+  for (Buffer& buffer : plan.buffers) buffer.first_step = buffer.last_step = -1;
+  ForEachPlace(plan, [&](const Place& place, int step) {
+    Buffer& buffer = plan.buffers[place.buffer];
+    if (buffer.first_step < 0) buffer.first_step = step;
+    buffer.last_step = step;
+  });
+}
+
+void TakeOffers(Plan& plan, const std::vector<InPlaceOffer>& offers) {
+  std::vector<int> home(plan.buffers.size());
+  std::iota(home.begin(), home.end(), 0);
+  for (const auto& [step, output, input] : offers) {
+    Buffer& host = plan.buffers[home[input]];
+    const Buffer& guest = plan.buffers[output];
+    // A guest that dies where it is written must not make its host look free again.
+    if (home[output] != output || guest.last_step == step) continue;
+    if (host.kind != Kind::kArena || host.last_step != step || host.bytes != guest.bytes) continue;
+    host.kind = guest.kind;
+    host.last_step = guest.last_step;
+    home[output] = home[input];
+  }
+  ForEachPlace(plan, [&](Place& place, int) { place.buffer = home[place.buffer]; });
+}
+
+void LayOutArena(Plan& plan) {
+  std::vector<std::vector<Buffer*>> born(plan.steps.size());
+  std::vector<std::vector<Buffer*>> dying(plan.steps.size());
+  for (Buffer& buffer : plan.buffers) {
+    if (buffer.kind != Kind::kArena || buffer.first_step < 0) continue;
+    buffer.bytes = RoundUp(std::max<int64_t>(buffer.bytes, 1), kAlignment);
+    born[buffer.first_step].push_back(&buffer);
+    dying[buffer.last_step].push_back(&buffer);
+  }
+  FreeList free;
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    for (Buffer* buffer : born[step]) {
+      const std::optional<int64_t> gap = free.Take(buffer->bytes);
+      buffer->arena_offset = gap ? *gap : free.TakeTail(plan.arena_bytes);
+      plan.arena_bytes = std::max(plan.arena_bytes, buffer->arena_offset + buffer->bytes);
+      ORTT_CHECK(plan.arena_bytes < INT64_MAX / 2, "the graph needs more memory than can exist");
+    }
+    for (const Buffer* buffer : dying[step]) free.Give(buffer->arena_offset, buffer->bytes);
+  }
+}
+
+}  // namespace
+
+void PlanMemory(Plan& plan, const std::vector<InPlaceOffer>& offers) {
+  FindLifetimes(plan);
+  TakeOffers(plan, offers);
+  FindLifetimes(plan);
+  LayOutArena(plan);
+  for (int index = 0; index < std::ssize(plan.buffers); ++index) {
+    const Buffer& buffer = plan.buffers[index];
+    if (buffer.first_step < 0) continue;
+    if (buffer.kind == Kind::kOutput) {
+      plan.steps[buffer.first_step].allocates.push_back(index);
+    } else if (buffer.kind == Kind::kInput && buffer.last_step < std::ssize(plan.steps)) {
+      plan.steps[buffer.last_step].releases.push_back(index);
+    }
+  }
+}
+
+}  // namespace ortt

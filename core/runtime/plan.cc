@@ -1,0 +1,51 @@
+#include "core/runtime/plan.h"
+
+namespace ortt {
+
+Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const {
+  const std::shared_ptr<void> arena = arena_bytes > 0 ? allocator.Allocate(arena_bytes) : nullptr;
+  std::vector<std::shared_ptr<void>> held(buffers.size());
+  for (size_t index = 0; index < inputs.size(); ++index) held[index] = inputs[index].storage();
+  inputs.clear();
+
+  const auto storage = [&](int index) -> const std::shared_ptr<void>& {
+    const Buffer& buffer = buffers[index];
+    if (buffer.kind == Buffer::Kind::kArena) return arena;
+    return buffer.kind == Buffer::Kind::kConstant ? buffer.constant.storage() : held[index];
+  };
+  const auto address = [&](const Place& place) -> std::byte* {
+    if (place.buffer < 0) return nullptr;
+    return static_cast<std::byte*>(storage(place.buffer).get()) +
+           buffers[place.buffer].arena_offset + place.offset;
+  };
+
+  std::vector<void*> pointers;
+  for (const Step& step : steps) {
+    for (const int buffer : step.allocates)
+      held[buffer] = allocator.Allocate(buffers[buffer].bytes);
+    pointers.clear();
+    for (const Place& place : step.inputs) pointers.push_back(address(place));
+    for (const Place& place : step.outputs) pointers.push_back(address(place));
+    const KernelArgs args{pointers.data(), pointers.data() + step.inputs.size(),
+                          address(step.scratch)};
+    try {
+      Profile::Time(profile, step.label, [&] { step.kernel(args); });
+    } catch (const Error& error) {
+      throw error.At(step.label.description);
+    }
+    for (const int buffer : step.releases) held[buffer].reset();
+  }
+
+  Tensors results;
+  results.reserve(outputs.size());
+  for (const auto& [place, layout] : outputs) {
+    if (layout) {
+      results.emplace_back(layout, std::shared_ptr<void>(storage(place.buffer), address(place)));
+    } else {
+      results.emplace_back();
+    }
+  }
+  return results;
+}
+
+}  // namespace ortt

@@ -1,0 +1,60 @@
+// A graph made ready for one set of input layouts: a flat list of kernel calls over placed memory.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/runtime/profile.h"
+#include "core/runtime/provider.h"
+
+namespace ortt {
+
+// What the receiver of an output may count on.
+enum class Ownership {
+  kBorrowed,  // Nothing: it may be any view, of an input too.
+  kPrivate,   // It has no negative stride, and shares no memory with an input or an owned output.
+  kOwned,     // It is row-major, and shares its memory with no other owned or private output.
+};
+
+struct Buffer {
+  enum class Kind { kInput, kConstant, kArena, kOutput };
+
+  Kind kind = Kind::kArena;
+  int64_t bytes = 0;
+  int first_step = -1;
+  int last_step = -1;
+  int64_t arena_offset = 0;
+  Tensor constant;
+};
+
+struct Place {
+  int buffer = -1;     // None, for an input that is left out.
+  int64_t offset = 0;  // In bytes.
+};
+
+struct Step {
+  Kernel kernel;
+  std::vector<Place> inputs;
+  std::vector<Place> outputs;
+  Place scratch;
+  std::vector<int> allocates;  // The output buffers that come to life here.
+  std::vector<int> releases;   // The input buffers that are last read here.
+  StepLabel label;
+};
+
+struct Plan {
+  struct Output {
+    Place place;
+    std::shared_ptr<const Layout> layout;  // Null for an absent output.
+  };
+
+  std::vector<Buffer> buffers;  // The inputs come first.
+  std::vector<Step> steps;
+  std::vector<Output> outputs;
+  int64_t arena_bytes = 0;
+
+  // Drops each input after its last use, which frees it unless the caller holds it too.
+  Tensors Run(Tensors inputs, Allocator& allocator, Profile* profile) const;
+};
+
+}  // namespace ortt

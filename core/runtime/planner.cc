@@ -1,0 +1,241 @@
+#include "core/runtime/planner.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/runtime/memory_planner.h"
+
+namespace ortt {
+namespace {
+
+using Kind = Buffer::Kind;
+
+struct Placed {
+  Place place;
+  Layout layout;
+};
+
+// Carries the wish for a row-major result back through the nodes that keep a layout.
+std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Ownership> ownership,
+                                      const Registry& registry) {
+  std::vector<Dims> orders(graph.values.size());
+  const auto prefer_row_major = [&](ValueId value) {
+    orders[value] = Iota(std::ssize(graph.shape(value)));
+  };
+  for (size_t index = 0; index < graph.outputs.size(); ++index) {
+    const ValueId value = graph.outputs[index];
+    if (value != kNoValue && ownership[index] == Ownership::kOwned) prefer_row_major(value);
+  }
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->op == "Reshape") prefer_row_major(node->inputs[0]);
+    for (const ValueId output : node->outputs) {
+      if (orders[output].empty()) continue;
+      if (node->op == "Transpose") {
+        orders[node->inputs[0]] = Permute(node->attributes.Get<Dims>("perm"), orders[output]);
+      } else if (registry.Get(node->op).elementwise) {
+        for (const ValueId input : node->inputs) {
+          if (graph.shape(input) == graph.shape(output)) orders[input] = orders[output];
+        }
+      }
+    }
+  }
+  return orders;
+}
+
+class Planner final : public KernelContext {
+ public:
+  Planner(Graph graph, std::span<const Ownership> ownership, const Target& target)
+      : graph_(std::move(graph)),
+        ownership_(ownership),
+        target_(target),
+        builder_(target.registry, graph_),
+        preferred_(FindPreferredOrders(graph_, ownership, target.registry)),
+        placed_(graph_.values.size()) {}
+
+  Plan Make(std::span<const Tensor> inputs) && {
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const int buffer = AddBuffer({Kind::kInput});
+      if (inputs[index]) placed_[graph_.inputs[index]] = {{buffer}, inputs[index].layout()};
+    }
+    for (const Node& node : graph_.nodes) {
+      description_ = Describe(graph_, node);
+      try {
+        Add(node);
+      } catch (const Error& error) {
+        throw error.At(description_);
+      }
+    }
+    plan_.outputs.resize(graph_.outputs.size());
+    for (const Ownership turn : {Ownership::kOwned, Ownership::kPrivate, Ownership::kBorrowed}) {
+      for (size_t index = 0; index < graph_.outputs.size(); ++index) {
+        if (ownership_[index] == turn && graph_.outputs[index] != kNoValue) Export(index, turn);
+      }
+    }
+    PlanMemory(plan_, offers_);
+    return std::move(plan_);
+  }
+
+  const Call& call() const override { return call_; }
+  int threads() const override { return target_.threads; }
+  Layout input(int index) const override { return inputs_.at(index).layout; }
+  Layout output(int index) const override { return outputs_.at(index); }
+  Dims PreferredOrder(int index) const override { return preferred_[node_->outputs[index]]; }
+  void AllowInPlace(int output, int input) override { in_place_.emplace_back(output, input); }
+
+  Layout RequireOrder(int index, const Dims& order) override {
+    Placed& current = inputs_.at(index);
+    if (!current.layout.IsDense(order)) {
+      const auto [copy, is_new] = copies_.try_emplace({node_->inputs[index], order});
+      if (is_new) copy->second = Copy(current, order);
+      current = copy->second;
+    }
+    return current.layout = Layout::Dense(current.layout.dtype, current.layout.shape, order);
+  }
+
+  Layout ChooseOrder(int index, const Dims& order) override {
+    Layout& layout = outputs_.at(index);
+    return layout = Layout::Dense(layout.dtype, layout.shape, order);
+  }
+
+  int64_t Scratch(int64_t bytes) override {
+    return std::exchange(scratch_bytes_, scratch_bytes_ + RoundUp(bytes, kAlignment));
+  }
+
+ private:
+  int AddBuffer(Buffer buffer) {
+    plan_.buffers.push_back(std::move(buffer));
+    return static_cast<int>(plan_.buffers.size() - 1);
+  }
+
+  Placed AddTemporary(const Layout& layout) {
+    return {{AddBuffer({Kind::kArena, layout.bytes()})}, layout};
+  }
+
+  Placed Find(ValueId value) {
+    if (value == kNoValue) return {};
+    if (const Tensor& constant = graph_.values[value].constant;
+        constant && placed_[value].place.buffer < 0) {
+      placed_[value] = {{AddBuffer({.kind = Kind::kConstant, .constant = constant})},
+                        constant.layout()};
+    }
+    return placed_[value];
+  }
+
+  Placed Copy(const Placed& from, const Dims& order) {
+    Placed to = AddTemporary(Layout::Dense(from.layout.dtype, from.layout.shape, order));
+    const std::string what = ToString(to.layout.dtype, to.layout.shape);
+    plan_.steps.push_back({
+        .kernel = target_.device.PrepareCopy(from.layout, to.layout, target_.threads),
+        .inputs = {from.place},
+        .outputs = {to.place},
+        .label = {"Copy", Format("a copy of {} for {}", what, description_)},
+    });
+    return to;
+  }
+
+  void Add(const Node& node) {
+    node_ = &node;
+    call_ = builder_.CallOf(node);
+    inputs_.clear();
+    for (const ValueId value : node.inputs) inputs_.push_back(Find(value));
+    if (const OpDef& def = target_.registry.Get(node.op); def.view) {
+      AddView(def);
+    } else {
+      AddKernel();
+    }
+  }
+
+  void AddView(const OpDef& def) {
+    const Dims& shape = graph_.shape(node_->outputs[0]);
+    std::optional<View> view = def.view(call_, input(0), shape);
+    if (!view) view = def.view(call_, RequireRowMajor(0), shape);
+    Place place = inputs_[0].place;
+    place.offset += view.value().offset * SizeOf(view->layout.dtype);
+    placed_[node_->outputs[0]] = {place, std::move(view->layout)};
+  }
+
+  void AddKernel() {
+    outputs_.clear();
+    in_place_.clear();
+    scratch_bytes_ = 0;
+    for (const ValueId value : node_->outputs) {
+      outputs_.push_back(Layout::RowMajor(graph_.values[value].dtype, graph_.shape(value)));
+    }
+    Step step{.kernel = target_.device.Prepare(*this), .label = {node_->op, description_}};
+    for (const Placed& placed : inputs_) step.inputs.push_back(placed.place);
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      placed_[node_->outputs[index]] = AddTemporary(outputs_[index]);
+      step.outputs.push_back(placed_[node_->outputs[index]].place);
+    }
+    if (scratch_bytes_ > 0) step.scratch = {AddBuffer({Kind::kArena, scratch_bytes_})};
+    for (const auto& [output, input] : in_place_) {
+      if (!MayOverwrite(inputs_[input], outputs_[output])) continue;
+      offers_.push_back({static_cast<int>(plan_.steps.size()), step.outputs[output].buffer,
+                         step.inputs[input].buffer});
+    }
+    plan_.steps.push_back(std::move(step));
+  }
+
+  // The elements must coincide, and the kernel must read that memory through no other input.
+  bool MayOverwrite(const Placed& input, const Layout& output) const {
+    const auto readers = std::count_if(inputs_.begin(), inputs_.end(), [&](const Placed& other) {
+      return other.place.buffer == input.place.buffer;
+    });
+    return readers == 1 && input.place.offset == 0 && input.layout.dtype == output.dtype &&
+           input.layout.shape == output.shape && input.layout.IsDense(output.Order());
+  }
+
+  bool Satisfies(const Placed& placed, Ownership ownership) const {
+    const Buffer& buffer = plan_.buffers[placed.place.buffer];
+    const Layout& layout = placed.layout;
+    if (ownership == Ownership::kBorrowed) return true;
+    if (buffer.kind == Kind::kInput || owned_.contains(placed.place.buffer)) return false;
+    if (ownership == Ownership::kOwned) {
+      return buffer.kind == Kind::kArena && buffer.bytes == layout.bytes() && layout.IsRowMajor();
+    }
+    return std::all_of(layout.strides.begin(), layout.strides.end(), [](auto s) { return s >= 0; });
+  }
+
+  void Export(size_t index, Ownership ownership) {
+    description_ = Format("the output '{}'", graph_.values[graph_.outputs[index]].name);
+    Placed placed = Find(graph_.outputs[index]);
+    if (!Satisfies(placed, ownership)) placed = Copy(placed, Iota(placed.layout.rank()));
+    if (ownership == Ownership::kOwned) {
+      owned_.insert(placed.place.buffer);
+      placed.layout = Layout::RowMajor(placed.layout.dtype, placed.layout.shape);
+    }
+    Buffer& buffer = plan_.buffers[placed.place.buffer];
+    if (buffer.kind == Kind::kArena) buffer.kind = Kind::kOutput;
+    plan_.outputs[index] = {placed.place, std::make_shared<const Layout>(std::move(placed.layout))};
+  }
+
+  Graph graph_;
+  std::span<const Ownership> ownership_;
+  const Target& target_;
+  Builder builder_;
+  std::vector<Dims> preferred_;
+  std::vector<Placed> placed_;
+  std::map<std::pair<ValueId, Dims>, Placed> copies_;
+  std::set<int> owned_;
+  std::vector<InPlaceOffer> offers_;
+  Plan plan_;
+
+  // The node that is being prepared.
+  const Node* node_ = nullptr;
+  Call call_;
+  std::string description_;
+  std::vector<Placed> inputs_;
+  std::vector<Layout> outputs_;
+  std::vector<std::pair<int, int>> in_place_;
+  int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace
+
+Plan MakePlan(Graph graph, std::span<const Tensor> inputs, std::span<const Ownership> ownership,
+              const Target& target) {
+  return Planner(std::move(graph), ownership, target).Make(inputs);
+}
+
+}  // namespace ortt

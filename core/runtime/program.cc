@@ -1,0 +1,207 @@
+#include "core/runtime/program.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/base/lru_cache.h"
+#include "core/runtime/partitioner.h"
+#include "core/runtime/specialize.h"
+
+namespace ortt {
+namespace {
+
+constexpr size_t kPlansPerSegment = 64;
+
+// Makes each output, and each constant that a dynamic node reads, a value of its own that a planned
+// node writes, since only a plan can honour an Ownership.
+void IsolateHandedValues(Graph& graph, const Registry& registry) {
+  const std::vector<int> producers = graph.Producers();
+  const auto isolate = [&](ValueId& value) {
+    const ValueInfo info = graph.values[value];
+    const ValueId source = std::exchange(value, graph.AddValue({info.name, info.dtype}));
+    return Node{"Identity", {source}, {value}, {}, info.name};
+  };
+  std::multimap<int, Node> after;
+  for (ValueId& value : graph.outputs) {
+    const int producer = producers[value];
+    if (graph.values[value].dtype != DType::kOpaque) after.emplace(producer, isolate(value));
+  }
+  std::vector<Node> nodes;
+  auto next = after.begin();
+  for (int index = -1; index < std::ssize(graph.nodes); ++index) {
+    if (index >= 0) {
+      Node& node = graph.nodes[index];
+      for (ValueId& value : node.inputs) {
+        if (value == kNoValue || !graph.values[value].constant) continue;
+        if (registry.Get(node.op).dynamic) nodes.push_back(isolate(value));
+      }
+      nodes.push_back(std::move(node));
+    }
+    for (; next != after.end() && next->first == index; ++next) nodes.push_back(next->second);
+  }
+  graph.nodes = std::move(nodes);
+}
+
+// What is asked of each value when it leaves its segment, and which node reads it last.
+struct Demands {
+  Demands(const Graph& graph, const std::vector<Ownership>& of_outputs, const Registry& registry)
+      : ownership(graph.values.size(), Ownership::kBorrowed), last_reader(graph.values.size(), -1) {
+    for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+      const bool is_dynamic = registry.Get(graph.nodes[index].op).dynamic;
+      for (const ValueId value : graph.nodes[index].inputs) {
+        if (value == kNoValue) continue;
+        last_reader[value] = index;
+        if (is_dynamic) ownership[value] = Ownership::kOwned;
+      }
+    }
+    for (size_t index = 0; index < graph.outputs.size(); ++index) {
+      ownership[graph.outputs[index]] = of_outputs.at(index);
+      last_reader[graph.outputs[index]] = INT32_MAX;
+    }
+  }
+
+  std::vector<Ownership> ownership;
+  std::vector<int> last_reader;
+};
+
+void AppendContents(const Tensor& tensor, Dims& key) {
+  const std::string bytes = tensor.ToBytes();
+  const size_t start = key.size();
+  key.resize(start + CeilDiv(std::ssize(bytes), sizeof(int64_t)));
+  bytes.copy(reinterpret_cast<char*>(key.data() + start), bytes.size());
+}
+
+}  // namespace
+
+// A segment, ready to run against the table of the program's values.
+class Program::Piece {
+ public:
+  Piece(const Graph& graph, const Segment& segment, const Demands& demands,
+        const Registry& registry)
+      : registry_(registry), device_(segment.provider->device()) {
+    const auto nodes = std::span(graph.nodes).first(segment.end_node).subspan(segment.first_node);
+    if (segment.is_dynamic) {
+      dynamic_ = segment.provider->PrepareDynamic(nodes[0]);
+      label_ = {nodes[0].op, Describe(graph, nodes[0])};
+      inputs_ = nodes[0].inputs;
+      outputs_ = nodes[0].outputs;
+    } else {
+      GraphExtractor extractor(graph);
+      for (const Node& node : nodes) {
+        extractor.AddNode(node);
+        for (const ValueId value : node.outputs) {
+          if (demands.last_reader[value] < segment.end_node) continue;
+          outputs_.push_back(value);
+          ownership_.push_back(demands.ownership[value]);
+        }
+      }
+      graph_ = extractor.Finish(inputs_, outputs_);
+      is_size_ = FindSizeValues(graph_, registry);
+    }
+    for (const ValueId value : inputs_) {
+      if (value != kNoValue && demands.last_reader[value] < segment.end_node)
+        dying_.push_back(value);
+    }
+  }
+
+  void Run(Tensors& table, const RunOptions& options) const {
+    Tensors inputs;
+    inputs.reserve(inputs_.size());
+    for (const ValueId value : inputs_)
+      inputs.push_back(value == kNoValue ? Tensor() : table[value]);
+    for (const ValueId value : dying_) table[value] = {};
+    Tensors outputs =
+        dynamic_ ? RunDynamic(inputs, options) : RunPlanned(std::move(inputs), options);
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      table[outputs_[index]] = std::move(outputs.at(index));
+    }
+  }
+
+ private:
+  Tensors RunDynamic(const Tensors& inputs, const RunOptions& options) const {
+    Tensors outputs;
+    try {
+      Profile::Time(options.profile, label_, [&] { outputs = dynamic_(inputs, options); });
+    } catch (const Error& error) {
+      throw error.At(label_.description);
+    }
+    return outputs;
+  }
+
+  Tensors RunPlanned(Tensors inputs, const RunOptions& options) const {
+    const std::shared_ptr<const Plan> plan = plans_.GetOrMake(Key(inputs, options.threads), [&] {
+      const Target target{registry_, *device_, options.threads};
+      Graph specialized = Specialize(graph_, inputs, target);
+      device_->Optimize(specialized, registry_);
+      return std::make_shared<Plan>(MakePlan(std::move(specialized), inputs, ownership_, target));
+    });
+    return plan->Run(std::move(inputs), device_->allocator(), options.profile);
+  }
+
+  // Everything that a plan depends on.
+  Dims Key(const Tensors& inputs, int threads) const {
+    Dims key = {threads};
+    key.reserve(8 * inputs.size());
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const Tensor& tensor = inputs[index];
+      key.push_back(tensor ? tensor.layout().rank() : -1);
+      if (!tensor) continue;
+      key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
+      key.insert(key.end(), tensor.layout().strides.begin(), tensor.layout().strides.end());
+      if (is_size_[graph_.inputs[index]]) AppendContents(tensor, key);
+    }
+    return key;
+  }
+
+  const Registry& registry_;
+  const Device* device_;
+  ValueIds inputs_, outputs_, dying_;
+
+  DynamicKernel dynamic_;
+  StepLabel label_;
+
+  Graph graph_;
+  std::vector<Ownership> ownership_;
+  std::vector<bool> is_size_;
+  mutable LruCache<Dims, Plan> plans_{kPlansPerSegment};
+};
+
+Program::Program(Graph graph, const std::vector<Ownership>& ownership,
+                 std::shared_ptr<const Registry> registry, Providers providers)
+    : registry_(std::move(registry)), providers_(std::move(providers)) {
+  Verify(graph);
+  for (const Segment& segment : Partition(graph, *registry_, providers_)) {
+    nodes_by_provider_[std::string(segment.provider->name())] +=
+        segment.end_node - segment.first_node;
+  }
+  IsolateHandedValues(graph, *registry_);
+  const Demands demands(graph, ownership, *registry_);
+  for (const Segment& segment : Partition(graph, *registry_, providers_)) {
+    pieces_.push_back(std::make_unique<Piece>(graph, segment, demands, *registry_));
+  }
+  interface_ = {std::move(graph.values), {}, std::move(graph.inputs), std::move(graph.outputs)};
+}
+
+Program::Program(Program&&) noexcept = default;
+Program::~Program() = default;
+
+Tensors Program::Run(Tensors inputs, const RunOptions& options) const {
+  ORTT_CHECK(inputs.size() == interface_.inputs.size(), "the graph takes {} inputs, but got {}",
+             interface_.inputs.size(), inputs.size());
+  ORTT_CHECK(options.threads > 0, "the number of threads must be positive");
+  Tensors table(interface_.values.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const ValueInfo& expected = interface_.values[interface_.inputs[index]];
+    ORTT_CHECK(!inputs[index] || inputs[index].dtype() == expected.dtype,
+               "the input '{}' must be {}, but is {}", expected.name, Name(expected.dtype),
+               Name(inputs[index].dtype()));
+    table[interface_.inputs[index]] = std::move(inputs[index]);
+  }
+  for (const auto& piece : pieces_) piece->Run(table, options);
+  Tensors outputs;
+  outputs.reserve(interface_.outputs.size());
+  for (const ValueId value : interface_.outputs) outputs.push_back(table[value]);
+  return outputs;
+}
+
+}  // namespace ortt

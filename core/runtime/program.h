@@ -1,0 +1,38 @@
+// The executor: runs a graph on inputs of any shape, and plans for each shape once.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/runtime/plan.h"
+
+namespace ortt {
+
+// Any number of threads may run one program at once.
+class Program {
+ public:
+  // `graph` is normalised and supported. `ownership` has an entry for each of its outputs.
+  Program(Graph graph, const std::vector<Ownership>& ownership,
+          std::shared_ptr<const Registry> registry, Providers providers);
+  Program(Program&&) noexcept;
+  ~Program();
+
+  // An absent input makes the outputs that depend on it absent.
+  Tensors Run(Tensors inputs, const RunOptions& options) const;
+
+  // How many of the graph's nodes each provider runs.
+  const std::map<std::string, int>& nodes_by_provider() const { return nodes_by_provider_; }
+
+ private:
+  class Piece;
+
+  Graph interface_;  // The graph without its nodes.
+  std::shared_ptr<const Registry> registry_;
+  Providers providers_;
+  std::vector<std::unique_ptr<Piece>> pieces_;
+  std::map<std::string, int> nodes_by_provider_;
+};
+
+}  // namespace ortt

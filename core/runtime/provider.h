@@ -1,0 +1,106 @@
+// The interface between the runtime and the code that executes nodes.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/graph/registry.h"
+#include "core/tensor/allocator.h"
+
+namespace ortt {
+
+class Interpreter;
+class Profile;
+
+struct RunOptions {
+  int threads = 1;
+  Interpreter* interpreter = nullptr;  // What host nodes call.
+  Profile* profile = nullptr;
+};
+
+// The memory of one kernel call. An input that is left out is null.
+struct KernelArgs {
+  void* const* inputs = nullptr;
+  void* const* outputs = nullptr;
+  std::byte* scratch = nullptr;
+
+  template <typename T = void>
+  const T* in(int index) const {
+    return static_cast<const T*>(inputs[index]);
+  }
+  template <typename T = void>
+  T* out(int index) const {
+    return static_cast<T*>(outputs[index]);
+  }
+};
+
+// A node prepared for fixed layouts. It keeps no state, so threads may share it.
+using Kernel = std::function<void(const KernelArgs&)>;
+
+// A node that learns its outputs' shapes as it runs. An input may be absent.
+using DynamicKernel = std::function<Tensors(std::span<const Tensor>, const RunOptions&)>;
+
+// What a provider sees of a node, and asks of the planner, while it prepares a kernel.
+class KernelContext {
+ public:
+  virtual ~KernelContext() = default;
+
+  virtual const Call& call() const = 0;
+  virtual int threads() const = 0;
+
+  virtual Layout input(int index) const = 0;
+  // Has the planner copy the input first, unless it is already dense in `order`.
+  virtual Layout RequireOrder(int index, const Dims& order) = 0;
+  Layout RequireRowMajor(int index) { return RequireOrder(index, Iota(input(index).rank())); }
+
+  // An output is dense, and row-major unless the kernel chooses another order.
+  virtual Layout output(int index) const = 0;
+  virtual Layout ChooseOrder(int index, const Dims& order) = 0;
+  // The order that would spare the output's readers a copy; empty if they do not care.
+  virtual Dims PreferredOrder(int index) const = 0;
+
+  // Declares that the kernel is right if the output and the input are the same memory.
+  virtual void AllowInPlace(int output, int input) = 0;
+
+  // Reserves working memory, and returns its offset from KernelArgs::scratch.
+  virtual int64_t Scratch(int64_t bytes) = 0;
+};
+
+// Runs the nodes whose shapes are known ahead, as plans.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // Whether there is a kernel, worth using, for these types and shapes.
+  virtual bool Takes(const Call& call) const = 0;
+
+  // Rewrites a specialised graph into nodes that suit this device.
+  virtual void Optimize(Graph& graph, const Registry& registry) const = 0;
+
+  virtual Kernel Prepare(KernelContext& context) const = 0;
+  virtual Kernel PrepareCopy(const Layout& from, const Layout& to, int threads) const = 0;
+  virtual Allocator& allocator() const = 0;
+};
+
+class Provider {
+ public:
+  virtual ~Provider() = default;
+
+  virtual std::string_view name() const = 0;
+
+  // Whether there is a kernel for any form of the operator.
+  virtual bool Knows(const std::string& op) const = 0;
+
+  virtual DynamicKernel PrepareDynamic(const Node& node) const = 0;
+
+  // Null for a provider that knows only dynamic operators.
+  virtual const Device* device() const = 0;
+};
+
+// In order of preference.
+using Providers = std::vector<std::shared_ptr<const Provider>>;
+
+}  // namespace ortt

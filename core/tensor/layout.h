@@ -1,0 +1,51 @@
+// How a tensor's elements lie in memory: a type, a shape and strides.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/base/dims.h"
+#include "core/base/dtype.h"
+
+namespace ortt {
+
+// An "order" lists a tensor's axes from the outermost in memory to the innermost.
+struct Layout {
+  DType dtype = DType::kUnknown;
+  Dims shape;
+  Dims strides;  // In elements. Zero repeats an element, and a negative stride runs backwards.
+
+  static Layout RowMajor(DType dtype, const Dims& shape);
+  static Layout Dense(DType dtype, const Dims& shape, DimsView order);
+
+  int64_t rank() const { return std::ssize(shape); }
+  int64_t count() const { return Product(shape); }
+  int64_t bytes() const { return count() * SizeOf(dtype); }
+
+  // The axes by falling stride.
+  Dims Order() const;
+  bool IsDense(DimsView order) const;
+  bool IsRowMajor() const { return IsDense(Iota(rank())); }
+
+  // The strides with which this layout reads as the larger shape `target`.
+  Dims BroadcastStrides(DimsView target) const;
+
+  // The same elements under another shape, if strides can express that.
+  std::optional<Layout> Reshaped(const Dims& target) const;
+
+  bool operator==(const Layout&) const = default;
+};
+
+// A layout over another tensor's memory, starting `offset` elements into it.
+struct View {
+  Layout layout;
+  int64_t offset = 0;
+};
+
+// The order of [batch, channels, space...] that puts the channels innermost.
+Dims ChannelsLast(int64_t rank);
+
+// "float32[2, 3]"
+std::string ToString(DType dtype, DimsView shape);
+
+}  // namespace ortt

@@ -1,0 +1,145 @@
+// The layers of neural networks, and their gradients.
+#include "onnx_schemas/schemas.h"
+
+namespace ortt {
+namespace {
+
+using enum AttributeType;
+using enum Arity;
+
+constexpr Parameter kX = {"x", "The input."};
+constexpr Parameter kY = {"y", "The result."};
+constexpr Parameter kDy = {"dy", "The gradient of the forward result."};
+constexpr Parameter kXShape = {"x_shape", "The shape of the forward input."};
+constexpr AttributeSchema kStream = {"stream", kInt, "As for Uniform."};
+
+std::vector<Schema> WindowSchemas() {
+  const std::vector<AttributeSchema> window = {
+      {"kernel_shape", kInts, "As for Conv."}, {"strides", kInts, "As for Conv."},
+      {"pads", kInts, "As for Conv."},         {"dilations", kInts, "As for Conv."},
+      {"auto_pad", kString, "As for Conv."},   {"group", kInt, "As for Conv."},
+      {"ceil_mode", kInt, "As for MaxPool."}};
+  const Parameter patches = {"patches", "[batch, output positions, channels, kernel positions]"};
+  return {
+      {"ConvGradInput",
+       "The gradient of Conv's input: a transposed convolution.",
+       {kDy, {"w", "The weights."}, kXShape},
+       {kY},
+       window},
+      {"ConvGradWeight",
+       "The gradient of Conv's weights.",
+       {kDy, kX, {"w_shape", "The shape of the weights."}},
+       {kY},
+       window},
+      {"MaxPoolGrad",
+       "Gives each window's gradient to its first largest element.",
+       {kDy, kX},
+       {kY},
+       window},
+      {"Unfold", "Copies out each window of x, with zeros for padding.", {kX}, {patches}, window},
+      {"Fold",
+       "Adds each window back into its place: the transpose of Unfold.",
+       {patches, kXShape},
+       {kY},
+       window},
+  };
+}
+
+std::vector<Schema> AttentionSchemas() {
+  const std::vector<Parameter> inputs = {
+      {"query", "[batch, heads, queries, width]"},
+      {"key", "[batch, key heads, keys, width]. Consecutive heads share a key head."},
+      {"value", "[batch, key heads, keys, value width]"},
+      {"scale", "A scalar that multiplies the scores."},
+      {"ratio", "A scalar: the share of the weights that dropout zeroes."},
+      {"mask", "Broadcasts to the scores. True keeps a score, and a float is added.", kOptional},
+      {"seed", "As for Uniform; needed if the ratio is not 0.", kOptional}};
+  const Parameter statistics = {"statistics",
+                                "For each query: the largest score, and 1 over "
+                                "the sum of the exponentials below it."};
+  const std::vector<AttributeSchema> attributes = {
+      {"is_causal", kInt, "1 hides key j from query i where j > i."}, kStream};
+  std::vector<Parameter> grad_inputs = inputs;
+  grad_inputs.insert(grad_inputs.end(), {kY, statistics, kDy});
+  return {
+      {"Attention",
+       "softmax(scale * query * key^T + mask) * value, without storing the scores. A query that "
+       "sees no key gives zeros. The mask cannot be trained.",
+       inputs,
+       {kY, statistics},
+       attributes},
+      {"AttentionGrad",
+       "The gradients of Attention.",
+       grad_inputs,
+       {{"d_query", ""}, {"d_key", ""}, {"d_value", ""}},
+       attributes},
+  };
+}
+
+std::vector<Schema> RecurrentSchemas() {
+  const Parameter projected = {"projected", "[steps, batch, gates * width]: the inputs' share."};
+  const Parameter weights = {"weights", "[gates * width, width]: the recurrent weights."};
+  const Parameter h0 = {"h0", "[batch, width]"};
+  const Parameter states = {"states", "[steps + 1, batch, width], starting with h0."};
+  const Parameter cells = {"cells", "[steps + 1, batch, width], starting with c0."};
+  const Parameter gates = {"gates", "[steps, batch, 4 * width], for the gradient."};
+  return {
+      {"GruScan",
+       "The recurrence of a GRU, with the gates reset, update and new, and the reset applied "
+       "after the recurrent product.",
+       {projected, weights, h0, {"bias", "[3 * width]: the recurrent bias."}},
+       {states, gates}},
+      {"GruScanGrad",
+       "Runs GruScan backwards.",
+       {weights, states, gates, {"d_states", ""}},
+       {{"d_projected", ""}, {"d_h0", ""}, {"d_recurrent", "Of the recurrent product."}}},
+      {"LstmScan",
+       "The recurrence of an LSTM, with the gates input, forget, cell and output.",
+       {projected, weights, h0, {"c0", "[batch, width]"}},
+       {states, cells, gates}},
+      {"LstmScanGrad",
+       "Runs LstmScan backwards.",
+       {weights, cells, gates, {"d_states", "", kOptional}, {"d_cells", "", kOptional}},
+       {{"d_projected", ""}, {"d_h0", ""}, {"d_c0", ""}}},
+  };
+}
+
+}  // namespace
+
+std::vector<Schema> NetworkSchemas() {
+  const Parameter logits = {"logits", "[rows, classes]"};
+  const Parameter labels = {"labels", "[rows], int64."};
+  const Parameter statistics = {"statistics", "[rows, 2], as for Attention."};
+  const AttributeSchema ignore = {"ignore_index", kInt, "A label whose loss is 0.", true};
+  std::vector<Schema> schemas = {
+      {"Moments",
+       "The mean and the biased variance, with the reduced axes kept.",
+       {kX, {"axes", "The axes to reduce."}},
+       {{"mean", ""}, {"variance", ""}}},
+      {"HardTanh",
+       "Clip, with no gradient at the bounds.",
+       {kX, {"low", "A scalar.", kOptional}, {"high", "A scalar.", kOptional}},
+       {kY}},
+      {"Dropout",
+       "x / (1 - ratio) where Uniform is at least the ratio, and x * 0 elsewhere.",
+       {kX, {"ratio", "A scalar."}, {"seed", "As for Uniform."}},
+       {kY},
+       {kStream}},
+      {"CrossEntropy",
+       "-log softmax(logits)[label] for each row.",
+       {logits, labels},
+       {{"losses", "[rows]"}, statistics},
+       {ignore}},
+      {"CrossEntropyGrad",
+       "The gradient of CrossEntropy.",
+       {logits, labels, statistics, kDy},
+       {kY},
+       {ignore}},
+  };
+  for (const auto& family : {WindowSchemas(), AttentionSchemas(), RecurrentSchemas()}) {
+    schemas.insert(schemas.end(), family.begin(), family.end());
+  }
+  return schemas;
+}
+
+}  // namespace ortt
