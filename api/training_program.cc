@@ -1,0 +1,77 @@
+#include "api/training_program.h"
+
+#include <algorithm>
+
+#include "core/autodiff/sweep.h"
+#include "core/passes/normalize.h"
+#include "core/runtime/support.h"
+
+namespace ortt {
+namespace {
+
+ValueIds FindByName(const Graph& graph, const ValueIds& among,
+                    const std::vector<std::string>& names, const char* role) {
+  std::unordered_map<std::string_view, ValueId> ids;
+  for (const ValueId value : among) ids.emplace(graph.values[value].name, value);
+  ValueIds found;
+  for (const std::string& name : names) {
+    const auto entry = ids.find(name);
+    ORTT_CHECK(entry != ids.end(), "the model has no {} named '{}'", role, name);
+    found.push_back(entry->second);
+  }
+  return found;
+}
+
+TrainingGraphs Split(std::string_view onnx_model, const std::vector<std::string>& wrt,
+                     const Environment& environment) {
+  const Registry& registry = *environment.registry;
+  Graph graph = Normalize(LoadOnnx(onnx_model), registry);
+  const ValueIds trainable = FindByName(graph, graph.inputs, wrt, "input");
+  CheckSupport(graph, registry, environment.providers, trainable, graph.outputs);
+  return SplitTraining(std::move(graph), registry, trainable);
+}
+
+// The caller owns the first `owned` outputs, and only hands the others back.
+Program Compile(const Graph& graph, size_t owned, const Environment& environment) {
+  std::vector ownership(graph.outputs.size(), Ownership::kPrivate);
+  std::fill_n(ownership.begin(), owned, Ownership::kOwned);
+  return {graph, ownership, environment.registry, environment.providers};
+}
+
+}  // namespace
+
+TrainingProgram::TrainingProgram(std::string_view onnx_model, const std::vector<std::string>& wrt,
+                                 const Environment& environment)
+    : graphs_(Split(onnx_model, wrt, environment)),
+      forward_(Compile(graphs_.forward, graphs_.output_count, environment)) {
+  for (const BackwardStage& stage : graphs_.stages) {
+    backward_.push_back(Compile(stage.graph, stage.graph.outputs.size(), environment));
+  }
+}
+
+std::string Differentiate(std::string_view onnx_model, const std::vector<std::string>& wrt,
+                          const std::optional<std::vector<std::string>>& outputs,
+                          const Environment& environment) {
+  const Registry& registry = *environment.registry;
+  Graph graph = Normalize(LoadOnnx(onnx_model), registry);
+  ValueIds leaves = graph.inputs;
+  for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
+    if (graph.values[value].constant) leaves.push_back(value);
+  }
+  const ValueIds trainable = FindByName(graph, leaves, wrt, "input or initializer");
+  ValueIds seeded = graph.outputs;
+  const auto is_discrete = [&](ValueId value) {
+    return !IsFloat(graph.values[value].dtype) && graph.values[value].dtype != DType::kUnknown;
+  };
+  if (outputs) {
+    seeded = FindByName(graph, graph.outputs, *outputs, "output");
+    for (const ValueId value : seeded) {
+      ORTT_CHECK(!is_discrete(value), "the output '{}' is not a float", graph.values[value].name);
+    }
+  }
+  std::erase_if(seeded, is_discrete);
+  CheckSupport(graph, registry, environment.providers, trainable, seeded);
+  return SaveOnnx(AppendBackward(std::move(graph), registry, trainable, seeded));
+}
+
+}  // namespace ortt

@@ -1,0 +1,37 @@
+// From an ONNX model to something that trains.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/environment.h"
+#include "core/autodiff/split.h"
+#include "core/runtime/program.h"
+
+namespace ortt {
+
+// A forward program, and one for each stage of backward. It keeps nothing between their runs.
+class TrainingProgram {
+ public:
+  // `wrt` names the inputs that want gradients. With none, there is only a forward program.
+  TrainingProgram(std::string_view onnx_model, const std::vector<std::string>& wrt,
+                  const Environment& environment);
+
+  const TrainingGraphs& graphs() const { return graphs_; }
+  const Program& forward() const { return forward_; }
+  const Program& backward(size_t stage) const { return backward_.at(stage); }
+
+ private:
+  TrainingGraphs graphs_;
+  Program forward_;
+  std::vector<Program> backward_;
+};
+
+// The model with its backward nodes appended. `wrt` names inputs or initializers, and `outputs`
+// the outputs that take a gradient: by default, each that is a float.
+std::string Differentiate(std::string_view onnx_model, const std::vector<std::string>& wrt,
+                          const std::optional<std::vector<std::string>>& outputs,
+                          const Environment& environment);
+
+}  // namespace ortt

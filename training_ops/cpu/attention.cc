@@ -1,0 +1,298 @@
+// Attention over blocks of queries. A block's scores stay in cache, and backward computes them
+// again.
+#include "training_ops/definitions/attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "training_ops/cpu/kernels.h"
+#include "training_ops/cpu/simd/gemm.h"
+#include "training_ops/cpu/simd/random.h"
+#include "training_ops/cpu/simd/rows.h"
+
+namespace ortt::cpu {
+namespace {
+
+using enum attention::Input;
+
+constexpr int64_t kBlock = 48;
+constexpr int64_t kKeyStep = 16;
+
+// The strides of a [batch, heads, rows, width] tensor whose rows are contiguous.
+struct Heads {
+  Dims strides;
+
+  template <typename T>
+  Strided<T> Of(T* data, int64_t batch, int64_t head) const {
+    return {data + batch * strides[0] + head * strides[1], strides[2]};
+  }
+};
+
+Heads InputHeads(KernelContext& context, int index) {
+  const Layout layout = context.input(index);
+  const bool is_contiguous = layout.strides.back() == 1 || layout.shape.back() == 1;
+  return {is_contiguous ? layout.strides : context.RequireRowMajor(index).strides};
+}
+
+// Heads are side by side in memory, as the projections before and after attention want them.
+Heads OutputHeads(KernelContext& context, int index) {
+  return {context.ChooseOrder(index, {0, 2, 1, 3}).strides};
+}
+
+// Some consecutive queries of one head, and how many leading keys any of them can see.
+struct Block {
+  int64_t batch, head, first, rows, keys;
+};
+
+// What both directions share: the operands, and how a block's scores are made.
+template <typename T>
+struct Scores {
+  Scores(KernelContext& context, bool by_key_head)
+      : q(InputHeads(context, kQuery)),
+        k(InputHeads(context, kKey)),
+        v(InputHeads(context, kValue)),
+        heads(context.input(kQuery).shape[1]),
+        queries(context.input(kQuery).shape[2]),
+        width(context.input(kQuery).shape[3]),
+        key_heads(context.input(kValue).shape[1]),
+        keys(context.input(kValue).shape[2]),
+        value_width(context.input(kValue).shape[3]),
+        pitch(RoundUp(keys, kKeyStep) | kKeyStep),  // An odd multiple spreads rows over cache sets.
+        scale(context.call()[kScale].constant()->ToScalar()),
+        ratio(context.call()[kRatio].constant()->ToScalar()),
+        stream(context.call().attributes.Int("stream", 0)),
+        is_causal(context.call().attributes.Int("is_causal", 0) != 0),
+        workers(context.threads(),
+                context.input(kQuery).shape[0] * (by_key_head ? key_heads : heads),
+                queries * keys * width),
+        transposed_keys(context, width * pitch, workers.size()),
+        scores(context, kBlock * pitch, workers.size()),
+        uniform(context, keys + 2 * kRandomBlock, workers.size()) {
+    if (!context.call()[kMask]) return;
+    const Dims shape = {context.input(kQuery).shape[0], heads, queries, keys};
+    mask_type = context.input(kMask).dtype;
+    mask.strides = context.input(kMask).BroadcastStrides(shape);
+    if (mask.strides[3] != 1) mask.strides = context.RequireRowMajor(kMask).BroadcastStrides(shape);
+  }
+
+  // to[i, j] = factor * from[j, i]
+  void Transpose(Strided<const T> from, int64_t columns, T factor, T* to) const {
+    for (int64_t key = 0; key < keys; ++key) {
+      for (int64_t i = 0; i < columns; ++i) to[i * pitch + key] = factor * from.Row(key)[i];
+    }
+  }
+
+  template <typename Element>
+  const Element* MaskRow(const KernelArgs& args, const Block& block, int64_t row) const {
+    return mask.Of(args.in<Element>(kMask), block.batch, block.head).Row(block.first + row);
+  }
+
+  // Trailing keys that the mask hides from the whole block are left out of its products.
+  Block BlockAt(const KernelArgs& args, int64_t batch, int64_t head, int64_t first) const {
+    Block block = {batch, head, first, std::min(kBlock, queries - first), keys};
+    if (is_causal) block.keys = std::min(keys, first + block.rows);
+    if (mask_type != DType::kBool || mask.strides[3] == 0) return block;
+    int64_t seen = 0;
+    for (int64_t row = block.rows; row-- > 0 && seen < block.keys;) {
+      const bool* flags = MaskRow<bool>(args, block, row);
+      const auto* last = static_cast<const bool*>(memrchr(flags + seen, 1, block.keys - seen));
+      if (last) seen = std::min(block.keys, RoundUp(last - flags + 1, kKeyStep));
+    }
+    block.keys = seen;
+    return block;
+  }
+
+  Strided<T> Compute(const KernelArgs& args, int worker, const Block& block) const {
+    const Strided<T> result = {scores(args, worker), pitch};
+    gemm.multiply({block.rows, block.keys, width},
+                  q.Of(args.in<T>(kQuery), block.batch, block.head).From(block.first),
+                  {transposed_keys(args, worker), pitch}, result, false);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      T* line = result.Row(row);
+      if (mask_type != DType::kUnknown) ApplyMask(args, block, row, line);
+      if (is_causal)
+        std::fill(line + std::min(block.first + row + 1, block.keys), line + block.keys, -INFINITY);
+    }
+    return result;
+  }
+
+  void ApplyMask(const KernelArgs& args, const Block& block, int64_t row, T* line) const {
+    const bool is_bool = mask_type == DType::kBool;
+    if (mask.strides[3] == 0) {
+      const T bias = !is_bool                           ? *MaskRow<T>(args, block, row)
+                     : *MaskRow<bool>(args, block, row) ? 0
+                                                        : -INFINITY;
+      loops.affine(line, block.keys, 0, 1, bias, line);
+    } else if (is_bool) {
+      loops.hide(line, MaskRow<bool>(args, block, row), block.keys);
+    } else {
+      loops.add(line, MaskRow<T>(args, block, row), block.keys);
+    }
+  }
+
+  int64_t QueryIndex(const Block& block, int64_t row) const {
+    return (block.batch * heads + block.head) * queries + block.first + row;
+  }
+
+  void Drop(const KernelArgs& args, int worker, const Block& block, int64_t row, const T* from,
+            T* to) const {
+    const float* numbers =
+        DrawUniform({*args.in<int64_t>(kSeed), stream}, QueryIndex(block, row) * keys, block.keys,
+                    uniform(args, worker));
+    loops.drop(from, numbers, block.keys, ratio, to);
+  }
+
+  Heads q, k, v, mask;
+  DType mask_type = DType::kUnknown;
+  int64_t heads, queries, width, key_heads, keys, value_width, pitch;
+  T scale;
+  double ratio;
+  int64_t stream;
+  bool is_causal;
+  Workers workers;
+  ScratchArray<T> transposed_keys, scores;
+  ScratchArray<float> uniform;
+  RowLoops<T> loops = RowLoops<T>::Find();
+  GemmLoops<T> gemm = GemmLoops<T>::Find();
+};
+
+template <typename T>
+class Forward {
+ public:
+  explicit Forward(KernelContext& context)
+      : s_(context, /*by_key_head=*/false), y_(OutputHeads(context, 0)) {}
+
+  void operator()(const KernelArgs& args) const {
+    s_.workers.Share([&](int worker, int64_t item) {
+      const int64_t batch = item / s_.heads;
+      const int64_t head = item % s_.heads;
+      const int64_t key_head = head / (s_.heads / s_.key_heads);
+      s_.Transpose(s_.k.Of(args.in<T>(kKey), batch, key_head), s_.width, s_.scale,
+                   s_.transposed_keys(args, worker));
+      for (int64_t first = 0; first < s_.queries; first += kBlock) {
+        Run(args, worker, s_.BlockAt(args, batch, head, first),
+            s_.v.Of(args.in<T>(kValue), batch, key_head));
+      }
+    });
+  }
+
+ private:
+  void Run(const KernelArgs& args, int worker, const Block& block, Strided<const T> values) const {
+    const Strided<T> weights = s_.Compute(args, worker, block);
+    T* statistics = args.out<T>(1) + 2 * s_.QueryIndex(block, 0);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      T* line = weights.Row(row);
+      const T largest = s_.loops.max(line, block.keys);
+      const T shift = statistics[2 * row] = largest == -INFINITY ? 0 : largest;
+      const T sum = s_.loops.exponentiate(line, block.keys, shift, 1, line);
+      statistics[2 * row + 1] = sum == 0 ? 0 : 1 / sum;
+      if (s_.ratio > 0) s_.Drop(args, worker, block, row, line, line);
+    }
+    const Strided<T> y = y_.Of(args.out<T>(0), block.batch, block.head).From(block.first);
+    s_.gemm.multiply({block.rows, s_.value_width, block.keys}, weights, values, y, false);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      s_.loops.affine(y.Row(row), s_.value_width, 0, statistics[2 * row + 1], 0, y.Row(row));
+    }
+  }
+
+  Scores<T> s_;
+  Heads y_;
+};
+
+// One worker takes all the heads that share a key head, so no two add to the same gradient.
+template <typename T>
+class Gradient {
+ public:
+  explicit Gradient(KernelContext& context)
+      : s_(context, /*by_key_head=*/true),
+        y_(InputHeads(context, kResult)),
+        dy_(InputHeads(context, kGradient)),
+        dq_(OutputHeads(context, 0)),
+        dk_(OutputHeads(context, 1)),
+        dv_(OutputHeads(context, 2)),
+        transposed_values_(context, s_.value_width * s_.pitch, s_.workers.size()),
+        d_scores_(context, kBlock * s_.pitch, s_.workers.size()),
+        kept_(context, s_.pitch, s_.workers.size()) {
+    context.RequireRowMajor(kStatistics);
+  }
+
+  void operator()(const KernelArgs& args) const {
+    s_.workers.Share([&](int worker, int64_t item) {
+      const int64_t batch = item / s_.key_heads;
+      const int64_t key_head = item % s_.key_heads;
+      const KeyHead shared = {s_.k.Of(args.in<T>(kKey), batch, key_head),
+                              dk_.Of(args.out<T>(1), batch, key_head),
+                              dv_.Of(args.out<T>(2), batch, key_head)};
+      s_.Transpose(shared.keys, s_.width, s_.scale, s_.transposed_keys(args, worker));
+      s_.Transpose(s_.v.Of(args.in<T>(kValue), batch, key_head), s_.value_width, 1,
+                   transposed_values_(args, worker));
+      for (int64_t key = 0; key < s_.keys; ++key) {
+        std::fill_n(shared.dk.Row(key), s_.width, 0);
+        std::fill_n(shared.dv.Row(key), s_.value_width, 0);
+      }
+      const int64_t group = s_.heads / s_.key_heads;
+      for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
+        for (int64_t first = 0; first < s_.queries; first += kBlock) {
+          Run(args, worker, s_.BlockAt(args, batch, head, first), shared);
+        }
+      }
+      Scale(shared.dk, s_.keys);
+    });
+  }
+
+ private:
+  struct KeyHead {
+    Strided<const T> keys;
+    Strided<T> dk, dv;
+  };
+
+  void Run(const KernelArgs& args, int worker, const Block& block, const KeyHead& shared) const {
+    const auto rows_of = [&](const Heads& heads, auto* data) {
+      return heads.Of(data, block.batch, block.head).From(block.first);
+    };
+    const Strided<const T> y = rows_of(y_, args.in<T>(kResult));
+    const Strided<const T> dy = rows_of(dy_, args.in<T>(kGradient));
+    const Strided<T> weights = s_.Compute(args, worker, block);
+    const Strided<T> d_scores = {d_scores_(args, worker), s_.pitch};
+    s_.gemm.multiply({block.rows, block.keys, s_.value_width}, dy,
+                     {transposed_values_(args, worker), s_.pitch}, d_scores, false);
+    const T* statistics = args.in<T>(kStatistics) + 2 * s_.QueryIndex(block, 0);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      T* kept = weights.Row(row);
+      T* whole = s_.ratio > 0 ? kept_(args, worker) : kept;
+      s_.loops.exponentiate(kept, block.keys, statistics[2 * row], statistics[2 * row + 1], whole);
+      if (s_.ratio > 0) s_.Drop(args, worker, block, row, whole, kept);
+      const T total = s_.loops.dot(y.Row(row), dy.Row(row), s_.value_width);
+      s_.loops.softmax_gradient(whole, kept, total, block.keys, d_scores.Row(row));
+    }
+    const Strided<T> dq = rows_of(dq_, args.out<T>(0));
+    s_.gemm.multiply({block.keys, s_.value_width, block.rows}, weights.Transposed(), dy, shared.dv,
+                     true);
+    s_.gemm.multiply({block.keys, s_.width, block.rows}, d_scores.Transposed(),
+                     rows_of(s_.q, args.in<T>(kQuery)), shared.dk, true);
+    s_.gemm.multiply({block.rows, s_.width, block.keys}, d_scores, shared.keys, dq, false);
+    Scale(dq, block.rows);
+  }
+
+  void Scale(Strided<T> matrix, int64_t rows) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      s_.loops.affine(matrix.Row(row), s_.width, 0, s_.scale, 0, matrix.Row(row));
+    }
+  }
+
+  Scores<T> s_;
+  Heads y_, dy_, dq_, dk_, dv_;
+  ScratchArray<T> transposed_values_, d_scores_, kept_;
+};
+
+}  // namespace
+
+void AddAttentionKernels(KernelTable& table) {
+  table["ortt::Attention"] =
+      ForFloats([]<typename T>(T, KernelContext& c) { return Forward<T>(c); });
+  table["ortt::AttentionGrad"] =
+      ForFloats([]<typename T>(T, KernelContext& c) { return Gradient<T>(c); });
+}
+
+}  // namespace ortt::cpu

@@ -1,0 +1,73 @@
+#include "training_ops/cpu/cpu_provider.h"
+
+#include "core/passes/fuse_elementwise.h"
+#include "core/passes/prune.h"
+#include "training_ops/cpu/copy.h"
+#include "training_ops/cpu/kernels.h"
+#include "training_ops/passes/fuse_bias.h"
+#include "training_ops/passes/merge_scatters.h"
+
+namespace ortt {
+namespace cpu {
+namespace {
+
+class CpuProvider final : public Provider, public Device {
+ public:
+  explicit CpuProvider(std::shared_ptr<Allocator> allocator) : allocator_(std::move(allocator)) {
+    AddAttentionKernels(kernels_);
+    AddConvolutionKernels(kernels_);
+    AddElementwiseKernels(kernels_);
+    AddGeneratorKernels(kernels_);
+    AddIndexingKernels(kernels_);
+    AddMatMulKernels(kernels_);
+    AddMovementKernels(kernels_);
+    AddPatchKernels(kernels_);
+    AddRecurrentKernels(kernels_);
+    AddReductionKernels(kernels_);
+    AddSoftmaxKernels(kernels_);
+  }
+
+  std::string_view name() const override { return "cpu"; }
+  const Device* device() const override { return this; }
+  Allocator& allocator() const override { return *allocator_; }
+  bool Knows(const std::string& op) const override { return kernels_.contains(op); }
+
+  bool Takes(const Call& call) const override {
+    const auto kernel = kernels_.find(call.op);
+    return kernel != kernels_.end() && (!kernel->second.takes || kernel->second.takes(call));
+  }
+
+  void Optimize(Graph& graph, const Registry& registry) const override {
+    MergeScatters(graph);
+    FuseBias(graph);
+    Prune(graph, registry);
+    FuseElementwise(graph, registry);
+  }
+
+  Kernel Prepare(KernelContext& context) const override {
+    return kernels_.at(context.call().op).prepare(context);
+  }
+
+  Kernel PrepareCopy(const Layout& from, const Layout& to, int threads) const override {
+    return [copy = StridedCopy(from, to, threads)](const KernelArgs& args) {
+      copy(args.in(0), args.out(0));
+    };
+  }
+
+  DynamicKernel PrepareDynamic(const Node& node) const override {
+    return kernels_.at(node.op).dynamic;
+  }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+  KernelTable kernels_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::shared_ptr<const Provider> MakeCpuProvider(std::shared_ptr<Allocator> allocator) {
+  return std::make_shared<cpu::CpuProvider>(std::move(allocator));
+}
+
+}  // namespace ortt

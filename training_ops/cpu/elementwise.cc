@@ -1,0 +1,278 @@
+// Runs a fused element-wise node, tile by tile.
+#include <algorithm>
+#include <map>
+
+#include "core/passes/fuse_elementwise.h"
+#include "training_ops/cpu/kernels.h"
+#include "training_ops/cpu/loop_nest.h"
+#include "training_ops/cpu/scalar_loops.h"
+#include "training_ops/cpu/tile_program.h"
+
+namespace ortt::cpu {
+namespace {
+
+// The tiles that a program works on should fit in this much of the first-level cache.
+constexpr int64_t kCacheBytes = 24576;
+constexpr int64_t kLeastTile = 256;
+constexpr int64_t kLargestTile = 2048;
+
+// The order that most of the whole inputs lie in. What the readers prefer breaks a tie.
+Dims VoteOnOrder(const KernelContext& context, const Graph& body, const Dims& shape) {
+  std::map<Dims, int> votes = {{Iota(std::ssize(shape)), 0}};
+  for (int index = 0; index < std::ssize(body.inputs); ++index) {
+    const Layout input = context.input(index);
+    bool is_whole = input.shape == shape;
+    for (size_t axis = 0; is_whole && axis < shape.size(); ++axis) {
+      is_whole = shape[axis] == 1 || input.strides[axis] != 0;
+    }
+    if (is_whole) votes[input.Order()] += 2;
+  }
+  if (const Dims preferred = context.PreferredOrder(0); preferred.size() == shape.size()) {
+    ++votes[preferred];
+  }
+  return std::max_element(votes.begin(), votes.end(),
+                          [](auto& a, auto& b) { return a.second < b.second; })
+      ->first;
+}
+
+// Lays the outputs out in the order of the loops. The operands are the inputs, then the outputs.
+LoopNest MakeLoops(KernelContext& context, const Graph& body) {
+  const Dims& shape = context.call().attributes.Get<Dims>("shape");
+  const Dims order = VoteOnOrder(context, body, shape);
+  std::vector<Dims> strides;
+  for (int index = 0; index < std::ssize(body.inputs); ++index) {
+    strides.push_back(context.input(index).BroadcastStrides(shape));
+  }
+  for (int index = 0; index < std::ssize(body.outputs); ++index) {
+    const int64_t missing = std::ssize(shape) - context.output(index).rank();
+    Dims own_order;
+    for (const int64_t axis : order) {
+      if (axis >= missing) own_order.push_back(axis - missing);
+    }
+    strides.push_back(context.ChooseOrder(index, own_order).BroadcastStrides(shape));
+  }
+  return {shape, order, strides};
+}
+
+// Whole rows, or part of one, so that a tile of a dense tensor is contiguous.
+Extent ChooseTile(const LoopNest& nest, const Graph& body) {
+  const TileProgram estimate(body, std::vector<bool>(body.inputs.size(), false));
+  const int64_t tiles = estimate.register_count + std::ssize(body.outputs);
+  const int64_t elements =
+      std::clamp(kCacheBytes / (tiles * estimate.widest_element), kLeastTile, kLargestTile);
+  const int64_t pieces = std::max<int64_t>((nest.columns() + elements / 2) / elements, 1);
+  if (pieces > 1) return {1, RoundUp(CeilDiv(nest.columns(), pieces), 64)};
+  return {std::clamp<int64_t>(elements / nest.columns(), 1, nest.rows()), nest.columns()};
+}
+
+class FusedKernel {
+ public:
+  FusedKernel(KernelContext& context, const Graph& body)
+      : nest_(MakeLoops(context, body)),
+        tile_(ChooseTile(nest_, body)),
+        counts_(nest_.TileCounts(tile_.rows, tile_.columns)),
+        program_(body, DirectInputs(body)),
+        shared_loops_(SharedLoops(context.threads())),
+        tiles_per_item_(Product(SubDims(counts_, shared_loops_))),
+        workers_(context.threads(), Product(counts_) / tiles_per_item_,
+                 tiles_per_item_ * tile_.rows * tile_.columns * CeilDiv(std::ssize(body.nodes), 2)),
+        // The padding keeps registers from meeting in the same cache sets.
+        register_bytes_(RoundUp(tile_.rows * tile_.columns * program_.widest_element, kAlignment) +
+                        kAlignment),
+        registers_(context, register_bytes_ * program_.register_count, workers_.size()),
+        pointers_(context, std::ssize(body.values), workers_.size()),
+        position_(context, std::ssize(counts_), workers_.size()),
+        gathered_(context, std::ssize(body.inputs), workers_.size()) {
+    for (int index = 0; index < std::ssize(body.inputs); ++index) {
+      inputs_.push_back(MakeOperand(body, body.inputs[index], index, index));
+    }
+    for (int index = 0; index < std::ssize(body.outputs); ++index) AddOutput(context, body, index);
+  }
+
+  void operator()(const KernelArgs& args) const {
+    for (const Sum& sum : sums_) {
+      for (int part = 0; part < sum.parts; ++part)
+        std::fill_n(sum.totals(args, part), sum.count, 0);
+    }
+    workers_.Split([&](int worker, int64_t begin, int64_t end) {
+      RunTiles(args, worker, begin * tiles_per_item_, end * tiles_per_item_);
+    });
+    for (const Sum& sum : sums_) Finish(sum, args);
+  }
+
+ private:
+  struct Operand {
+    ValueId value;
+    int index;  // Among the node's inputs, or among its outputs.
+    int64_t element_size;
+    Extent strides;
+    Dims tile_strides;
+    TileCopy gather;
+
+    int64_t Offset(const int64_t* position) const {
+      int64_t offset = 0;
+      for (size_t loop = 0; loop < tile_strides.size(); ++loop)
+        offset += position[loop] * tile_strides[loop];
+      return offset;
+    }
+  };
+
+  // Sums are kept in double, by each worker apart unless no two workers meet the same total.
+  struct Sum {
+    Operand operand;
+    TileSum loop;
+    int64_t count;
+    int parts;
+    ScratchArray<double> totals;
+  };
+
+  // What a register holds, so that a broadcast input is not gathered again for each tile.
+  struct Gathered {
+    int64_t offset = 0;
+    Extent size;
+
+    bool operator==(const Gathered&) const = default;
+  };
+
+  std::vector<bool> DirectInputs(const Graph& body) const {
+    std::vector<bool> is_direct;
+    for (size_t index = 0; index < body.inputs.size(); ++index) {
+      is_direct.push_back(nest_.column_stride(index) == 1 &&
+                          (tile_.rows == 1 || nest_.row_stride(index) == nest_.columns()));
+    }
+    return is_direct;
+  }
+
+  // How many of the outer loops the workers divide: the fewest that balance well.
+  int64_t SharedLoops(int64_t threads) const {
+    int64_t loops = 1;
+    while (loops < std::ssize(counts_) && Product(SubDims(counts_, 0, loops)) < 8 * threads)
+      ++loops;
+    return loops;
+  }
+
+  Operand MakeOperand(const Graph& body, ValueId value, int index, size_t in_nest) const {
+    const DType dtype = body.values[value].dtype;
+    return {value,
+            index,
+            SizeOf(dtype),
+            {nest_.row_stride(in_nest), nest_.column_stride(in_nest)},
+            nest_.TileStrides(in_nest, tile_.rows, tile_.columns),
+            FindTileCopy(dtype)};
+  }
+
+  void AddOutput(KernelContext& context, const Graph& body, int index) {
+    Operand operand = MakeOperand(body, body.outputs[index], index, body.inputs.size() + index);
+    if (program_.summed[index] == kNoValue) {
+      for (const Operand& input : inputs_) {
+        if (program_.MayOverwrite(operand.value, input.value))
+          context.AllowInPlace(index, input.index);
+      }
+      outputs_.push_back(std::move(operand));
+      return;
+    }
+    int parts = 1;
+    for (int64_t loop = 0; loop < shared_loops_; ++loop) {
+      if (counts_[loop] > 1 && operand.tile_strides[loop] == 0) parts = workers_.size();
+    }
+    operand.value = program_.summed[index];
+    const Layout layout = context.output(index);
+    sums_.push_back({std::move(operand), FindTileSum(layout.dtype), layout.count(), parts,
+                     ScratchArray<double>(context, layout.count(), parts)});
+  }
+
+  void RunTiles(const KernelArgs& args, int worker, int64_t begin, int64_t end) const {
+    void** pointers = pointers_(args, worker);
+    for (size_t value = 0; value < program_.registers.size(); ++value) {
+      pointers[value] =
+          registers_(args, worker) + std::max(program_.registers[value], 0) * register_bytes_;
+    }
+    std::fill_n(gathered_(args, worker), inputs_.size(), Gathered());
+    int64_t* position = position_(args, worker);
+    const int64_t loops = std::ssize(counts_);
+    for (int64_t loop = loops - 1, rest = begin; loop >= 0; rest /= counts_[loop--]) {
+      position[loop] = rest % counts_[loop];
+    }
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const Extent size = {
+          std::min(tile_.rows, nest_.rows() - position[loops - 2] * tile_.rows),
+          std::min(tile_.columns, nest_.columns() - position[loops - 1] * tile_.columns)};
+      RunTile(args, worker, size);
+      for (int64_t loop = loops - 1; loop >= 0 && ++position[loop] == counts_[loop]; --loop) {
+        position[loop] = 0;
+      }
+    }
+  }
+
+  void RunTile(const KernelArgs& args, int worker, Extent size) const {
+    void** pointers = pointers_(args, worker);
+    const int64_t* position = position_(args, worker);
+    for (const Operand& input : inputs_) {
+      const Gathered wanted = {input.Offset(position), size};
+      void* source =
+          static_cast<std::byte*>(args.inputs[input.index]) + wanted.offset * input.element_size;
+      if (program_.registers[input.value] < 0) {
+        pointers[input.value] = source;
+      } else if (std::exchange(gathered_(args, worker)[input.index], wanted) != wanted) {
+        input.gather(source, input.strides, pointers[input.value], {size.columns, 1}, size);
+      }
+    }
+    for (const Operand& output : outputs_) {
+      pointers[output.value] =
+          args.out<std::byte>(output.index) + output.Offset(position) * output.element_size;
+    }
+    for (const auto& [loop, in, out] : program_.instructions) {
+      loop(pointers[in[0]], pointers[in[1]], pointers[in[2]], pointers[out],
+           size.rows * size.columns);
+    }
+    for (const Sum& sum : sums_) {
+      double* totals = sum.totals(args, sum.parts > 1 ? worker : 0) + sum.operand.Offset(position);
+      sum.loop(pointers[sum.operand.value], size, totals, sum.operand.strides);
+    }
+  }
+
+  static void Finish(const Sum& sum, const KernelArgs& args) {
+    double* totals = sum.totals(args);
+    for (int part = 1; part < sum.parts; ++part) {
+      std::transform(totals, totals + sum.count, sum.totals(args, part), totals, std::plus());
+    }
+    if (sum.operand.element_size == sizeof(float)) {
+      std::copy_n(totals, sum.count, args.out<float>(sum.operand.index));
+    } else {
+      std::copy_n(totals, sum.count, args.out<double>(sum.operand.index));
+    }
+  }
+
+  LoopNest nest_;
+  Extent tile_;
+  Dims counts_;
+  TileProgram program_;
+  int64_t shared_loops_;
+  int64_t tiles_per_item_;
+  Workers workers_;
+  int64_t register_bytes_;
+  ScratchArray<std::byte> registers_;
+  ScratchArray<void*> pointers_;
+  ScratchArray<int64_t> position_;
+  ScratchArray<Gathered> gathered_;
+  std::vector<Operand> inputs_, outputs_;
+  std::vector<Sum> sums_;
+};
+
+}  // namespace
+
+void AddElementwiseKernels(KernelTable& table) {
+  table[kFusedElementwise].prepare = [](KernelContext& context) -> Kernel {
+    return FusedKernel(context,
+                       *context.call().attributes.Get<std::shared_ptr<const Graph>>("body"));
+  };
+  // These run only inside a fused node.
+  for (const std::string& name : PrimitiveNames()) {
+    table[name].takes = [](const Call& call) {
+      const DType output = call.builder->registry().Get(call.op).OutputType(call, 0);
+      return FindLoop(call.op, call.attributes, call.inputs.back().dtype(), output) != nullptr;
+    };
+  }
+}
+
+}  // namespace ortt::cpu

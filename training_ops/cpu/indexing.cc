@@ -1,0 +1,170 @@
+// Kernels that read, write or find elements by index. Each checks every index before it uses it.
+#include <algorithm>
+
+#include "training_ops/cpu/copy.h"
+#include "training_ops/cpu/kernels.h"
+
+namespace ortt::cpu {
+namespace {
+
+int64_t Checked(int64_t index, int64_t size) {
+  if (index < -size || index >= size) {
+    Fail<ErrorKind::kOutOfRange>("index {} is out of range for an axis of size {}", index, size);
+  }
+  return index < 0 ? index + size : index;
+}
+
+template <typename T>
+void Put(const T* from, int64_t count, bool adds, T* to) {
+  if (!adds) {
+    std::copy_n(from, count, to);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      to[i] = static_cast<T>(static_cast<uint64_t>(+to[i]) + static_cast<uint64_t>(+from[i]));
+    }
+  }
+}
+
+int64_t AxisOf(const KernelContext& context) { return context.call().attributes.Int("axis", 0); }
+
+// Starts a scatter's output as a copy of its first input.
+StridedCopy CopyOfBase(KernelContext& context) {
+  context.AllowInPlace(0, 0);
+  return {context.input(0), context.output(0), context.threads()};
+}
+
+template <typename T>
+Kernel Gather(KernelContext& context) {
+  const AroundAxis x(context.RequireRowMajor(0).shape, AxisOf(context));
+  const int64_t count = context.RequireRowMajor(1).count();
+  const Workers workers(context.threads(), x.outer * count, x.inner + 4);
+  return [=](const KernelArgs& args) {
+    workers.Split([&](int, int64_t begin, int64_t end) {
+      for (int64_t row = begin, outer = begin / count, i = begin % count; row < end; ++row) {
+        const T* source =
+            args.in<T>(0) + (outer * x.size + Checked(args.in<int64_t>(1)[i], x.size)) * x.inner;
+        if (x.inner == 1) {
+          args.out<T>(0)[row] = *source;
+        } else {
+          std::copy_n(source, x.inner, args.out<T>(0) + row * x.inner);
+        }
+        if (++i == count) i = 0, ++outer;
+      }
+    });
+  };
+}
+
+// Each worker owns a range of the output's rows, so that repeated indices add in a fixed order.
+template <typename T>
+Kernel IndexPut(KernelContext& context) {
+  const AroundAxis y(context.output(0).shape, AxisOf(context));
+  const int64_t count = context.RequireRowMajor(1).count();
+  const int64_t updates = context.RequireRowMajor(2).count();
+  const bool adds = context.call().attributes.Int("accumulate", 0) != 0;
+  const Workers workers(updates < 32768 ? 1 : context.threads(), y.outer * y.size, updates);
+  return [=, copy = CopyOfBase(context)](const KernelArgs& args) {
+    copy(args.in(0), args.out(0));
+    workers.Split([&](int, int64_t begin, int64_t end) {
+      for (int64_t outer = begin / y.size; outer * y.size < end; ++outer) {
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t row = outer * y.size + Checked(args.in<int64_t>(1)[i], y.size);
+          if (row < begin || row >= end) continue;
+          Put(args.in<T>(2) + (outer * count + i) * y.inner, y.inner, adds,
+              args.out<T>(0) + row * y.inner);
+        }
+      }
+    });
+  };
+}
+
+// Visits the elements that GatherElements reads. No two lines of indices meet the same element.
+class ElementWalk {
+ public:
+  ElementWalk(KernelContext& context, const Layout& data)
+      : line_shape_(context.RequireRowMajor(1).shape),
+        indices_(line_shape_, AxisOf(context)),
+        strides_(data.strides),
+        size_(data.shape[indices_.axis]),
+        workers_(context.threads(), indices_.lines(), 4 * indices_.size) {
+    line_shape_[indices_.axis] = 1;
+  }
+
+  // Calls `visit(position in the indices, offset in the data)`.
+  template <typename Visitor>
+  void operator()(const int64_t* indices, Visitor visit) const {
+    workers_.Each([&](int64_t line) {
+      const int64_t base = OffsetOf(line, line_shape_, strides_);
+      for (int64_t i = 0, at = indices_.LineStart(line); i < indices_.size;
+           ++i, at += indices_.inner) {
+        visit(at, base + Checked(indices[at], size_) * strides_[indices_.axis]);
+      }
+    });
+  }
+
+ private:
+  Dims line_shape_;
+  AroundAxis indices_;
+  Dims strides_;
+  int64_t size_;
+  Workers workers_;
+};
+
+template <typename T>
+Kernel GatherElements(KernelContext& context) {
+  return [walk = ElementWalk(context, context.input(0))](const KernelArgs& args) {
+    walk(args.in<int64_t>(1),
+         [&](int64_t at, int64_t offset) { args.out<T>(0)[at] = args.in<T>(0)[offset]; });
+  };
+}
+
+template <typename T>
+Kernel ScatterElements(KernelContext& context) {
+  const std::string reduction = context.call().attributes.Get<std::string>("reduction", "none");
+  if (reduction != "none" && reduction != "add") {
+    Fail<ErrorKind::kUnsupported>("the reduction '{}' is not supported", reduction);
+  }
+  context.RequireRowMajor(2);
+  const ElementWalk walk(context, context.output(0));
+  return [walk, adds = reduction == "add", copy = CopyOfBase(context)](const KernelArgs& args) {
+    copy(args.in(0), args.out(0));
+    walk(args.in<int64_t>(1), [&](int64_t at, int64_t offset) {
+      Put(args.in<T>(2) + at, 1, adds, args.out<T>(0) + offset);
+    });
+  };
+}
+
+Tensors NonZero(std::span<const Tensor> inputs, const RunOptions& options) {
+  const Tensor& x = inputs[0];
+  ORTT_CHECK(x, "the input is absent");
+  const Tensor dense = Tensor::Empty(x.dtype(), x.shape());
+  StridedCopy(x.layout(), dense.layout(), options.threads)(x.data(), dense.data());
+  Dims found;
+  Visit(x.dtype(), [&]<typename T>(T zero) {
+    for (int64_t i = 0, count = x.count(); i < count; ++i) {
+      if (dense.data<T>()[i] != zero) found.push_back(i);
+    }
+  });
+  const Tensor result = Tensor::Empty(DType::kInt64, {x.layout().rank(), std::ssize(found)});
+  auto* next = result.data<int64_t>();
+  for (int64_t axis = 0; axis < x.layout().rank(); ++axis) {
+    for (const int64_t i : found) *next++ = i / dense.layout().strides[axis] % x.shape()[axis];
+  }
+  return {result};
+}
+
+}  // namespace
+
+void AddIndexingKernels(KernelTable& table) {
+  table["Gather"] = ForAllTypes([]<typename T>(T, KernelContext& c) { return Gather<T>(c); });
+  table["ortt::IndexPut"] =
+      ForAllTypes([]<typename T>(T, KernelContext& c) { return IndexPut<T>(c); });
+  table["GatherElements"] =
+      ForAllTypes([]<typename T>(T, KernelContext& c) { return GatherElements<T>(c); });
+  table["ScatterElements"] =
+      ForAllTypes([]<typename T>(T, KernelContext& c) { return ScatterElements<T>(c); });
+  table["NonZero"].dynamic = NonZero;
+}
+
+}  // namespace ortt::cpu

@@ -1,0 +1,23 @@
+// A thin layer over oneDNN, whose header stays out of the kernels. Everything here is float32.
+#pragma once
+
+#include <optional>
+
+#include "training_ops/cpu/kernels.h"
+#include "training_ops/definitions/window.h"
+
+namespace ortt::cpu {
+
+// c = a * b, plus input 2 of the node if `has_bias`. The kernel reads a and b from inputs 0 and 1,
+// or the other way round if `is_swapped`. Nothing if oneDNN has no fast code for these strides.
+struct ProductLayouts {
+  Layout a, b, c;
+  bool has_bias = false;
+  bool is_swapped = false;
+};
+std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductLayouts& layouts);
+
+// For Conv and for either of its gradients.
+Kernel PrepareOneDnnConvolution(KernelContext& context, const Convolution& conv);
+
+}  // namespace ortt::cpu

@@ -1,0 +1,73 @@
+// Parallel loops on the process's one OpenMP pool, which torch and oneDNN use too.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace ortt::cpu {
+
+// Divides `count` items among threads. `cost` is about how many elements one item touches.
+class Workers {
+ public:
+  // Either one thread or all: a team of another size would make OpenMP rebuild its pool.
+  Workers(int threads, int64_t count, int64_t cost)
+      : count_(count),
+        size_(count > 1 && static_cast<double>(count) * static_cast<double>(cost) >= kLeastWork
+                  ? threads
+                  : 1) {}
+
+  int size() const { return size_; }
+
+  // Calls `body(worker, begin, end)` on even shares, which depend on the thread count alone.
+  template <typename Body>
+  void Split(const Body& body) const {
+    Run([&](int worker) { body(worker, count_ * worker / size_, count_ * (worker + 1) / size_); });
+  }
+
+  // Calls `body(item)` for each item.
+  template <typename Body>
+  void Each(const Body& body) const {
+    Split([&](int, int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) body(item);
+    });
+  }
+
+  // Calls `body(worker, item)` on whichever worker is free, for items of uneven cost.
+  template <typename Body>
+  void Share(const Body& body) const {
+    std::atomic<int64_t> next = 0;
+    Run([&](int worker) {
+      for (int64_t item = next++; item < count_; item = next++) body(worker, item);
+    });
+  }
+
+ private:
+  static constexpr double kLeastWork = 32768;
+
+  template <typename Task>
+  void Run(const Task& task) const {
+    if (size_ == 1) return task(0);
+    RunTeam(&task,
+            [](const void* erased, int worker) { (*static_cast<const Task*>(erased))(worker); });
+  }
+
+  // Rethrows the first worker's exception, once all have finished.
+  void RunTeam(const void* task, void (*call)(const void*, int)) const;
+
+  int64_t count_;
+  int size_;
+};
+
+// Sets the size of the teams that oneDNN starts from this thread.
+class ScopedThreads {
+ public:
+  explicit ScopedThreads(int threads);
+  ScopedThreads(const ScopedThreads&) = delete;
+  ScopedThreads& operator=(const ScopedThreads&) = delete;
+  ~ScopedThreads();
+
+ private:
+  int previous_;
+};
+
+}  // namespace ortt::cpu

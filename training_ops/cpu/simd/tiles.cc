@@ -1,0 +1,206 @@
+#include "training_ops/cpu/simd/tiles.h"
+
+#include <array>
+#include <cfloat>
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "training_ops/cpu/simd/tiles.cc"
+#include <hwy/foreach_target.h>
+
+#include "training_ops/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortt::cpu::HWY_NAMESPACE {
+namespace {
+
+using F = Vec<float>;
+
+// Where Highway's function is accurate for every lane it is used, and otherwise the C library's.
+template <float (*kExact)(float)>
+HWY_INLINE F Within(F x, float low, float high, F fast) {
+  const Tag<float> tag;
+  if (hn::AllTrue(tag, hn::And(hn::Ge(x, Splat(low)), hn::Le(x, Splat(high))))) return fast;
+  std::array<float, hn::MaxLanes(tag)> lanes{};
+  hn::StoreU(x, tag, lanes.data());
+  for (float& lane : lanes) lane = kExact(lane);
+  return hn::LoadU(tag, lanes.data());
+}
+
+template <size_t kCount>
+HWY_INLINE F Polynomial(F x, const std::array<float, kCount>& highest_first) {
+  F sum = Splat(highest_first[0]);
+  for (size_t i = 1; i < kCount; ++i) sum = hn::MulAdd(sum, x, Splat(highest_first[i]));
+  return sum;
+}
+
+// The Taylor series near 0, and formula 7.1.26 of Abramowitz and Stegun elsewhere.
+F Erf(F x) {
+  constexpr std::array kSeries = {-1.F / 1320, 1.F / 216, -1.F / 42, 1.F / 10, -1.F / 3, 1.F};
+  constexpr std::array kTail = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F,
+                                0.254829592F};
+  const F square = hn::Mul(x, x);
+  const F near =
+      hn::Mul(hn::Mul(x, Like(x, 2 * std::numbers::inv_sqrtpi)), Polynomial(square, kSeries));
+  const F t = hn::Div(Splat(1.F), hn::MulAdd(hn::Abs(x), Splat(0.3275911F), Splat(1.F)));
+  const F decay = hn::Exp(Tag<float>(), hn::Neg(hn::Min(square, Splat(25.F))));
+  const F far = hn::NegMulAdd(hn::Mul(t, Polynomial(t, kTail)), decay, Splat(1.F));
+  return hn::IfThenElse(hn::Lt(square, Splat(0.25F)), near, hn::CopySign(far, x));
+}
+
+F Log(F x) { return Within<logf>(x, FLT_MIN, FLT_MAX, hn::Log(Tag<float>(), x)); }
+F Sin(F x) { return Within<sinf>(x, -39000, 39000, hn::Sin(Tag<float>(), x)); }
+F Cos(F x) { return Within<cosf>(x, -39000, 39000, hn::Cos(Tag<float>(), x)); }
+F Neg(F x) { return hn::Neg(x); }
+F Abs(F x) { return hn::Abs(x); }
+F Sqrt(F x) { return hn::Sqrt(x); }
+F Reciprocal(F x) { return hn::Div(Splat(1.F), x); }
+F Add(F a, F b) { return hn::Add(a, b); }
+F Sub(F a, F b) { return hn::Sub(a, b); }
+F Mul(F a, F b) { return hn::Mul(a, b); }
+F Div(F a, F b) { return hn::Div(a, b); }
+F Max(F a, F b) { return hn::IfThenElse(hn::Or(hn::Ge(a, b), hn::IsNaN(a)), a, b); }
+F Min(F a, F b) { return hn::IfThenElse(hn::Or(hn::Le(a, b), hn::IsNaN(a)), a, b); }
+
+using Mask = hn::Mask<Tag<float>>;
+Mask Equal(F a, F b) { return hn::Eq(a, b); }
+Mask Less(F a, F b) { return hn::Lt(a, b); }
+Mask LessOrEqual(F a, F b) { return hn::Le(a, b); }
+
+const float* Floats(const void* tile) { return static_cast<const float*>(tile); }
+
+template <F (*kFunction)(F)>
+HWY_FLATTEN void Unary(const void* a, const void*, const void*, void* out, int64_t count) {
+  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    at.Store(kFunction(at.Load(Floats(a))), static_cast<float*>(out));
+  });
+}
+
+template <F (*kFunction)(F, F)>
+HWY_FLATTEN void Binary(const void* a, const void* b, const void*, void* out, int64_t count) {
+  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    at.Store(kFunction(at.Load(Floats(a)), at.Load(Floats(b))), static_cast<float*>(out));
+  });
+}
+
+template <Mask (*kFunction)(F, F)>
+HWY_FLATTEN void Compare(const void* a, const void* b, const void*, void* out, int64_t count) {
+  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    at.StoreMask(kFunction(at.Load(Floats(a)), at.Load(Floats(b))), static_cast<bool*>(out));
+  });
+}
+
+void Where(const void* a, const void* b, const void* c, void* out, int64_t count) {
+  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    const Mask condition = at.LoadMask(static_cast<const bool*>(a));
+    at.Store(hn::IfThenElse(condition, at.Load(Floats(b)), at.Load(Floats(c))),
+             static_cast<float*>(out));
+  });
+}
+
+void FromBool(const void* a, const void*, const void*, void* out, int64_t count) {
+  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    at.Store(hn::IfThenElseZero(at.LoadMask(static_cast<const bool*>(a)), Splat(1.F)),
+             static_cast<float*>(out));
+  });
+}
+
+template <typename T>
+void Copy(const void* from, Extent from_strides, void* to, Extent to_strides, Extent size) {
+  for (int64_t row = 0; row < size.rows; ++row) {
+    const T* source = static_cast<const T*>(from) + row * from_strides.rows;
+    T* target = static_cast<T*>(to) + row * to_strides.rows;
+    if (to_strides.columns == 1 && from_strides.columns == 1) {
+      ForEachVector<T>(size.columns, [=](auto at) HWY_ATTR { at.Store(at.Load(source), target); });
+    } else if (to_strides.columns == 1 && from_strides.columns == 0) {
+      const Vec<T> value = Splat(*source);
+      ForEachVector<T>(size.columns, [=](auto at) HWY_ATTR { at.Store(value, target); });
+    } else {
+      for (int64_t column = 0; column < size.columns; ++column) {
+        target[column * to_strides.columns] = source[column * from_strides.columns];
+      }
+    }
+  }
+}
+
+template <typename T>
+T Total(const T* values, int64_t count) {
+  // Two chains of additions hide each other's latency.
+  Vec<T> even = Splat<T>(0);
+  Vec<T> odd = even;
+  ForEachVector<T>(
+      count, [&](auto at) HWY_ATTR { even = hn::Add(std::exchange(odd, even), at.Load(values)); });
+  return hn::ReduceSum(Tag<T>(), hn::Add(even, odd));
+}
+
+template <typename T>
+void Sum(const void* tile, Extent size, double* totals, Extent strides) {
+  const T* values = static_cast<const T*>(tile);
+  if (strides.columns == 0) {
+    for (int64_t row = 0; row < size.rows; ++row) {
+      totals[row * strides.rows] += Total(values + row * size.columns, size.columns);
+    }
+    return;
+  }
+  const int64_t folded = strides.rows == 0 ? size.rows : 1;
+  for (int64_t row = 0; row < size.rows; row += folded) {
+    const T* first = values + row * size.columns;
+    double* target = totals + row * strides.rows;
+    ForEachVector<double>(size.columns, [=](auto at) HWY_ATTR {
+      auto sum = at.Load(first);
+      for (int64_t i = 1; i < folded; ++i) sum = hn::Add(sum, at.Load(first + i * size.columns));
+      if constexpr (std::is_same_v<T, double>) {
+        at.Store(hn::Add(at.Load(target), sum), target);
+      } else {
+        at.Store(hn::Add(at.Load(target), hn::PromoteTo(Tag<double>(), sum)), target);
+      }
+    });
+  }
+}
+
+}  // namespace
+
+TileLoop FloatLoop(std::string_view op) {
+  static constexpr auto kLoops = std::to_array<std::pair<std::string_view, TileLoop>>({
+      {"Add", Binary<Add>},     {"Sub", Binary<Sub>},
+      {"Mul", Binary<Mul>},     {"Div", Binary<Div>},
+      {"Max", Binary<Max>},     {"Min", Binary<Min>},
+      {"Neg", Unary<Neg>},      {"Abs", Unary<Abs>},
+      {"Sqrt", Unary<Sqrt>},    {"Reciprocal", Unary<Reciprocal>},
+      {"Exp", Unary<Exp<F>>},   {"Log", Unary<Log>},
+      {"Tanh", Unary<Tanh<F>>}, {"Sigmoid", Unary<Sigmoid<F>>},
+      {"Sin", Unary<Sin>},      {"Cos", Unary<Cos>},
+      {"Erf", Unary<Erf>},      {"Equal", Compare<Equal>},
+      {"Less", Compare<Less>},  {"LessOrEqual", Compare<LessOrEqual>},
+      {"Where", Where},         {"Cast", FromBool},
+  });
+  for (const auto& [name, loop] : kLoops) {
+    if (name == op) return loop;
+  }
+  return nullptr;
+}
+
+TileCopy CopyLoop(DType dtype) {
+  return VisitWidth(dtype, []<typename T>(T) -> TileCopy { return Copy<T>; });
+}
+
+TileSum SumLoop(DType dtype) { return dtype == DType::kFloat32 ? Sum<float> : Sum<double>; }
+
+}  // namespace ortt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortt::cpu {
+
+HWY_EXPORT(FloatLoop);
+HWY_EXPORT(CopyLoop);
+HWY_EXPORT(SumLoop);
+
+TileLoop FindFloatLoop(std::string_view op) { return HWY_DYNAMIC_DISPATCH(FloatLoop)(op); }
+TileCopy FindTileCopy(DType dtype) { return HWY_DYNAMIC_DISPATCH(CopyLoop)(dtype); }
+TileSum FindTileSum(DType dtype) { return HWY_DYNAMIC_DISPATCH(SumLoop)(dtype); }
+
+}  // namespace ortt::cpu
+#endif

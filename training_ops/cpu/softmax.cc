@@ -1,0 +1,115 @@
+// Softmax, log-softmax and cross-entropy, a row at a time.
+#include <algorithm>
+#include <cmath>
+
+#include "training_ops/cpu/kernels.h"
+#include "training_ops/cpu/simd/rows.h"
+
+namespace ortt::cpu {
+namespace {
+
+constexpr int64_t kExpCost = 4;
+
+template <typename T>
+Kernel Softmax(KernelContext& context) {
+  const Layout input = context.input(0);
+  const int64_t axis = NormalizeAxis(context.call().attributes.Int("axis", -1), input.rank());
+  Dims order = input.Order();
+  std::erase(order, axis);
+  order.push_back(axis);
+  context.RequireOrder(0, order);
+  context.ChooseOrder(0, order);
+  context.AllowInPlace(0, 0);
+  const int64_t size = input.shape[axis];
+  const bool is_log = context.call().op == "LogSoftmax";
+  const Workers workers(context.threads(), input.count() / size, kExpCost * size);
+  return [=, loops = RowLoops<T>::Find()](const KernelArgs& args) {
+    workers.Each([&](int64_t row) {
+      const T* x = args.in<T>(0) + row * size;
+      T* y = args.out<T>(0) + row * size;
+      const T largest = loops.max(x, size);
+      const T sum = loops.exponentiate(x, size, largest, 1, is_log ? nullptr : y);
+      if (is_log) {
+        loops.affine(x, size, largest, 1, -std::log(sum), y);
+      } else {
+        loops.affine(y, size, 0, 1 / sum, 0, y);
+      }
+    });
+  };
+}
+
+// What both directions of cross-entropy know about their rows.
+struct LabelledRows {
+  explicit LabelledRows(KernelContext& context)
+      : classes(context.RequireRowMajor(0).shape[1]),
+        ignored(context.call().attributes.Get<int64_t>("ignore_index")),
+        workers(context.threads(), context.RequireRowMajor(1).count(), kExpCost * classes) {}
+
+  std::optional<int64_t> Label(const KernelArgs& args, int64_t row) const {
+    const int64_t label = args.in<int64_t>(1)[row];
+    if (label == ignored) return std::nullopt;
+    if (label < 0 || label >= classes) {
+      Fail<ErrorKind::kOutOfRange>("Target {} is out of bounds for {} classes", label, classes);
+    }
+    return label;
+  }
+
+  int64_t classes;
+  int64_t ignored;
+  Workers workers;
+};
+
+template <typename T>
+Kernel CrossEntropy(KernelContext& context) {
+  return [rows = LabelledRows(context), loops = RowLoops<T>::Find()](const KernelArgs& args) {
+    rows.workers.Each([&](int64_t row) {
+      T* statistics = args.out<T>(1) + 2 * row;
+      const std::optional<int64_t> label = rows.Label(args, row);
+      if (!label) {
+        args.out<T>(0)[row] = statistics[0] = statistics[1] = 0;
+        return;
+      }
+      const T* x = args.in<T>(0) + row * rows.classes;
+      const T largest = statistics[0] = loops.max(x, rows.classes);
+      const T sum = loops.exponentiate(x, rows.classes, largest, 1, nullptr);
+      statistics[1] = 1 / sum;
+      args.out<T>(0)[row] = std::log(sum) - (x[*label] - largest);
+    });
+  };
+}
+
+template <typename T>
+Kernel CrossEntropyGrad(KernelContext& context) {
+  const LabelledRows rows(context);
+  context.RequireRowMajor(2);
+  context.AllowInPlace(0, 0);
+  const int64_t dy_stride = context.input(3).strides[0];
+  return [=, loops = RowLoops<T>::Find()](const KernelArgs& args) {
+    rows.workers.Each([&](int64_t row) {
+      T* dx = args.out<T>(0) + row * rows.classes;
+      const std::optional<int64_t> label = rows.Label(args, row);
+      if (!label) {
+        std::fill_n(dx, rows.classes, 0);
+        return;
+      }
+      const T* statistics = args.in<T>(2) + 2 * row;
+      const T dy = args.in<T>(3)[row * dy_stride];
+      loops.exponentiate(args.in<T>(0) + row * rows.classes, rows.classes, statistics[0],
+                         dy * statistics[1], dx);
+      dx[*label] -= dy;
+    });
+  };
+}
+
+}  // namespace
+
+void AddSoftmaxKernels(KernelTable& table) {
+  table["Softmax"] = table["LogSoftmax"] =
+      ForFloats([]<typename T>(T, KernelContext& c) { return Softmax<T>(c); });
+  table["ortt::CrossEntropy"] =
+      ForFloats([]<typename T>(T, KernelContext& c) { return CrossEntropy<T>(c); });
+  table["ortt::CrossEntropyGrad"] =
+      ForFloats([]<typename T>(T, KernelContext& c) { return CrossEntropyGrad<T>(c); });
+}
+
+}  // namespace ortt::cpu

@@ -1,0 +1,65 @@
+#include "training_ops/definitions/window.h"
+
+#include <algorithm>
+
+namespace ortt {
+namespace {
+
+Dims Bounded(const char* name, Dims values, size_t count, int64_t lowest) {
+  const bool fits = std::all_of(values.begin(), values.end(), [&](int64_t value) {
+    return value >= lowest && value <= INT32_MAX;
+  });
+  ORTT_CHECK(values.size() == count && fits, "{} must be {} numbers from {} up, but is {}", name,
+             count, lowest, ToString(values));
+  return values;
+}
+
+}  // namespace
+
+Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kernel_shape)
+    : input(SubDims(input_shape, 2)) {
+  const size_t rank = input.size();
+  ORTT_CHECK(rank > 0, "the input needs a batch, channels and at least one more axis");
+  batch = input_shape[0];
+  channels = input_shape[1];
+  kernel = Bounded("the kernel's shape", std::move(kernel_shape), rank, 1);
+  strides = Bounded("strides", attributes.Get("strides", Dims(rank, 1)), rank, 1);
+  dilations = Bounded("dilations", attributes.Get("dilations", Dims(rank, 1)), rank, 1);
+  const Dims pads = Bounded("pads", attributes.Get("pads", Dims(2 * rank, 0)), 2 * rank, 0);
+  const std::string auto_pad = attributes.Get<std::string>("auto_pad", "NOTSET");
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const int64_t stride = strides[axis];
+    const int64_t extent = (kernel[axis] - 1) * dilations[axis] + 1;
+    int64_t before = pads[axis];
+    int64_t after = pads[rank + axis];
+    if (auto_pad.starts_with("SAME")) {
+      const int64_t needed = RoundUp(input[axis], stride) - stride + extent - input[axis];
+      const int64_t total = std::max<int64_t>(needed, 0);
+      before = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
+      after = total - before;
+    }
+    const bool rounds_up = attributes.Int("ceil_mode", 0) != 0;
+    const int64_t room = input[axis] + before + after - extent + (rounds_up ? stride - 1 : 0);
+    ORTT_CHECK(room >= 0, "the kernel {} is larger than the padded input {}", ToString(kernel),
+               ToString(input));
+    // Rounding up never adds a window that starts beyond the input.
+    const bool overhangs = rounds_up && room / stride * stride >= input[axis] + before;
+    output.push_back(room / stride + (overhangs ? 0 : 1));
+    pads_before.push_back(before);
+    pads_after.push_back(after);
+  }
+}
+
+Convolution::Convolution(const Call& call)
+    : x(call.op == "ortt::ConvGradInput" ? call[2].integers()
+                                         : call[call.op == "Conv" ? 0 : 1].shape()),
+      w(call.op == "ortt::ConvGradWeight" ? call[2].integers() : call[1].shape()),
+      groups(call.attributes.Int("group", 1)),
+      window(call.attributes, x, SubDims(w, 2)),
+      y(window.OutputShape(w[0])) {
+  ORTT_CHECK(groups > 0 && w[0] % groups == 0 && x[1] % groups == 0 && x[1] / groups == w[1],
+             "weights of shape {} in {} groups do not fit an input with {} channels", ToString(w),
+             groups, x[1]);
+}
+
+}  // namespace ortt

@@ -1,0 +1,36 @@
+// The geometry that convolution and pooling share.
+#pragma once
+
+#include "core/graph/builder.h"
+
+namespace ortt {
+
+// A kernel that slides over [batch, channels, space...]. Each list has an entry per spatial axis.
+struct Window {
+  // Checks the attributes against the shapes.
+  Window(const Attributes& attributes, const Dims& input_shape, Dims kernel_shape);
+
+  // With the kernel's shape from the attribute of that name.
+  Window(const Attributes& attributes, const Dims& input_shape)
+      : Window(attributes, input_shape, attributes.Get<Dims>("kernel_shape")) {}
+
+  Dims OutputShape(int64_t output_channels) const {
+    return Join(Dims{batch, output_channels}, output);
+  }
+
+  int64_t batch = 0;
+  int64_t channels = 0;
+  Dims input, output, kernel, strides, dilations, pads_before, pads_after;
+};
+
+// The three tensors of a convolution, from a call of Conv or of either of its gradients.
+struct Convolution {
+  explicit Convolution(const Call& call);
+
+  Dims x, w;
+  int64_t groups;
+  Window window;
+  Dims y;
+};
+
+}  // namespace ortt

@@ -1,0 +1,10 @@
+// The provider that runs PythonOp, ATen and PythonOpGrad through the run's interpreter.
+#pragma once
+
+#include "core/runtime/provider.h"
+
+namespace ortt {
+
+std::shared_ptr<const Provider> MakeHostProvider();
+
+}  // namespace ortt

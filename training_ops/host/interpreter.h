@@ -1,0 +1,22 @@
+// What host nodes call. One run has one interpreter, which holds all the state of its calls.
+#pragma once
+
+#include <span>
+
+#include "core/tensor/tensor.h"
+
+namespace ortt {
+
+class Interpreter {
+ public:
+  virtual ~Interpreter() = default;
+
+  // Makes the call at `call_id` in the interpreter's table. Returns an opaque context, and then the
+  // call's tensors. An exception passes through the runtime unchanged.
+  virtual Tensors Forward(int64_t call_id, std::span<const Tensor> inputs) = 0;
+
+  // Returns a gradient, or an absent tensor, for each tensor argument of the context's call.
+  virtual Tensors Backward(const Tensor& context, std::span<const Tensor> gradients) = 0;
+};
+
+}  // namespace ortt
