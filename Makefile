@@ -1,0 +1,67 @@
+# Each target sets up what it needs, and does little when that is there already.
+#
+#   VENV=path   an existing Python environment to use, such as one that has torch already
+#   DEPS=path   an existing prefix with the C++ libraries in tools/conda-packages.txt
+
+VENV ?= .venv
+DEPS ?= .deps
+JOBS ?= $(shell nproc)
+BIN := $(abspath $(VENV))/bin
+PYTHON := $(BIN)/python
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+CXX_FOLDERS := onnx_schemas core training_ops api python test
+CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
+
+.PHONY: build deps demo test bench lint format clean
+
+build: build/build.ninja
+	@cmake --build build --parallel $(JOBS)
+	@cmake --install build --prefix . --component python > /dev/null
+
+demo: build
+	$(PYTHON) examples/digits.py
+
+test: build
+	ctest --test-dir build --output-on-failure --parallel $(JOBS) --no-tests=error
+	$(PYTHON) -m pytest -q
+
+bench: build
+	$(PYTHON) tools/bench.py $(ARGS)
+
+lint: build/build.ninja
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy -p build --quiet
+
+format: $(VENV)/.ortt-ready
+	clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format
+
+clean:
+	rm -rf build onnxruntime_training/_libs onnxruntime_training/*.so
+
+build/build.ninja: $(VENV)/.ortt-ready | deps
+	cmake -S . -B build -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja -DORTT_PYTHON=ON -DORTT_TESTS=ON \
+	  -DPython_EXECUTABLE=$(PYTHON) -DCMAKE_PREFIX_PATH=$(abspath $(DEPS)) $(CMAKE_ARGS)
+	@touch $@
+
+# An environment of the user's keeps the torch that it has.
+$(VENV)/.ortt-ready: tools/requirements.txt
+	test -x $(PYTHON) || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --no-compile \
+	  $(if $(filter .venv,$(VENV)),-r $<,$(shell sed '/^\#/d; s/==.*//' $<))
+	echo $(CURDIR) > "$$($(PYTHON) -c 'import site; print(site.getsitepackages()[0])')/ort_training.pth"
+	@touch $@
+
+deps: $(if $(filter .deps,$(DEPS)),.deps/.ortt-ready)
+
+.deps/.ortt-ready: tools/conda-packages.txt
+	$(if $(CONDA),,$(error The C++ libraries come from conda-forge, which needs micromamba, mamba or \
+	  conda on the PATH. See https://mamba.readthedocs.io for micromamba, a single file. Or set DEPS \
+	  to a prefix that has the libraries in $<))
+	rm -rf .deps
+	$(CONDA) create --yes --quiet --prefix $(abspath .deps) --override-channels -c conda-forge --file $<
+	@touch $@

@@ -1,0 +1,31 @@
+"""A training runtime for ONNX graphs, and for PyTorch modules by way of them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._differentiate import differentiate
+
+if TYPE_CHECKING:
+    from .ortmodule import (
+        DebugOptions,
+        LogLevel,
+        ORTModule,
+        enable_custom_autograd_support,
+        report,
+    )
+
+__all__ = [
+    "DebugOptions",
+    "LogLevel",
+    "ORTModule",
+    "differentiate",
+    "enable_custom_autograd_support",
+    "report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # These import torch, which the rest of the package does without.
+    if name in __all__:
+        return getattr(importlib.import_module(".ortmodule", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,208 @@
+"""What is known about the results of custom autograd Functions, whose bodies a trace cannot run."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .. import _torch_private as private
+from .snapshot import Scope, Snapshot
+
+# Where a size may come from: an argument's position with an axis or None, or a fixed number.
+Origin = tuple[int, int | None] | int
+
+
+def qualified_name(function: type) -> str:
+    return f"{function.__module__}.{function.__qualname__}"
+
+
+def flat_arguments(values: Iterable[Any]) -> Iterator[Any]:
+    """The arguments and their nested items, in an order that a trace and a real call share."""
+    for value in values:
+        if isinstance(value, tuple) or type(value) is list:
+            yield from flat_arguments(value)
+        elif isinstance(value, torch.Tensor | int | torch.SymInt):
+            yield value
+
+
+def size_from(origin: Origin, flat: list[Any]) -> Any:
+    if isinstance(origin, int):
+        return origin
+    position, axis = origin
+    value = flat[position] if position < len(flat) else None
+    if not isinstance(value, torch.Tensor):
+        return value if axis is None else None
+    return value.shape[axis] if axis is not None and axis < value.dim() else None
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorResult:
+    dtype: torch.dtype
+    rank: int
+    is_differentiable: bool
+    is_argument: int | None  # The position of the argument that it is, changed in place.
+    shares_memory_with: int | None
+
+
+@dataclasses.dataclass
+class Outcome:
+    """What a call of a Function gave, in the terms that a trace relies on."""
+
+    function: type
+    is_tuple: bool
+    results: list[object]  # A TensorResult for each tensor, and any other result as it is.
+    changed: list[int]  # The arguments that were changed in place and not marked dirty.
+    # For each size of each tensor: the origins that have always explained it, the likeliest first.
+    origins: list[list[list[Origin]]]
+
+    @classmethod
+    def observe(
+        cls, function: type, call: "Witness", result: object, differentiable: list[bool]
+    ) -> "Outcome":
+        results = result if isinstance(result, tuple) else (result,)
+        changed = call.changed()
+        outcome = cls(function, isinstance(result, tuple), [], changed, [])
+        for value, is_differentiable in zip(results, differentiable, strict=True):
+            if not isinstance(value, torch.Tensor):
+                outcome.results.append(value)
+                continue
+            same = next((i for i in changed if call.args[i] is value), None)
+            if same is not None:
+                changed.remove(same)
+            shared = next((i for i, t in call.tensors() if private.share_storage(t, value)), None)
+            outcome.results.append(
+                TensorResult(value.dtype, value.dim(), is_differentiable, same, shared)
+            )
+            outcome.origins.append(
+                [_origins(call.flat, value, axis) for axis in range(value.dim())]
+            )
+        return outcome
+
+    def tensors(self) -> list[TensorResult]:
+        return [result for result in self.results if isinstance(result, TensorResult)]
+
+    def flags(self, results: Sequence[object]) -> list[bool]:
+        """Which of `results` this outcome takes to be differentiable."""
+        known = [getattr(result, "is_differentiable", False) for result in self.results]
+        return (known + [False] * len(results))[: len(results)]
+
+    def refined_by(self, later: "Outcome") -> "Outcome":
+        """The later outcome, keeping only the origins that explain both."""
+        if later.function is not self.function or list(map(len, self.origins)) != list(
+            map(len, later.origins)
+        ):
+            return later
+        origins = [
+            [[origin for origin in old if origin in new] for old, new in zip(*pair, strict=True)]
+            for pair in zip(self.origins, later.origins, strict=True)
+        ]
+        return dataclasses.replace(later, origins=origins)
+
+    def admits(self, actual: "Outcome") -> bool:
+        """Whether a trace that assumed this outcome is right for the actual one."""
+        if (self.is_tuple, self.changed, len(self.results)) != (
+            actual.is_tuple,
+            actual.changed,
+            len(actual.results),
+        ):
+            return False
+        if not all(map(_same_result, self.results, actual.results)):
+            return False
+        return all(
+            not assumed or assumed[0] in possible
+            for pair in zip(self.origins, actual.origins, strict=True)
+            for assumed, possible in zip(*pair, strict=True)
+        )
+
+
+def _same_result(assumed: object, actual: object) -> bool:
+    if isinstance(assumed, TensorResult) and isinstance(actual, TensorResult):
+        return assumed == actual
+    return assumed is actual or _tokens(assumed) == _tokens(actual)
+
+
+def _tokens(value: object) -> object:
+    snapshot = Snapshot({"": value}, Scope(is_unbounded=True))
+    return snapshot.tokens, list(map(id, snapshot.tensors))
+
+
+def _origins(flat: list[Any], result: torch.Tensor, axis: int) -> list[Origin]:
+    size = result.shape[axis]
+    likely: list[Origin] = []
+    others: list[Origin] = []
+    for position, value in enumerate(flat):
+        if isinstance(value, torch.Tensor):
+            for source, length in enumerate(value.shape):
+                if length == size:
+                    (likely if source == axis else others).append((position, source))
+        elif value == size:
+            others.append((position, None))
+    return [*likely, *others, size]
+
+
+class Witness:
+    """The arguments of a real call, as they were before it."""
+
+    def __init__(self, args: tuple[Any, ...]) -> None:
+        self.args = args
+        self.flat = list(flat_arguments(args))
+        self._versions = [(i, private.version(tensor)) for i, tensor in self.tensors()]
+
+    def tensors(self) -> list[tuple[int, torch.Tensor]]:
+        return [(i, value) for i, value in enumerate(self.args) if isinstance(value, torch.Tensor)]
+
+    def changed(self) -> list[int]:
+        """The first position of each tensor that was changed in place."""
+        positions = {
+            id(self.args[i]): i
+            for i, before in reversed(self._versions)
+            if private.version(self.args[i]) != before
+        }
+        return sorted(positions.values())
+
+
+class Recording:
+    """The outcomes of the Functions that one forward applies, in order."""
+
+    def __init__(self) -> None:
+        self.outcomes: list[Outcome] = []
+        self.volatile: dict[int, object] = {}  # The arguments that a Function changed.
+        self.changed_state: str | None = None  # Anything else that one changed and forward reads.
+
+    def note(self, ordinal: int, outcome: Outcome) -> None:
+        if ordinal < len(self.outcomes):
+            self.outcomes[ordinal] = self.outcomes[ordinal].refined_by(outcome)
+        else:
+            self.outcomes.append(outcome)
+
+    def note_changes(self, before: Snapshot) -> None:
+        """A trace runs no Function, so it would miss what one does to the state that it reads."""
+        for watch, key, _ in before.changes():
+            holders = (watch.owner, getattr(watch, "container", None))
+            is_read = watch.owner is None or key in before.scope.names
+            if is_read and not any(id(holder) in self.volatile for holder in holders):
+                self.changed_state = watch.describe(key)
+
+    def expect(self, ordinal: int, function: type) -> Outcome | None:
+        known = ordinal < len(self.outcomes) and self.outcomes[ordinal].function is function
+        return self.outcomes[ordinal] if known else None
+
+    def run(
+        self, ordinal: int, function: type, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Runs a Function's body for real, as `apply` would, and notes what it does."""
+        arguments = (*args, *kwargs.values())
+        witness = Witness(arguments)
+        objects = [(value, Snapshot({"": value}, Scope(is_unbounded=True))) for value in arguments]
+        result = private.run_function_body(function, ctx, args, kwargs)
+        self.volatile.update((id(value), value) for value, seen in objects if any(seen.changes()))
+        excluded = set(map(id, ctx.non_differentiable or ()))
+        differentiable = [
+            isinstance(value, torch.Tensor)
+            and value.is_floating_point()
+            and id(value) not in excluded
+            for value in (result if isinstance(result, tuple) else (result,))
+        ]
+        self.note(ordinal, Outcome.observe(function, witness, result, differentiable))
+        return result

@@ -1,0 +1,101 @@
+"""Decides whether a trace stands for a new call, and finds that call's tensors and objects."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .. import _torch_private as private
+from .arguments import Arguments
+from .snapshot import Snapshot
+from .trace import Trace, plain_strides
+from .watches import Sentinel
+
+_REMEMBERED_SHAPES = 4096
+_describe = operator.attrgetter("shape", "dtype", "requires_grad", "is_cpu")
+
+
+def call_key(arguments: Arguments, allows_functions: bool) -> object:
+    """The conditions of a call that are not in the module."""
+    return (
+        arguments.key,
+        torch.is_grad_enabled(),
+        torch.is_autocast_enabled("cpu"),
+        torch.get_default_dtype(),
+        allows_functions,
+    )
+
+
+class StateGuard:
+    """Follows the module's state for as long as it stays equal to what was traced."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._sentinel = Sentinel(snapshot.watches)
+
+    def is_untouched(self) -> bool:
+        return self._sentinel.is_quiet()
+
+    def holds(self) -> bool:
+        if self._sentinel.is_quiet():
+            return True
+        current = self.snapshot.retaken()
+        if current.tokens != self.snapshot.tokens:
+            return False
+        self.snapshot, self._sentinel = current, Sentinel(current.watches)
+        return True
+
+
+class TraceGuard:
+    """What a trace assumed about tensors, given that the call's key and the state are equal."""
+
+    def __init__(self, trace: Trace, arguments: Arguments, state: Snapshot) -> None:
+        given = len(arguments.tensors)
+        # Indices into the call's tensors followed by the state's, and likewise for objects.
+        tensors = _positions([*arguments.tensors, *state.tensors])
+        objects = _positions([*arguments.objects, *state.objects])
+        self.input_positions = {
+            i: tensors[id(t)] for i, t in enumerate(trace.inputs) if id(t) in trace.used
+        }
+        self._objects = [objects[id(value)] for value in trace.objects]
+        self._held = [state.index[id(t)] for t in trace.inputs[given:] if id(t) in trace.used]
+        self._descriptions = [_describe(state.tensors[index]) for index in self._held]
+        self._shared = [
+            (i, state.index[id(t)]) for i, t in enumerate(arguments.tensors) if id(t) in state.index
+        ]
+        self._shapes_fit: Callable[[Sequence[Any]], bool] = private.compile_shape_guard(
+            trace.placeholders[:given]
+        )
+        self._verdicts: dict[object, bool] = {}
+
+    def admits(self, arguments: Arguments, state: Snapshot) -> bool:
+        held = state.tensors
+        if [_describe(held[index]) for index in self._held] != self._descriptions:
+            return False
+        if self._shared and any(arguments.tensors[i] is not held[j] for i, j in self._shared):
+            return False
+        layouts = tuple([(t.shape, t.stride()) for t in arguments.tensors])
+        verdict = self._verdicts.get(layouts)
+        if verdict is None:
+            if len(self._verdicts) >= _REMEMBERED_SHAPES:
+                self._verdicts.clear()
+            verdict = self._verdicts[layouts] = self._admits_layouts(arguments.tensors)
+        return verdict
+
+    def objects(self, arguments: Arguments, state: Snapshot) -> list[object]:
+        given = len(arguments.objects)
+        return [
+            arguments.objects[i] if i < given else state.objects[i - given] for i in self._objects
+        ]
+
+    def _admits_layouts(self, tensors: list[torch.Tensor]) -> bool:
+        examples = [torch.empty_strided(t.shape, plain_strides(t), device="meta") for t in tensors]
+        try:
+            return self._shapes_fit(examples)
+        except (IndexError, ZeroDivisionError):
+            return False
+
+
+def _positions(values: list[Any]) -> dict[int, int]:
+    return {id(value): position for position, value in reversed(list(enumerate(values)))}

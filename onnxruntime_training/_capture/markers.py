@@ -1,0 +1,69 @@
+"""Operators that stand in a trace for what must not be traced through. They never run."""
+
+import dataclasses
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .functions import Outcome
+from .template import Template
+
+_LIBRARY = torch.library.Library("ortt", "DEF")
+_LIBRARY.define("function(int site, Tensor[] tensors, SymInt[] sizes) -> Tensor[]")
+_LIBRARY.define(
+    "recurrent(str cell, Tensor x, Tensor[] initial, Tensor[] weights, bool has_biases, int layers,"
+    " float dropout, bool train, bool bidirectional, bool batch_first) -> Tensor[]"
+)
+
+
+@dataclasses.dataclass
+class FunctionSite:
+    """One application of a custom autograd Function in a trace."""
+
+    ordinal: int
+    outcome: Outcome
+    arguments: Template  # Of (args, kwargs), around the marker's tensors and then its sizes.
+    order: list[int]  # For each leaf of the template, its index among those tensors and sizes.
+    slots: list[int | None]  # For each argument that is a tensor, its index among them.
+    literals: list[str]  # For each other argument.
+    place: str | None
+
+
+class _Pending(threading.local):
+    # Makes the results of the marker that is being traced.
+    make_results: Callable[[], list[torch.Tensor]]
+
+
+pending = _Pending()
+
+
+def _function(*_: Any) -> list[torch.Tensor]:
+    return pending.make_results()
+
+
+# torch's own rule for these unrolls the sequence, which is slow and fixes its length.
+def _recurrent(
+    _: str, x: torch.Tensor, initial: list[torch.Tensor], *options: Any
+) -> list[torch.Tensor]:
+    *_rest, bidirectional, batch_first = options
+    width = initial[0].shape[-1] * (2 if bidirectional else 1)
+    sequence = x.new_empty(x.shape[int(batch_first)], x.shape[int(not batch_first)], width)
+    finals = [state.new_empty(state.shape) for state in initial]
+    return [sequence.transpose(0, 1) if batch_first else sequence, *finals]
+
+
+torch.library.register_fake("ortt::function", _function, lib=_LIBRARY)
+torch.library.register_fake("ortt::recurrent", _recurrent, lib=_LIBRARY)
+
+
+def call_recurrent(cell: str, args: tuple[Any, ...]) -> tuple[torch.Tensor, ...] | None:
+    """Marks a GRU or an LSTM, unless its input is packed or it has projections."""
+    x, initial, weights, has_biases = args[:4]
+    if not isinstance(has_biases, bool):
+        return None
+    initial = [initial] if cell == "gru" else list(initial)
+    if initial[0].shape[-1] != initial[-1].shape[-1]:
+        return None
+    return tuple(torch.ops.ortt.recurrent(cell, x, initial, list(weights), *args[3:]))

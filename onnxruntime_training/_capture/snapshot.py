@@ -1,0 +1,273 @@
+"""A record of the Python state that forward can read, which keeps a capture from going stale."""
+
+import collections
+import dataclasses
+import enum
+import functools
+import logging
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import _torch_private as private
+from .._errors import is_library
+from .watches import (
+    MISSING,
+    CellWatch,
+    ContainerWatch,
+    ContentsWatch,
+    EntryWatch,
+    Watch,
+    plain_type,
+)
+
+ATOMS = (
+    *(type(None), type(...), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+)
+_DEEPEST_OBJECT = 6
+# Code that names one of these may read any attribute without naming it.
+_WILDCARDS = frozenset({"__dict__", "vars", "attrgetter"})
+
+
+@dataclasses.dataclass
+class Scope:
+    """What the code that ran in a trace can reach, besides the module itself."""
+
+    names: set[object] = dataclasses.field(default_factory=set)  # Attributes, and code objects.
+    namespaces: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    volatile: dict[int, object] = dataclasses.field(default_factory=dict)  # Functions change these.
+    is_unbounded: bool = False
+
+
+def atom_token(value: object) -> object:
+    """Equal for values that no program can tell apart, unlike 1 and 1.0, or 0.0 and -0.0."""
+    return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
+
+
+class _Plain:
+    pass
+
+
+def _has_only_attributes(value: object) -> bool:
+    """Whether an object has no state that a C extension hides."""
+    kind = type(value)
+    return kind is types.SimpleNamespace or kind.__basicsize__ == _Plain.__basicsize__
+
+
+class Snapshot:
+    """Describes all that can be reached from some roots, as a list of tokens.
+
+    Two snapshots with equal tokens list their tensors and objects in the same order, and a trace
+    of one is a trace of the other. An attribute of a module, a class or a nested object is followed
+    only once the scope has its name, so state that forward ignores can change freely.
+    """
+
+    def __init__(self, roots: dict[str, object], scope: Scope) -> None:
+        self.scope = scope
+        self.tokens: list[object] = []
+        self.paths: list[str] = []  # For each token.
+        self.tensors: list[torch.Tensor] = []
+        self.objects: list[object] = []
+        self.index: dict[int, int] = {}  # By id, into `tensors` or `objects`.
+        self.path_of: dict[int, str] = {}
+        self.watches: list[Watch] = []
+        self.hazards: list[str] = []
+        self._waiting: dict[object, list[Callable[[], None]]] = collections.defaultdict(list)
+        self._attribute_names: list[object] = []
+        self._namespaces: dict[int, dict[str, Any]] = {}
+        self._roots = roots
+        for path, root in roots.items():
+            self._visit(root, path, 0)
+        for namespace in scope.namespaces.values():
+            self._add_namespace(namespace, is_globals=True)
+
+    def retaken(self) -> "Snapshot":
+        return Snapshot(self._roots, self.scope)
+
+    def learn(self, names: Iterable[object]) -> None:
+        """Widens the scope, before the code that uses these names runs."""
+        fresh = [name for name in names if name not in self.scope.names]
+        self.scope.names.update(fresh)
+        if not self.scope.is_unbounded and not _WILDCARDS.isdisjoint(fresh):
+            self.scope.is_unbounded = True
+            fresh += self._attribute_names
+        for name in fresh:
+            for follow in self._waiting.pop(name, ()):
+                follow()
+
+    def learn_code(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+        self.scope.namespaces[id(namespace)] = namespace
+        self._add_namespace(namespace, is_globals=True)
+        self.learn((code, *code.co_names, *(c for c in code.co_consts if isinstance(c, str))))
+
+    def changes(self) -> Iterator[tuple[Watch, object, object]]:
+        """Each (watch, key, new value) that is no longer as it was."""
+        return ((watch, *change) for watch in self.watches for change in watch.changes())
+
+    def difference(self, other: "Snapshot") -> str:
+        pairs = zip(self.tokens, other.tokens, self.paths, strict=False)
+        return next((path for ours, theirs, path in pairs if ours != theirs), "the module")
+
+    def _note(self, path: str, token: object) -> None:
+        self.tokens.append(token)
+        self.paths.append(path)
+
+    def _when_named(self, name: object, follow: Callable[[], None], *, exact: bool = False) -> None:
+        if name in self.scope.names or (self.scope.is_unbounded and not exact):
+            follow()
+        else:
+            self._waiting[name].append(follow)
+            if not exact:
+                self._attribute_names.append(name)
+
+    def _visit(self, value: Any, path: str, depth: int) -> None:
+        if isinstance(value, ATOMS) or value is MISSING:
+            self._note(path, atom_token(value))
+        elif isinstance(value, tuple | frozenset | slice):
+            items = (value.start, value.stop, value.step) if isinstance(value, slice) else value
+            self._visit_items(type(value), enumerate(items), path, depth)
+        elif id(value) in self.index:
+            self._note(path, ("again", isinstance(value, torch.Tensor), self.index[id(value)]))
+        else:
+            group: list[Any] = self.tensors if isinstance(value, torch.Tensor) else self.objects
+            self.index[id(value)] = len(group)
+            self.path_of[id(value)] = path
+            group.append(value)
+            self._visit_new(value, path, depth)
+
+    def _visit_new(self, value: Any, path: str, depth: int) -> None:
+        if isinstance(value, torch.Tensor):
+            self._note(path, torch.Tensor)
+        elif id(value) in self.scope.volatile:
+            self._note(path, id(value))
+        elif isinstance(value, nn.Module):
+            self._visit_module(value, path)
+        elif isinstance(value, dict | list | set | collections.deque):
+            self.watches.append(ContainerWatch(value, path))
+            items = plain_type(value).items(value) if isinstance(value, dict) else enumerate(value)
+            self._visit_items(type(value), items, path, depth)
+            if not is_library(type(value).__module__):
+                self._visit_object(value, path, depth)
+        elif isinstance(value, np.ndarray | bytearray):
+            watch = ContentsWatch(value, path)
+            self.watches.append(watch)
+            self._note(path, (watch.array.shape, watch.array.dtype, watch.contents))
+        elif isinstance(value, type | types.ModuleType):
+            self._note(path, id(value))
+            for owner in getattr(value, "__mro__", (value,)):
+                if not is_library(owner.__module__ if isinstance(owner, type) else owner.__name__):
+                    self._add_namespace(vars(owner), owner=owner)
+        elif not self._visit_callable(value, path, depth):
+            self._visit_object(value, path, depth)
+
+    def _visit_items(
+        self, kind: type, items: Iterable[tuple[Any, Any]], path: str, depth: int
+    ) -> None:
+        items = list(items)
+        self._note(path, (kind, len(items)))
+        for key, item in items:
+            if issubclass(kind, dict):
+                self._visit(key, path, depth)
+            self._visit(item, f"{path}[{key!r}]" if isinstance(key, ATOMS) else path, depth)
+
+    def _visit_entry(self, key: str, value: object, path: str, depth: int) -> None:
+        self._note(f"{path}.{key}", key)
+        self._visit(value, f"{path}.{key}", depth)
+
+    def _visit_module(self, module: nn.Module, path: str) -> None:
+        self._visit(type(module), path, 0)
+        self.watches.append(ContainerWatch(vars(module), path, owner=module))
+        for key, value in vars(module).items():
+            if key in private.MODULE_REGISTRIES:
+                self.watches.append(ContainerWatch(value, path, owner=module))
+                for name, member in value.items():
+                    self._visit_entry(name, member, path, 0)
+            else:
+                self._when_named(key, functools.partial(self._visit_entry, key, value, path, 0))
+
+    def _visit_callable(self, value: Any, path: str, depth: int) -> bool:
+        if isinstance(value, types.FunctionType):
+            self._note(path, value.__code__)
+            self._when_named(
+                value.__code__, functools.partial(self._visit_closure, value, path), exact=True
+            )
+            if is_library(value.__globals__.get("__name__")):
+                self._visit(getattr(value, "__wrapped__", None), path, depth)
+            else:
+                self._add_namespace(vars(value), owner=value)
+        elif isinstance(value, types.MethodType):
+            self._visit((value.__func__, value.__self__), path, depth)
+        elif isinstance(value, functools.partial):
+            self._visit((value.func, value.args, value.keywords), path, depth)
+        elif isinstance(value, staticmethod | classmethod | property):
+            self._visit(value.fget if isinstance(value, property) else value.__func__, path, depth)
+        else:
+            return False
+        return True
+
+    def _visit_closure(self, function: types.FunctionType, path: str) -> None:
+        self._visit((function.__defaults__, function.__kwdefaults__), path, 0)
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            watch = CellWatch(cell, name)
+            self.watches.append(watch)
+            self._visit(watch.value, name, 0)
+
+    def _visit_object(self, value: Any, path: str, depth: int) -> None:
+        kind = type(value)
+        if isinstance(value, Iterator | np.random.Generator | np.random.RandomState):
+            self.hazards.append(f"forward may draw on {path}, which changes as it is used")
+        is_ours = kind.__module__.startswith(__name__.partition(".")[0])
+        if is_ours or isinstance(value, logging.Logger) or depth >= _DEEPEST_OBJECT:
+            self._note(path, id(value))
+            return
+        self._note(path, kind if _has_only_attributes(value) else id(value))
+        self._visit(kind, path, depth)
+        for owner in kind.__mro__[:-1]:
+            for name in vars(owner).get("__slots__", ()):
+                self._when_named(
+                    name, functools.partial(self._visit_slot, value, name, path, depth)
+                )
+        attributes = getattr(value, "__dict__", None)
+        if not isinstance(attributes, dict):
+            return
+        self.watches.append(ContainerWatch(attributes, path, owner=value))
+        for key, item in attributes.items():
+            follow = functools.partial(self._visit_entry, key, item, path, depth + 1)
+            if depth == 0:
+                follow()
+            else:
+                self._when_named(key, follow)
+
+    def _visit_slot(self, owner: object, name: str, path: str, depth: int) -> None:
+        watch = EntryWatch(owner, None, name, path)
+        self.watches.append(watch)
+        self._visit_entry(name, watch.value, path, depth + 1)
+
+    def _add_namespace(self, entries: Any, owner: Any = None, *, is_globals: bool = False) -> None:
+        """Follows the named entries of a class, a function, a Python module or some globals."""
+        if id(owner or entries) in self._namespaces:
+            return
+        self._namespaces[id(owner or entries)] = entries
+        path = entries.get("__name__", "globals") if is_globals else owner.__name__
+
+        def follow(name: str) -> None:
+            watch = EntryWatch(None if is_globals else owner, entries, name, path)
+            self.watches.append(watch)
+            self._visit_entry(name, watch.value, path, 0)
+
+        for name, value in list(entries.items()):
+            if name in ("forward", "__call__") or (
+                isinstance(owner, type) and callable(value) and name.startswith("__")
+            ):
+                follow(name)
+            elif name not in ("__dict__", "__builtins__", "__warningregistry__"):
+                self._when_named(
+                    name, functools.partial(follow, name), exact=not isinstance(owner, type)
+                )

@@ -1,0 +1,186 @@
+"""Mutable places in Python state, each of which can tell how it has changed and change back."""
+
+import collections
+import functools
+import itertools
+import operator
+import types
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+MISSING = object()
+
+
+class Watch:
+    path: str
+    owner: object = None  # The object whose attributes these are.
+    probe: Callable[[], object] | None = None  # Returns the same object while nothing changes.
+
+    def describe(self, key: object) -> str:
+        return f"{self.path}.{key}" if isinstance(key, str) else self.path
+
+    def views(self) -> list[Collection[Any]]:
+        """Live collections that keep the same items while nothing changes."""
+        return []
+
+    def changes(self) -> Iterable[tuple[object, object]]:
+        """Each key that changed, or None for the whole, with its new value."""
+        raise NotImplementedError
+
+    def restore(self) -> None:
+        raise NotImplementedError
+
+
+class ContainerWatch(Watch):
+    """A dict, list, set or deque."""
+
+    def __init__(self, container: Any, path: str, owner: object = None) -> None:
+        self.container = container
+        self.path = path
+        self.owner = owner
+        self._saved: Any = self._contents()
+
+    def _contents(self) -> Any:
+        container = self.container
+        return (
+            dict(plain_type(container).items(container))
+            if isinstance(container, dict)
+            else list(container)
+        )
+
+    def was_unset(self, key: object) -> bool:
+        return self._saved.get(key) is None
+
+    def views(self) -> list[Collection[Any]]:
+        if not isinstance(self.container, dict):
+            return [self.container]
+        base = plain_type(self.container)
+        values = base.values(self.container)
+        return (
+            [values]
+            if self.owner is not None or not values
+            else [values, base.keys(self.container)]
+        )
+
+    def changes(self) -> Iterable[tuple[object, object]]:
+        now, then = self._contents(), self._saved
+        if isinstance(now, dict):
+            pairs = ((key, now.get(key, MISSING)) for key in then | now)
+            return [(key, new) for key, new in pairs if not _same(new, then.get(key, MISSING))]
+        is_same = len(now) == len(then) and all(map(_same, now, then))
+        return [] if is_same else [(None, now)]
+
+    def restore(self) -> None:
+        if isinstance(self.container, dict):
+            base = plain_type(self.container)
+            base.clear(self.container)
+            for key, value in self._saved.items():
+                base.__setitem__(self.container, key, value)
+            return
+        self.container.clear()
+        if isinstance(self.container, set):
+            self.container.update(self._saved)
+        else:
+            self.container.extend(self._saved)
+
+
+class _ValueWatch(Watch):
+    probe: Callable[[], object]
+    name: str | None = None
+    value: object
+
+    def changes(self) -> Iterable[tuple[object, object]]:
+        return [] if _same(self.probe(), self.value) else [(self.name, self.probe())]
+
+
+class EntryWatch(_ValueWatch):
+    """One name: in `entries` if they are given, and set through `owner` if there is one."""
+
+    name: str
+
+    def __init__(self, owner: object, entries: Any, name: str, path: str) -> None:
+        self.owner = owner
+        self.path = path
+        self.name = name
+        self._entries = entries
+        read = functools.partial(getattr, owner) if entries is None else entries.get
+        self.probe = functools.partial(read, name, MISSING)
+        self.value = self.probe()
+
+    def restore(self) -> None:
+        if self.owner is None:
+            self._entries[self.name] = self.value
+        elif self.value is MISSING:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, self.value)
+
+
+class CellWatch(_ValueWatch):
+    """A variable of a closure."""
+
+    def __init__(self, cell: types.CellType, name: str) -> None:
+        self.path = name
+        self._cell = cell
+        self.probe = functools.partial(cell_contents, cell)
+        self.value = self.probe()
+
+    def restore(self) -> None:
+        if self.value is MISSING:
+            del self._cell.cell_contents
+        else:
+            self._cell.cell_contents = self.value
+
+
+class ContentsWatch(_ValueWatch):
+    """The elements of a NumPy array."""
+
+    def __init__(self, array: Any, path: str) -> None:
+        self.path = path
+        self.array = np.asarray(array)
+        self.contents = self.array.tobytes()
+        self._saved = self.array.copy()
+        self.probe = lambda: self.array.tobytes() == self.contents
+        self.value = True
+
+    def restore(self) -> None:
+        self.array[...] = self._saved
+
+
+def plain_type(mapping: dict[Any, Any]) -> Any:
+    """The built-in type whose methods reach a dict's entries, whatever its class overrides."""
+    return collections.OrderedDict if isinstance(mapping, collections.OrderedDict) else dict
+
+
+def cell_contents(cell: types.CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _same(a: object, b: object) -> bool:
+    return a is b or (type(a) is type(b) and type(a) in (int, float, str) and repr(a) == repr(b))
+
+
+class Sentinel:
+    """Tells quickly that nothing that is watched has been touched. It may raise a false alarm."""
+
+    def __init__(self, watches: list[Watch]) -> None:
+        views = [view for watch in watches for view in watch.views()]
+        self._empty = [view for view in views if not view]
+        self._views = [view for view in views if view]
+        self._lengths = list(map(len, self._views))
+        self._items = list(itertools.chain.from_iterable(self._views))
+        self._probes = [watch.probe for watch in watches if watch.probe]
+        self._answers = list(map(operator.call, self._probes))
+
+    def is_quiet(self) -> bool:
+        return (
+            not any(self._empty)
+            and list(map(len, self._views)) == self._lengths
+            and all(map(operator.is_, itertools.chain.from_iterable(self._views), self._items))
+            and all(map(operator.is_, map(operator.call, self._probes), self._answers))
+        )

@@ -1,0 +1,38 @@
+"""Why a call cannot run in the runtime, and where in the user's code that shows."""
+
+import sys
+import traceback
+from collections.abc import Iterable
+from types import FrameType
+
+_LIBRARIES = frozenset({"torch", "numpy", "sympy", "mpmath", __package__, *sys.stdlib_module_names})
+
+
+class CaptureError(RuntimeError):
+    """The module cannot be captured. Under `fallback="warn"` it runs eagerly instead."""
+
+    def __init__(self, cause: str, place: str | None = None) -> None:
+        super().__init__(f"{cause} (at {place})" if place else cause)
+
+
+def is_library(module_name: object) -> bool:
+    """Whether a module is torch's, Python's or ours, and so not code that a user changes."""
+    package = str(module_name).partition(".")[0]
+    # The standard library has a package named "test", as many projects do.
+    return package in _LIBRARIES and package != "test"
+
+
+def user_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    """The first of `frames` that is the user's, as "file:line"."""
+    for frame, line in frames:
+        if not is_library(frame.f_globals.get("__name__", "builtins")):
+            return f"{frame.f_code.co_filename}:{line}"
+    return None
+
+
+def current_line() -> str | None:
+    return user_line(traceback.walk_stack(sys._getframe()))
+
+
+def raising_line(error: BaseException) -> str | None:
+    return user_line(reversed(list(traceback.walk_tb(error.__traceback__))))

@@ -1,0 +1,86 @@
+"""New tensors: constant, counted or random."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .graph import Operand, Size, Value
+from .table import Call, decline_unless, lowers
+
+
+def _filled(name: str, fill: int) -> None:
+    exact = "empty.memory_format" if name == "empty" else name
+    lowers(exact)(lambda c, shape, *_: c.graph.full(shape, fill, c.dtype))
+    lowers(f"new_{name}")(lambda c, x, shape, *_: c.graph.full(shape, fill, c.dtype))
+    lowers(f"{name}_like")(lambda c, x, *_: c.graph.full(x.shape(), fill, c.dtype))
+
+
+_filled("zeros", 0)
+_filled("empty", 0)
+_filled("ones", 1)
+lowers("full")(lambda c, shape, fill, *_: c.graph.full(shape, fill, c.dtype))
+lowers("new_full")(lambda c, x, shape, fill, *_: c.graph.full(shape, fill, c.dtype))
+lowers("full_like")(lambda c, x, fill, *_: c.graph.full(x.shape(), fill, c.dtype))
+lowers("scalar_tensor")(lambda c, value, *_: c.promoted(value))
+
+
+@lowers("arange.start_step")
+def _arange(c: Call, start: Operand, end: Operand, step: Operand, *_: Any) -> Value:
+    bounds = (start, end, step)
+    is_real = any(
+        x.dtype.is_floating_point if isinstance(x, Value) else isinstance(x, float) for x in bounds
+    )
+    decline_unless(c.dtype.is_floating_point or not is_real)
+    exact = torch.float64 if is_real else torch.int64
+    return c.graph.op("Range", *(c.graph.tensor(x, exact) for x in bounds))
+
+
+@lowers("eye.m")
+def _eye(c: Call, rows: Size, columns: Size, *_: Any) -> Value:
+    return c.graph.arange(rows).unsqueeze(1).equals(c.graph.arange(columns))
+
+
+lowers("arange")(lambda c, end, *_: _arange(c, 0, end, 1))
+lowers("arange.start")(lambda c, start, end, *_: _arange(c, start, end, 1))
+lowers("eye")(lambda c, rows, *_: _eye(c, rows, rows))
+
+
+def uniform(c: Call, shape: Sequence[Size] | Value) -> Value:
+    seed, stream = c.graph.draw()
+    return seed.apply("ortt::Uniform", c.graph.integers(shape), stream=stream, dtype=torch.float32)
+
+
+def _normal(c: Call, shape: Sequence[Size] | Value) -> Value:
+    """The transform of Box and Muller."""
+    radius = ((1 - c.promoted(uniform(c, shape))).apply("Log") * -2).apply("Sqrt")
+    return radius * (c.promoted(uniform(c, shape)) * math.tau).apply("Cos")
+
+
+lowers("rand")(lambda c, shape, *_: uniform(c, shape))
+lowers("rand_like")(lambda c, x, *_: uniform(c, x.shape()))
+lowers("randn")(lambda c, shape, *_: _normal(c, shape))
+lowers("randn_like")(lambda c, x, *_: _normal(c, x.shape()))
+
+
+@lowers("bernoulli_.float", "bernoulli.p")
+def _bernoulli(c: Call, x: Value, probability: float, generator: object) -> Value:
+    decline_unless(generator is None and not x.requires_grad)
+    return uniform(c, x.shape()) < probability
+
+
+@lowers("dropout")
+def dropout(c: Call, x: Value, ratio: float, is_training: bool) -> Value:
+    if not is_training or ratio == 0:
+        return x
+    seed, stream = c.graph.draw()
+    return x.apply("ortt::Dropout", c.graph.tensor(ratio, torch.float64), seed, stream=stream)
+
+
+@lowers("feature_dropout")
+def _feature_dropout(c: Call, x: Value, ratio: float, is_training: bool) -> Value:
+    if not is_training or ratio == 0:
+        return x
+    ones = c.graph.full([x.size(0), x.size(1), *[1] * (x.rank - 2)], 1, x.dtype)
+    return x * dropout(c, ones, ratio, is_training)

@@ -1,0 +1,253 @@
+"""An ONNX graph under construction, with values that read like tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from .. import _C
+from .. import _torch_private as private
+
+ONNX_TYPES: dict[torch.dtype, int] = {
+    torch.float32: TensorProto.FLOAT,
+    torch.float64: TensorProto.DOUBLE,
+    torch.int64: TensorProto.INT64,
+    torch.int32: TensorProto.INT32,
+    torch.int16: TensorProto.INT16,
+    torch.int8: TensorProto.INT8,
+    torch.uint8: TensorProto.UINT8,
+    torch.bool: TensorProto.BOOL,
+}
+END = 2**63 - 1
+
+Size: TypeAlias = "int | Value"
+Operand: TypeAlias = "float | Value"
+
+
+def _binary(
+    op: str, *, swapped: bool = False, dtype: torch.dtype | None = None
+) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        operands = (self, self.graph.tensor(other, self.dtype))
+        return self.graph.op(op, *(operands[::-1] if swapped else operands), dtype=dtype)
+
+    return method
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor, or a traced size as a scalar. An operand beside it is converted to its type."""
+
+    graph: Graph
+    name: str
+    dtype: torch.dtype
+    requires_grad: bool = False
+    # Only a rule's arguments have these: the traced example, and the memory that it names.
+    example: Any = None
+    reference: Any = None
+
+    __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
+    __mod__, __rmod__ = _binary("Mod"), _binary("Mod", swapped=True)
+    __and__, __or__, __pow__ = _binary("And"), _binary("Or"), _binary("Pow")
+    __lt__ = _binary("Less", dtype=torch.bool)
+    __gt__ = _binary("Less", swapped=True, dtype=torch.bool)
+    __le__ = _binary("LessOrEqual", dtype=torch.bool)
+    __ge__ = _binary("LessOrEqual", swapped=True, dtype=torch.bool)
+    equals = _binary("Equal", dtype=torch.bool)
+    maximum, minimum = _binary("Max"), _binary("Min")
+
+    def __floordiv__(self, other: Size) -> Value:
+        return (self - self % other) / other
+
+    def __neg__(self) -> Value:
+        return self.apply("Neg")
+
+    def __invert__(self) -> Value:
+        return self.apply("Not")
+
+    def __matmul__(self, other: Value) -> Value:
+        return self.apply("MatMul", other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a rule cannot branch on a value that is known only at run time")
+
+    def apply(self, op: str, *others: Value | None, **attributes: Any) -> Value:
+        return self.graph.op(op, self, *others, **attributes)
+
+    @property
+    def rank(self) -> int:
+        return int(self.example.dim())
+
+    def axis(self, dim: int) -> int:
+        return dim % max(self.rank, 1)
+
+    def size(self, dim: int) -> Size:
+        fixed = None if self.example is None else private.fixed_size(self.example.shape[dim])
+        if fixed is not None:
+            return fixed
+        return self.shape().apply("Gather", self.graph.tensor(dim, torch.int64))
+
+    def sizes(self) -> list[Size]:
+        return [self.size(dim) for dim in range(self.rank)]
+
+    def shape(self) -> Value:
+        return self.apply("Shape", dtype=torch.int64)
+
+    def count(self) -> Value:
+        return self.shape().apply("ReduceProd", keepdims=0)
+
+    def to(self, dtype: torch.dtype) -> Value:
+        return (
+            self if dtype == self.dtype else self.apply("Cast", to=ONNX_TYPES[dtype], dtype=dtype)
+        )
+
+    def detach(self) -> Value:
+        if not self.requires_grad:
+            return self
+        return dataclasses.replace(self.apply("ortt::Detach"), requires_grad=False)
+
+    def reshape(self, shape: Sequence[Size] | Value) -> Value:
+        return self.apply("Reshape", self.graph.integers(shape), allowzero=1)
+
+    def flatten(self) -> Value:
+        return self.reshape([self.count()])
+
+    def expand(self, shape: Sequence[Size] | Value) -> Value:
+        return self.apply("Expand", self.graph.integers(shape))
+
+    def permute(self, order: Sequence[int]) -> Value:
+        return self.apply("Transpose", perm=list(order)) if order else self.apply("Identity")
+
+    def unsqueeze(self, *axes: int) -> Value:
+        return self.apply("Unsqueeze", self.graph.integers(axes))
+
+    def squeeze(self, *axes: int) -> Value:
+        return self.apply("Squeeze", self.graph.integers(axes))
+
+    def slice(self, axis: int, start: Size, end: Size = END, step: Size = 1) -> Value:
+        return self.apply("Slice", *(self.graph.integers([x]) for x in (start, end, axis, step)))
+
+    def flip(self, axis: int) -> Value:
+        return self.slice(axis, -1, -END, -1)
+
+    def reduce(self, op: str, axes: Sequence[int] | None = None, keep: bool = False) -> Value:
+        """Over `axes`, or over all of them if that is None."""
+        if axes is None:
+            return self.apply(op, keepdims=int(keep))
+        return self.apply(op, self.graph.integers(axes), keepdims=int(keep), noop_with_empty_axes=1)
+
+    def where(self, yes: Operand, no: Operand, dtype: torch.dtype | None = None) -> Value:
+        dtype = dtype or next(x.dtype for x in (yes, no) if isinstance(x, Value))
+        return self.apply(
+            "Where", self.graph.tensor(yes, dtype), self.graph.tensor(no, dtype), dtype=dtype
+        )
+
+    def require(self, message: str, *, is_index: bool = False) -> None:
+        """Fails the run unless all of this is true."""
+        self.apply("ortt::Assert", message=message, is_index=int(is_index))
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.proto = onnx.GraphProto(name="forward")
+        self.node_name = ""
+        self.streams = 0  # How many random draws there are so far.
+        self._value_count = 0
+        self._constants: dict[object, Value] = {}
+        self._seed: Value | None = None
+
+    def declare(self, name: str, dtype: torch.dtype, requires_grad: bool = False) -> Value:
+        self.proto.input.append(helper.make_tensor_value_info(name, ONNX_TYPES[dtype], None))
+        return Value(self, name, dtype, requires_grad)
+
+    def draw(self) -> tuple[Value, int]:
+        """The seed, which is the graph's last input, and a stream of its own for one draw."""
+        if self._seed is None:
+            self._seed = self.declare("seed", torch.int64)
+        self.streams += 1
+        return self._seed, self.streams
+
+    def ops(
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        dtypes: Sequence[torch.dtype],
+        **attributes: Any,
+    ) -> list[Value]:
+        differentiable = any(value is not None and value.requires_grad for value in inputs)
+        outputs = [
+            Value(self, self._new_name(), d, differentiable and d.is_floating_point) for d in dtypes
+        ]
+        domain, _, op_type = op.rpartition("::")
+        node = self.proto.node.add(op_type=op_type, domain=domain, name=self.node_name)
+        node.input.extend("" if value is None else value.name for value in inputs)
+        node.output.extend(value.name for value in outputs)
+        for name, value in attributes.items():
+            if value != []:
+                node.attribute.append(helper.make_attribute(name, value))
+            elif name != "input_constants":
+                node.attribute.add(name=name, type=onnx.AttributeProto.INTS)
+        return outputs
+
+    def op(
+        self,
+        op: str,
+        first: Value,
+        *others: Value | None,
+        dtype: torch.dtype | None = None,
+        **attributes: Any,
+    ) -> Value:
+        return self.ops(op, [first, *others], [dtype or first.dtype], **attributes)[0]
+
+    def constant(self, tensor: torch.Tensor) -> Value:
+        value = Value(self, self._new_name(), tensor.dtype)
+        self.proto.initializer.append(numpy_helper.from_array(tensor.numpy(), value.name))
+        return value
+
+    def tensor(self, operand: Operand | Sequence[int], dtype: torch.dtype) -> Value:
+        if isinstance(operand, Value):
+            return operand.to(dtype)
+        key = (repr(operand), dtype)
+        if key not in self._constants:
+            exact = torch.float64 if isinstance(operand, float) else torch.int64
+            self._constants[key] = self.constant(
+                torch.tensor(operand, dtype=exact, device="cpu").to(dtype)
+            )
+        return self._constants[key]
+
+    def integers(self, sizes: Sequence[Size] | Value) -> Value:
+        if isinstance(sizes, Value):
+            return sizes
+        known = [size for size in sizes if isinstance(size, int)]
+        if len(known) == len(sizes):
+            return self.tensor(known, torch.int64)
+        parts = [s.unsqueeze(0) if isinstance(s, Value) else self.integers([s]) for s in sizes]
+        return self.concat(parts, 0)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.op("Concat", *parts, axis=axis)
+
+    def full(self, shape: Sequence[Size] | Value, fill: Operand, dtype: torch.dtype) -> Value:
+        return self.tensor(fill, dtype).expand(shape)
+
+    def arange(self, end: Size) -> Value:
+        return self.op("Range", *(self.tensor(x, torch.int64) for x in (0, end, 1)))
+
+    def model(self, outputs: Sequence[Value]) -> onnx.ModelProto:
+        self.proto.output.extend(
+            helper.make_tensor_value_info(v.name, ONNX_TYPES[v.dtype], None) for v in outputs
+        )
+        imports = [helper.make_opsetid("", _C.OPSET), helper.make_opsetid(_C.DOMAIN, 1)]
+        return helper.make_model(self.proto, opset_imports=imports, producer_name="ort-training")
+
+    def _new_name(self) -> str:
+        self._value_count += 1
+        return f"{self.node_name}:{self._value_count}"

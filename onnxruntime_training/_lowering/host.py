@@ -1,0 +1,197 @@
+"""Emits the nodes that call back into Python, and describes each call for the run's interpreter."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .. import _torch_private as private
+from .._capture.functions import Outcome, qualified_name
+from .._capture.markers import FunctionSite
+from .._capture.template import Filling
+from .._errors import CaptureError
+from .graph import ONNX_TYPES, Graph, Value
+
+
+@dataclasses.dataclass(frozen=True)
+class Operand:
+    """How one of a host node's inputs reaches Python."""
+
+    is_number: bool
+    requires_grad: bool
+    is_changed: bool = False  # The callee gets a copy, whose new contents the node returns.
+    input_index: int | None = None  # It is this input of the graph, so the tensor itself is passed.
+    same_as: int | None = None  # It is the same object as this earlier operand.
+
+
+@dataclasses.dataclass(frozen=True)
+class HostCall:
+    name: str
+    function: Callable[..., Any]
+    arguments: Callable[[Filling], tuple[tuple[Any, ...], dict[str, Any]]]  # From the operands.
+    operands: list[Operand]
+    gradient_count: int  # The operands that are arguments themselves, which come first.
+    has_grad_mode: bool
+    follows_randomness: bool
+    # For a Function: its place among the Functions, and what the trace assumed of it.
+    ordinal: int | None = None
+    outcome: Outcome | None = None
+
+
+class HostCalls:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.calls: list[HostCall] = []
+        self._is_random = False
+
+    @property
+    def is_random(self) -> bool:
+        return self._is_random or self.graph.streams > 0
+
+    def function(
+        self,
+        site: FunctionSite,
+        leaves: Sequence[Value],
+        examples: list[torch.Tensor],
+        grad_mode: bool,
+    ) -> list[Value]:
+        """`leaves` are in the order of the site's template."""
+        outcome = site.outcome
+        specs = outcome.tensors()
+        dirty = [*outcome.changed, *(s.is_argument for s in specs if s.is_argument is not None)]
+        direct = [slot for slot in site.slots if slot is not None]
+        order = direct + [slot for slot in range(len(leaves)) if slot not in direct]
+        changed = {site.slots[position] for position in dirty}
+        operands = []
+        for index, slot in enumerate(order):
+            operand = _operand(leaves[slot], grad_mode, is_changed=slot in changed)
+            if index >= len(direct) and operand.requires_grad and operand.input_index is None:
+                raise CaptureError(
+                    "a Function is passed a tensor that needs a gradient inside another object",
+                    site.place,
+                )
+            first = order.index(slot)
+            operands.append(dataclasses.replace(operand, same_as=first if first < index else None))
+        sources = [order.index(slot) for slot in range(len(leaves))]
+        template = site.arguments
+
+        def arguments(filling: Filling) -> Any:
+            return template(Filling([filling.leaves[i] for i in sources], filling.objects))
+
+        function: Any = outcome.function
+        call = HostCall(
+            qualified_name(function),
+            function.apply,
+            arguments,
+            operands,
+            len(direct),
+            grad_mode,
+            self.is_random,
+            site.ordinal,
+            outcome,
+        )
+        convention = "".join("c" if slot is None else "d" for slot in site.slots)
+        flags = [spec.is_differentiable for spec in specs] + [False] * len(outcome.changed)
+        return self._emit(
+            "PythonOp", call, [leaves[s] for s in order], convention, site.literals, examples, flags
+        )
+
+    def aten(
+        self,
+        op: Any,
+        arguments: list[Any],
+        changed: list[Value],
+        examples: list[torch.Tensor],
+        grad_mode: bool,
+    ) -> list[Value]:
+        """`examples` are the operator's tensor results, and then its `changed` arguments."""
+        leaves = list(flat_values(arguments))
+        order = sorted(range(len(leaves)), key=lambda i: leaves[i].reference is None)
+        inputs = [leaves[i] for i in order]
+        operands = [_operand(v, grad_mode, is_changed=any(v is c for c in changed)) for v in inputs]
+        tensor_count = sum(not operand.is_number for operand in operands)
+        sources = [order.index(i) for i in range(len(leaves))]
+        outline = map_values(arguments, lambda _: _HOLE)
+
+        def rebuild(filling: Filling) -> Any:
+            return split_arguments(op, _fill(outline, (filling.leaves[i] for i in sources)))
+
+        call = HostCall(str(op), op, rebuild, operands, tensor_count, grad_mode, self.is_random)
+        self._is_random |= torch.Tag.nondeterministic_seeded in op.tags
+        flags = [example.is_floating_point() for example in examples]
+        return self._emit("ATen", call, inputs, "d" * tensor_count, [], examples, flags)
+
+    def _emit(
+        self,
+        op: str,
+        call: HostCall,
+        inputs: list[Value],
+        convention: str,
+        literals: list[str],
+        examples: list[torch.Tensor],
+        differentiable: list[bool],
+    ) -> list[Value]:
+        if unknown := {example.dtype for example in examples} - set(ONNX_TYPES):
+            raise CaptureError(f"{call.name} gives a tensor of type {unknown.pop()}")
+        needs = iter(operand.requires_grad for operand in call.operands)
+        input_flags = [int(letter == "d" and next(needs)) for letter in convention]
+        output_flags = [int(flag and any(input_flags)) for flag in differentiable]
+        _context, *outputs = self.graph.ops(
+            f"ortt::{op}",
+            inputs,
+            [torch.int64, *(example.dtype for example in examples)],
+            func_name=call.name,
+            call_id=len(self.calls),
+            input_convention=convention,
+            input_requires_grads=input_flags,
+            input_constants=literals,
+            output_tensor_types=[ONNX_TYPES[example.dtype] for example in examples],
+            output_tensor_requires_grads=output_flags,
+        )
+        self.calls.append(call)
+        return [
+            dataclasses.replace(v, requires_grad=bool(f))
+            for v, f in zip(outputs, output_flags, strict=True)
+        ]
+
+
+def _operand(value: Value, grad_mode: bool, *, is_changed: bool) -> Operand:
+    reference = value.reference
+    if reference is None:
+        return Operand(is_number=True, requires_grad=False)
+    is_original = not (reference.view or reference.storage.is_changed or is_changed)
+    index = reference.storage.input_index if is_original else None
+    return Operand(False, grad_mode and value.requires_grad, is_changed, index)
+
+
+_HOLE = object()
+
+
+def flat_values(structure: Any) -> Any:
+    if isinstance(structure, Value):
+        yield structure
+    elif isinstance(structure, list | tuple):
+        for item in structure:
+            yield from flat_values(item)
+
+
+def map_values(structure: Any, change: Callable[[Value], Any]) -> Any:
+    if isinstance(structure, list | tuple):
+        return [map_values(item, change) for item in structure]
+    return change(structure) if isinstance(structure, Value) else structure
+
+
+def _fill(outline: Any, values: Any) -> Any:
+    if isinstance(outline, list):
+        return [_fill(item, values) for item in outline]
+    return next(values) if outline is _HOLE else outline
+
+
+def split_arguments(op: Any, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """From all the arguments in the schema's order, to those that Python must pass by keyword."""
+    pairs = list(zip(private.schema_of(op).arguments, arguments, strict=True))
+    return (
+        tuple(value for parameter, value in pairs if not parameter.kwarg_only),
+        {parameter.name: value for parameter, value in pairs if parameter.kwarg_only},
+    )

@@ -1,0 +1,370 @@
+"""Lowers each operator of a trace: by a rule, by torch's own definition, or to a host call."""
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import torch
+from torch import fx
+
+from .. import _torch_private as private
+from .._capture.trace import Trace
+from .._errors import CaptureError
+from .graph import ONNX_TYPES, Graph, Value
+from .host import HostCall, HostCalls, flat_values, map_values, split_arguments
+from .memory import Reference, Storage, ViewStep
+from .results import Results
+from .scalars import lower_scalar, type_of
+from .table import RULES, Call, DeclinedError, Rule
+
+_aten = torch.ops.aten
+# Eager returns the input itself from these when they have nothing to do, but a trace shows a copy.
+_MAY_RETURN_INPUT = {_aten.dropout.default, _aten.feature_dropout.default}
+
+
+@dataclasses.dataclass
+class Lowered:
+    model: onnx.ModelProto
+    inputs: list[int]  # For each input of the model but the seed, its index among the trace's.
+    trainable: list[str]
+    takes_seed: bool
+    is_random: bool
+    results: Results
+    host_calls: list[HostCall]
+
+
+def lower(trace: Trace, names: Sequence[str]) -> Lowered:
+    """`names` are those of the trace's inputs."""
+    graph = Graph()
+    interpreter = _Interpreter(graph, trace)
+    inputs = [index for index, tensor in enumerate(trace.inputs) if id(tensor) in trace.used]
+    references = {}
+    for position, index in enumerate(inputs):
+        tensor = trace.inputs[index]
+        value = graph.declare(names[index], tensor.dtype, tensor.requires_grad)
+        references[index] = Reference.fresh(value, trace.placeholders[index], position)
+    trainable = [r.read().name for r in references.values() if r.read().requires_grad]
+
+    module = trace.program.graph_module
+    specs = trace.program.graph_signature.input_specs
+    constants = [_constant(graph, trace, spec.target) for spec in specs if spec.target]
+    outputs = interpreter.run(module, [*constants, *map(references.get, range(len(trace.inputs)))])
+    results = Results(outputs, [reference.storage for reference in references.values()])
+    model = graph.model(results.take_values())
+    hosts = interpreter.hosts
+    return Lowered(
+        model, inputs, trainable, graph.streams > 0, hosts.is_random, results, hosts.calls
+    )
+
+
+def _constant(graph: Graph, trace: Trace, name: str) -> Reference:
+    """A tensor that forward writes out, as in `torch.tensor([1, 2])`."""
+    tensor = trace.program.constants.get(name)
+    if (
+        not isinstance(tensor, torch.Tensor)
+        or tensor.requires_grad
+        or tensor.dtype not in ONNX_TYPES
+    ):
+        raise CaptureError("forward makes a constant that the runtime cannot hold")
+    if any(tensor.numel() and private.share_storage(tensor, known) for known in trace.inputs):
+        raise CaptureError("forward reads a tensor in a way that bypasses __torch_function__")
+    return Reference.fresh(graph.constant(tensor), tensor)
+
+
+def _key(op: Any) -> str:
+    name = private.schema_of(op).name.removeprefix("aten::")
+    overload = private.schema_of(op).overload_name
+    return f"{name}.{overload}" if overload else str(name)
+
+
+def _out_of_place(key: str) -> str:
+    name, dot, overload = key.partition(".")
+    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    return name + dot + overload
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple)
+
+
+class _Interpreter:
+    def __init__(self, graph: Graph, trace: Trace) -> None:
+        self.graph = graph
+        self.trace = trace
+        self.hosts = HostCalls(graph)
+        self.grad_mode = torch.is_grad_enabled()
+        self._is_enabled_outside = self.grad_mode
+
+    def run(self, module: fx.GraphModule, inputs: Sequence[Any], name: str | None = None) -> Any:
+        """Tensors are References, traced numbers are Values, and all else stands for itself."""
+        known: dict[fx.Node, Any] = {}
+        given = iter(inputs)
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                known[node] = next(given)
+            elif node.op == "get_attr":
+                known[node] = attribute = operator.attrgetter(node.target)(module)
+                if isinstance(attribute, torch.Tensor):
+                    known[node] = Reference.fresh(self.graph.constant(attribute), attribute)
+            elif node.op == "output":
+                return fx.node.map_arg(node.args[0], lambda n: self._operand(known[n], n))
+            else:
+                self.graph.node_name = name or node.name
+                args, kwargs = fx.node.map_arg(
+                    (node.args, node.kwargs), lambda n: self._operand(known[n], n)
+                )
+                known[node] = self._call(node.target, args, kwargs, node.meta.get("val"))
+        raise AssertionError("a graph ends with its output")
+
+    def _operand(self, known: Any, node: fx.Node) -> Any:
+        """A tensor as it is at this point, for a rule to read."""
+        if isinstance(known, Value):
+            return dataclasses.replace(known, example=node.meta.get("val"), reference=None)
+        if not isinstance(known, Reference):
+            return known
+        return dataclasses.replace(
+            known.read(), example=node.meta.get("val", known.storage.example), reference=known
+        )
+
+    def _inline(
+        self, module: fx.GraphModule, operands: Sequence[Any], name: str | None = None
+    ) -> Any:
+        def stored(value: Value) -> Any:
+            return value.reference or value
+
+        return map_values(self.run(module, map_values(operands, stored), name), stored)
+
+    def _call(self, op: Any, args: Any, kwargs: dict[str, Any], example: Any) -> Any:
+        if op is operator.getitem:
+            return args[0][args[1]]
+        if isinstance(example, torch.SymInt) and (fixed := private.fixed_size(example)) is not None:
+            return fixed
+        if isinstance(op, private.OpOverload):
+            parameters = private.schema_of(op).arguments
+            rest = [kwargs.get(p.name, p.default_value) for p in parameters[len(args) :]]
+            return self._call_operator(op, [*args, *rest], example)
+        name = getattr(op, "__name__", str(op))
+        if name == "wrap_with_set_grad_enabled":
+            if args[0] and not self._is_enabled_outside:
+                raise CaptureError("forward turns gradients on, in a call that has them off")
+            outer, self.grad_mode = self.grad_mode, args[0]
+            results = self._inline(args[1], args[2:])
+            self.grad_mode = outer
+            return results
+        if name == "wrap_with_autocast" and (args[0] != "cpu" or not args[2]):
+            return self._inline(args[4], args[5:])
+        if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
+            return lower_scalar(self.graph, name, list(args), example)
+        raise CaptureError(f"forward uses {name.removeprefix('wrap_with_')}")
+
+    def _call_operator(self, op: Any, arguments: list[Any], example: Any) -> Any:
+        if op is torch.ops.ortt.function.default:
+            return self._call_function(arguments, example)
+        key = _key(op)
+        parameters = private.schema_of(op).arguments
+        written = [
+            a
+            for p, a in zip(parameters, arguments, strict=True)
+            if p.alias_info and p.alias_info.is_write
+        ]
+        changed = list(flat_values(written))
+        if torch.Tag.inplace_view in op.tags:
+            return self._reshape_in_place(key, arguments, example)
+        rule = RULES.get(key) or (RULES.get(_out_of_place(key)) if changed else None)
+        examples = [
+            e
+            for e in (example if _is_sequence(example) else [example])
+            if isinstance(e, torch.Tensor)
+        ]
+        for result in examples:
+            if (
+                result.dtype not in ONNX_TYPES
+                or not result.is_cpu
+                or result.layout != torch.strided
+            ):
+                raise CaptureError(
+                    f"{op} gives a {result.layout} tensor of {result.dtype} on {result.device}"
+                )
+        try:
+            if rule is None:
+                raise DeclinedError
+            return self._apply_rule(rule, op, arguments, example, changed)
+        except DeclinedError:
+            pass
+        composite = self._composite(op, arguments)
+        if composite is not None:
+            return self._inline(composite, list(flat_values(arguments)), self.graph.node_name)
+        return self._call_aten(op, arguments, example, examples, changed)
+
+    def _apply_rule(
+        self, rule: Rule, op: Any, arguments: list[Any], example: Any, changed: list[Value]
+    ) -> Any:
+        def overwrite(target: Value, new: Value) -> None:
+            self._write(target, new.detach(), is_seen_by_autograd=False)
+
+        call = Call(self.graph, example, overwrite)
+        result = rule(call, *arguments)
+        if any(value.requires_grad for value in flat_values(result)) and self.grad_mode:
+            for value in flat_values(arguments):
+                if value.reference and not self._is_view(value, example):
+                    value.reference.storage.is_differentiated = True
+        if changed:
+            self._write(changed[0], result.to(changed[0].dtype), is_seen_by_autograd=self.grad_mode)
+            return changed[0].reference
+        if not _is_sequence(example):
+            return self._bind(result, example, call, rule, op, arguments, None)
+        pairs = enumerate(zip(result, example, strict=True))
+        return [
+            self._bind(part, shown, call, rule, op, arguments, index)
+            for index, (part, shown) in pairs
+        ]
+
+    def _is_view(self, source: Any, example: Any) -> bool:
+        shown = example[0] if _is_sequence(example) and example else example
+        return (
+            isinstance(source, Value)
+            and isinstance(shown, torch.Tensor)
+            and source.reference is not None
+            and private.share_storage(source.example, shown)
+        )
+
+    def _bind(
+        self,
+        result: Any,
+        example: Any,
+        call: Call,
+        rule: Rule,
+        op: Any,
+        arguments: list[Any],
+        index: int | None,
+    ) -> Any:
+        """Gives a rule's result the identity that eager's has: new, a view, or its very input."""
+        if not isinstance(example, torch.Tensor):
+            return result.to(type_of(example)) if isinstance(result, Value) else result
+        source: Any = arguments[0] if arguments else None
+        is_view = self._is_view(source, example)
+        if (
+            result is source
+            and (is_view or op in _MAY_RETURN_INPUT)
+            and op is not _aten.detach.default
+        ):
+            return source.reference
+        value = dataclasses.replace(result.to(example.dtype), example=None, reference=None)
+        if not self.grad_mode:
+            value = value.detach()
+        if not is_view:
+            return Reference.fresh(value, example)
+
+        def read(parent: Value) -> Value:
+            again = rule(call, dataclasses.replace(parent, example=source.example), *arguments[1:])
+            return again if index is None else again[index]  # type: ignore[no-any-return]
+
+        hides = op is _aten.detach.default or (source.requires_grad and not self.grad_mode)
+        step = ViewStep(read, op, tuple(arguments[1:]), index, hides)
+        return Reference(source.reference.storage, value, source.reference, step)
+
+    def _write(self, target: Value, new: Value, *, is_seen_by_autograd: bool) -> None:
+        reference: Reference = target.reference
+        is_hidden = any(step.hides_gradient for step in reference.steps())
+        # Eager's backward would read the new contents without noticing the change.
+        if is_hidden and self.trace.reads_data and reference.storage.is_differentiated:
+            raise CaptureError("forward changes the .data of a tensor that backward may read")
+        reference.write(new, is_seen_by_autograd=is_seen_by_autograd)
+
+    def _reshape_in_place(self, key: str, arguments: list[Any], example: Any) -> Any:
+        name, _, overload = _out_of_place(key).partition(".")
+        reference = arguments[0].reference
+        if name == "detach" and not arguments[0].requires_grad:
+            return reference
+        is_input = reference.storage.input_index is not None and not reference.view
+        if name not in ("squeeze", "unsqueeze", "t", "transpose") or is_input:
+            raise CaptureError(f"forward calls {name}_()")
+        return self._call_operator(
+            getattr(getattr(_aten, name), overload or "default"), arguments, example
+        )
+
+    def _composite(self, op: Any, arguments: list[Any]) -> fx.GraphModule | None:
+        """torch's own definition of an operator, which has its gradient by construction."""
+        leaves = list(flat_values(arguments))
+        if any(leaf.example is None for leaf in leaves):
+            return None
+
+        def call(body: Any, *inputs: Any) -> Any:
+            given = iter(inputs)
+            args, kwargs = split_arguments(op, map_values(arguments, lambda _: next(given)))
+            return body(*args, **kwargs)
+
+        try:
+            # A definition may take a shortcut with no derivative where none seems to be needed.
+            examples = [
+                v.example.detach().requires_grad_() if v.requires_grad else v.example
+                for v in leaves
+            ]
+            module = private.trace_composite(op, call, examples)
+        except (RuntimeError, NotImplementedError):
+            return None
+        return None if module is None or any(n.target is op for n in module.graph.nodes) else module
+
+    def _call_aten(
+        self,
+        op: Any,
+        arguments: list[Any],
+        example: Any,
+        examples: list[torch.Tensor],
+        changed: list[Value],
+    ) -> Any:
+        shown = example if _is_sequence(example) else [example]
+        if any(item is not None and not isinstance(item, torch.Tensor) for item in shown):
+            raise CaptureError(f"forward uses {op}, which gives something other than tensors")
+        values = self.hosts.aten(
+            op, arguments, changed, examples + [c.example for c in changed], self.grad_mode
+        )
+        for target, new in zip(changed, values[len(examples) :], strict=True):
+            self._write(target, new, is_seen_by_autograd=self.grad_mode)
+        new_values = iter(values)
+        results = [
+            item
+            if item is None
+            else self._host_result(str(op), next(new_values), item, arguments, changed)
+            for item in shown
+        ]
+        return results if _is_sequence(example) else results[0]
+
+    def _host_result(
+        self,
+        name: str,
+        value: Value,
+        example: torch.Tensor,
+        arguments: list[Any],
+        changed: list[Value],
+    ) -> Reference:
+        for target in changed:
+            if private.share_storage(target.example, example):
+                return target.reference  # type: ignore[no-any-return]
+        result = Reference.fresh(value, example)
+        for source in flat_values(arguments):
+            if source.reference and private.share_storage(source.example, example):
+                _entangle(name, result.storage, source.reference.storage)
+        return result
+
+    def _call_function(self, arguments: list[Any], examples: list[torch.Tensor]) -> list[Reference]:
+        ordinal, tensors, sizes = arguments
+        site = self.trace.sites[ordinal]
+        given = [*tensors, *(self.graph.tensor(size, torch.int64) for size in sizes)]
+        leaves = [given[index] for index in site.order]
+        values = self.hosts.function(site, leaves, examples, self.grad_mode)
+        results = [
+            Reference.fresh(value, example) for value, example in zip(values, examples, strict=True)
+        ]
+        for result, spec in zip(results, site.outcome.tensors(), strict=False):
+            if spec.shares_memory_with is not None and spec.is_argument is None:
+                source = leaves[site.slots[spec.shares_memory_with] or 0].reference
+                _entangle(site.outcome.function.__name__, result.storage, source.storage)
+        return results
+
+
+def _entangle(name: str, *storages: Storage) -> None:
+    for storage in storages:
+        storage.opaque_alias = name

@@ -1,0 +1,128 @@
+"""Loss functions."""
+
+import torch
+
+from .elementwise import softplus
+from .graph import Value
+from .movement import product
+from .table import Call, decline_unless, lowers
+
+_NONE, _MEAN = 0, 1
+
+
+def _reduced(losses: Value, reduction: int, weight: Value | None = None) -> Value:
+    if weight is not None:
+        decline_unless(not weight.requires_grad)
+        losses = losses * weight
+    if reduction == _NONE:
+        return losses
+    return losses.reduce("ReduceMean" if reduction == _MEAN else "ReduceSum")
+
+
+class _Labelled:
+    """Scores as [rows, classes], with a label for each row."""
+
+    def __init__(self, scores: Value, labels: Value, weight: Value | None, ignored: int) -> None:
+        decline_unless(labels.rank == scores.rank - 1 and labels.dtype == torch.int64)
+        decline_unless(weight is None or not weight.requires_grad)
+        sizes = scores.sizes()
+        classes = sizes.pop(min(1, scores.rank - 1))
+        order = [0, *range(2, scores.rank), 1] if scores.rank > 2 else range(scores.rank)
+        self.scores = scores.permute(order).reshape([product(sizes), classes])
+        self.labels = labels.flatten()
+        self.counts = ~self.labels.equals(ignored)
+        self.safe_labels = self.counts.where(self.labels, 0)
+        self.weights = None if weight is None else weight.apply("Gather", self.safe_labels)
+        self._shape = labels.shape()
+
+    def weighted(self, losses: Value) -> Value:
+        return losses if self.weights is None else losses * self.weights
+
+    def reduced(self, losses: Value, reduction: int) -> Value:
+        if reduction == _NONE:
+            return losses.reshape(self._shape)
+        total = losses.reduce("ReduceSum")
+        if reduction != _MEAN:
+            return total
+        return total / self.weighted(self.counts.to(losses.dtype)).reduce("ReduceSum")
+
+
+@lowers("cross_entropy_loss")
+def _cross_entropy(
+    c: Call,
+    logits: Value,
+    labels: Value,
+    weight: Value | None,
+    reduction: int,
+    ignored: int,
+    smoothing: float,
+) -> Value:
+    rows = _Labelled(logits, labels, weight, ignored)
+    inputs = [rows.scores, rows.labels]
+    losses = rows.weighted(
+        c.graph.ops("ortt::CrossEntropy", inputs, [c.dtype] * 2, ignore_index=ignored)[0]
+    )
+    if smoothing:
+        log_p = rows.scores.apply("LogSoftmax")
+        spread = (log_p if weight is None else log_p * weight).reduce("ReduceMean", [1])
+        losses = losses * (1 - smoothing) - rows.counts.where(spread, 0) * smoothing
+    return rows.reduced(losses, reduction)
+
+
+@lowers("nll_loss", "nll_loss_nd", "nll_loss2d")
+def _nll(
+    c: Call, log_p: Value, labels: Value, weight: Value | None, reduction: int, ignored: int
+) -> Value:
+    rows = _Labelled(log_p, labels, weight, ignored)
+    (rows.safe_labels >= 0).require("Target is out of bounds.", is_index=True)
+    picked = rows.scores.apply("GatherElements", rows.safe_labels.unsqueeze(1), axis=1).squeeze(1)
+    return rows.reduced(rows.weighted(rows.counts.where(-picked, 0)), reduction)
+
+
+@lowers("mse_loss")
+def _mse(c: Call, x: Value, target: Value, reduction: int) -> Value:
+    return _reduced((c.promoted(x) - target) ** 2, reduction)
+
+
+@lowers("huber_loss")
+def _huber(c: Call, x: Value, target: Value, reduction: int, delta: float) -> Value:
+    distance = (c.promoted(x) - target).apply("Abs")
+    return _reduced(
+        (distance < delta).where(distance**2 * 0.5, (distance - delta / 2) * delta), reduction
+    )
+
+
+@lowers("smooth_l1_loss")
+def _smooth_l1(c: Call, x: Value, target: Value, reduction: int, beta: float) -> Value:
+    decline_unless(beta > 0)
+    return _huber(c, x, target, reduction, beta) / beta
+
+
+@lowers("binary_cross_entropy")
+def _binary_cross_entropy(
+    c: Call, p: Value, target: Value, weight: Value | None, reduction: int
+) -> Value:
+    decline_unless(not target.requires_grad and p.dtype == target.dtype)
+    ((p >= 0) & (p <= 1)).require("all elements of input should be between 0 and 1")
+    ((target >= 0) & (target <= 1)).require("all elements of target should be between 0 and 1")
+    fixed = p.detach()
+    losses = (target - 1) * (-fixed).apply("ortt::Log1p").maximum(-100) - target * fixed.apply(
+        "Log"
+    ).maximum(-100)
+    # torch bounds the loss and its slope separately, so the slope is not the loss's derivative.
+    slope = (fixed - target) / ((1 - fixed) * fixed).maximum(_SLOPE_FLOOR)
+    return _reduced(losses.apply("ortt::WithGradientOf", p * slope), reduction, weight)
+
+
+_SLOPE_FLOOR = 9.999999960041972e-13  # 1e-12 in float32.
+
+
+@lowers("binary_cross_entropy_with_logits")
+def _with_logits(
+    c: Call, x: Value, target: Value, weight: Value | None, positive: Value | None, reduction: int
+) -> Value:
+    decline_unless(x.dtype == target.dtype and (positive is None or not positive.requires_grad))
+    surprise = softplus(-x)
+    if positive is not None:
+        surprise = surprise * ((c.promoted(positive) - 1) * target + 1)
+    return _reduced((1 - target) * x + surprise, reduction, weight)

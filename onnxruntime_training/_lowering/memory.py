@@ -1,0 +1,122 @@
+"""Turns torch's views and in-place changes into pure values."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._errors import CaptureError
+from .graph import Value
+
+
+@dataclasses.dataclass(eq=False)
+class Storage:
+    """A tensor's memory: what it holds now, and how it came to."""
+
+    value: Value
+    example: torch.Tensor
+    input_index: int | None = None
+    is_changed: bool = False
+    is_changed_for_autograd: bool = False
+    is_differentiated: bool = False  # An operator that needs a gradient has read or written it.
+    opaque_alias: str | None = None  # A host node that may have returned a view of it.
+
+
+@dataclasses.dataclass(frozen=True)
+class ViewStep:
+    read: Callable[[Value], Value]
+    # How torch makes the same view: the operator, its other arguments, and which of its results.
+    op: Any
+    arguments: tuple[Any, ...]
+    index: int | None
+    hides_gradient: bool
+
+
+class Reference:
+    """A traced tensor: a storage, or a view of another reference."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        value: Value,
+        parent: Reference | None = None,
+        step: ViewStep | None = None,
+    ) -> None:
+        self.storage = storage
+        self.view = (parent, step) if parent and step else None
+        self._value = value
+        self._as_of = storage.value
+
+    @classmethod
+    def fresh(
+        cls, value: Value, example: torch.Tensor, input_index: int | None = None
+    ) -> Reference:
+        return cls(
+            Storage(
+                value,
+                example,
+                input_index,
+                is_differentiated=value.requires_grad and input_index is None,
+            ),
+            value,
+        )
+
+    def steps(self) -> list[ViewStep]:
+        return [*self.view[0].steps(), self.view[1]] if self.view else []
+
+    def read(self) -> Value:
+        if self._as_of is not self.storage.value:
+            self._as_of = self._value = self.storage.value
+            if self.view:
+                parent, step = self.view
+                value = step.read(parent.read())
+                self._value = value.detach() if step.hides_gradient else value
+        return self._value
+
+    def write(self, new: Value, *, is_seen_by_autograd: bool) -> None:
+        storage = self.storage
+        if storage.opaque_alias:
+            raise CaptureError(
+                f"forward changes a tensor in place that {storage.opaque_alias} may share"
+            )
+        if any(step.hides_gradient for step in self.steps()):
+            if is_seen_by_autograd and new.requires_grad:
+                raise CaptureError(
+                    "forward writes a tensor that needs a gradient into a detached view"
+                )
+            is_seen_by_autograd = False
+        whole = self._spread(new)
+        if not is_seen_by_autograd:
+            old = storage.value
+            whole = (
+                whole.detach().apply("ortt::WithGradientOf", old)
+                if old.requires_grad
+                else whole.detach()
+            )
+        storage.value = whole
+        storage.is_changed = True
+        storage.is_changed_for_autograd |= is_seen_by_autograd
+        storage.is_differentiated |= is_seen_by_autograd and whole.requires_grad
+
+    def _spread(self, new: Value) -> Value:
+        """The whole storage, once this view holds `new`."""
+        if not self.view:
+            return new
+        parent, step = self.view
+        old = parent.read()
+        if step.op is torch.ops.aten.detach.default:
+            return parent._spread(new)
+        if step.op is torch.ops.aten.slice.Tensor:
+            dim, start, end, stride = step.arguments
+            bounds = (0 if start is None else start, 2**63 - 1 if end is None else end, dim, stride)
+            return parent._spread(
+                old.apply("ortt::SliceScatter", new, *(old.graph.integers([x]) for x in bounds))
+            )
+        # The same view of each element's position says where the new elements go.
+        positions = step.read(old.graph.arange(old.count()).reshape(old.shape()))
+        return parent._spread(
+            old.flatten().apply("ortt::IndexPut", positions, new).reshape(old.shape())
+        )

@@ -1,0 +1,243 @@
+"""Products, normalisation, attention and recurrent layers."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .creation import dropout
+from .graph import Operand, Size, Value
+from .movement import product
+from .reductions import moments, unbiased
+from .table import Call, decline_unless, lowers
+
+lowers("matmul", "mm", "bmm", "mv", "dot")(lambda c, a, b: a @ b)
+
+
+def _affine(x: Value, weight: Value, bias: Value | None) -> Value:
+    result = x @ weight.permute(range(weight.rank)[::-1])
+    return result if bias is None else result + bias
+
+
+@lowers("linear")
+def _linear(c: Call, x: Value, weight: Value, bias: Value | None) -> Value:
+    return _affine(x, weight, bias)
+
+
+@lowers("addmm", "baddbmm")
+def _addmm(c: Call, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+    # With beta = 0 the bias is not read at all, so a NaN in it does not spread.
+    unread = c.graph.tensor(False, torch.bool).where(bias, 0)
+    return (a @ b) * alpha + (unread if beta == 0 else bias * beta)
+
+
+def _standardized(
+    x: Value,
+    mean: Value,
+    variance: Value,
+    epsilon: float,
+    weight: Value | None,
+    bias: Value | None,
+    *,
+    shares_axes: bool,
+) -> Value:
+    """If the weight varies along the same axes as the statistics, it is folded into them."""
+    scale = (variance + epsilon) ** -0.5
+    if weight is not None and shares_axes:
+        scale, weight = scale * weight, None
+    result = (x - mean) * scale
+    if weight is not None:
+        result = result * weight
+    return result if bias is None else result + bias
+
+
+def _per_channel(x: Value, *parameters: Value | None) -> list[Any]:
+    return [None if p is None else p.reshape([-1, *[1] * (x.rank - 2)]) for p in parameters]
+
+
+@lowers("layer_norm")
+def _layer_norm(
+    c: Call,
+    x: Value,
+    shape: Sequence[Size],
+    weight: Value | None,
+    bias: Value | None,
+    epsilon: float,
+    *_: Any,
+) -> Value:
+    mean, variance = moments(x, range(-len(shape), 0))
+    return _standardized(x, mean, variance, epsilon, weight, bias, shares_axes=False)
+
+
+@lowers("rms_norm")
+def _rms_norm(
+    c: Call, x: Value, shape: Sequence[Size], weight: Value | None, epsilon: float | None
+) -> Value:
+    power = (x**2).reduce("ReduceMean", range(-len(shape), 0), keep=True)
+    result = x * (power + (torch.finfo(x.dtype).eps if epsilon is None else epsilon)) ** -0.5
+    return result if weight is None else result * weight
+
+
+@lowers("group_norm")
+def _group_norm(
+    c: Call,
+    x: Value,
+    groups: int,
+    weight: Value | None,
+    bias: Value | None,
+    epsilon: float,
+    *_: Any,
+) -> Value:
+    batch, channels, *space = x.sizes()
+    grouped = x.reshape([batch, groups, channels // groups, product(space)])
+    weight, bias = (None if p is None else p.reshape([groups, -1, 1]) for p in (weight, bias))
+    mean, variance = moments(grouped, [2, 3])
+    return _standardized(grouped, mean, variance, epsilon, weight, bias, shares_axes=True).reshape(
+        x.shape()
+    )
+
+
+def _running_norm(name: str, batch_axes: list[int]) -> None:
+    @lowers(name)
+    def rule(
+        c: Call,
+        x: Value,
+        weight: Value | None,
+        bias: Value | None,
+        running_mean: Value | None,
+        running_variance: Value | None,
+        uses_batch: bool,
+        momentum: Operand,
+        epsilon: float,
+        *_: Any,
+    ) -> Value:
+        weight, bias, mean, variance = _per_channel(x, weight, bias, running_mean, running_variance)
+        if uses_batch:
+            mean, variance = moments(x, [*batch_axes, *range(2, x.rank)])
+            (x.count() > mean.count()).require(
+                "Expected more than 1 value per channel when training"
+            )
+            for running, new in ((running_mean, mean), (running_variance, unbiased(variance, x))):
+                if running is not None:
+                    average = new.reduce("ReduceMean", [0]).reshape([-1])
+                    c.overwrite(running, running * (1 - momentum) + average * momentum)
+        return _standardized(x, mean, variance, epsilon, weight, bias, shares_axes=True)
+
+
+_running_norm("batch_norm", [0])
+_running_norm("instance_norm", [])
+
+
+@lowers("scaled_dot_product_attention")
+def _attention(
+    c: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    ratio: float,
+    is_causal: bool,
+    scale: "Operand | None",
+    shares_heads: bool,
+) -> Value:
+    graph = c.graph
+    if scale is None:
+        scale = graph.tensor(query.size(-1), torch.float64) ** -0.5
+    operands = [query, key, value]
+    leading = 2 if shares_heads else 1
+    batches = {str(x.example.shape[: -leading - 1]) for x in operands}
+    fits = len(batches) == 1 and 2 <= query.rank <= 4 and (mask is None or mask.rank <= query.rank)
+    if not fits or (mask is not None and mask.requires_grad):
+        decline_unless(not shares_heads)
+        return _plain_attention(c, query, key, value, mask, ratio, is_causal, scale)
+    missing = range(4 - query.rank)
+    seed, stream = graph.draw() if ratio else (None, 0)
+    numbers = [graph.tensor(number, torch.float64) for number in (scale, ratio)]
+    if mask is not None and mask.dtype != torch.bool:
+        mask = c.promoted(mask)
+    inputs = [*(x.unsqueeze(*missing) for x in operands), *numbers, mask, seed]
+    result, _ = graph.ops(
+        "ortt::Attention", inputs, [c.dtype] * 2, is_causal=int(is_causal), stream=stream
+    )
+    return result.squeeze(*missing)
+
+
+def _plain_attention(
+    c: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    ratio: float,
+    is_causal: bool,
+    scale: Operand,
+) -> Value:
+    """For a mask that is trained, and for batches that broadcast."""
+    scores = query @ key.permute([*range(key.rank - 2), key.rank - 1, key.rank - 2]) * scale
+    if is_causal:
+        visible = c.graph.arange(key.size(-2)) <= c.graph.arange(query.size(-2)).unsqueeze(1)
+        scores = visible.where(scores, -torch.inf)
+    if mask is not None:
+        scores = mask.where(scores, -torch.inf) if mask.dtype == torch.bool else scores + mask
+    is_blind = scores.detach().reduce("ReduceMax", [-1], keep=True).equals(-torch.inf)
+    weights = is_blind.where(0, is_blind.where(0, scores).apply("Softmax"))
+    return dropout(c, weights, ratio, True) @ value
+
+
+@dataclasses.dataclass
+class _Direction:
+    """The weights of one direction of one recurrent layer."""
+
+    input_weight: Value
+    state_weight: Value
+    input_bias: Value | None = None
+    state_bias: Value | None = None
+
+    def scan(self, cell: str, x: Value, initial: list[Value]) -> list[Value]:
+        """Each state over all steps, from the initial one."""
+        graph = x.graph
+        bias = self.input_bias
+        if cell == "gru":
+            state_bias = (
+                graph.full([self.state_weight.size(0)], 0, x.dtype)
+                if self.state_bias is None
+                else self.state_bias
+            )
+            inputs = [_affine(x, self.input_weight, bias), self.state_weight, *initial, state_bias]
+            return graph.ops("ortt::GruScan", inputs, [x.dtype] * 2)[:1]
+        if bias is not None and self.state_bias is not None:
+            bias = bias + self.state_bias
+        inputs = [_affine(x, self.input_weight, bias), self.state_weight, *initial]
+        return graph.ops("ortt::LstmScan", inputs, [x.dtype] * 3)[:2]
+
+
+@lowers("ortt::recurrent")
+def _recurrent(
+    c: Call,
+    cell: str,
+    x: Value,
+    initial: list[Value],
+    weights: list[Value],
+    has_biases: bool,
+    layers: int,
+    ratio: float,
+    is_training: bool,
+    is_bidirectional: bool,
+    is_batch_first: bool,
+) -> list[Value]:
+    stride = 4 if has_biases else 2
+    directions = (_Direction(*weights[i : i + stride]) for i in range(0, len(weights), stride))
+    x = x.permute([1, 0, 2]) if is_batch_first else x
+    finals: list[list[Value]] = []
+    for layer in range(layers):
+        x = dropout(c, x, ratio, is_training and layer > 0)
+        halves = []
+        for is_reversed in (False, True)[: 1 + is_bidirectional]:
+            start = [state.slice(0, len(finals), len(finals) + 1).squeeze(0) for state in initial]
+            states = next(directions).scan(cell, x.flip(0) if is_reversed else x, start)
+            finals.append([state.slice(0, -1) for state in states])
+            halves.append(states[0].slice(0, -1, 0, -1) if is_reversed else states[0].slice(0, 1))
+        x = c.graph.concat(halves, 2)
+    stacked = [c.graph.concat(parts, 0) for parts in zip(*finals, strict=True)]
+    return [x.permute([1, 0, 2]) if is_batch_first else x, *stacked]

@@ -1,0 +1,152 @@
+"""Sums, statistics, extrema and sorting."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .graph import Size, Value
+from .table import Call, decline_unless, lowers
+
+Dims = int | Sequence[int] | None
+
+
+def _axes(x: Value, dims: Dims) -> list[int]:
+    """No dimensions means all of them."""
+    listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
+    return [x.axis(dim) for dim in listed] if x.rank else []
+
+
+def _reduction(op: str, whole: Sequence[str], partial: Sequence[str]) -> None:
+    @lowers(*partial)
+    def rule(c: Call, x: Value, dims: Dims, keep: bool, *_: Any) -> Value:
+        axes = _axes(x, dims)
+        if op in ("ReduceMax", "ReduceMin"):
+            _require_elements(x, axes)
+        return c.promoted(x).reduce(op, axes, keep)
+
+    lowers(*whole)(lambda c, x, *_: rule(c, x, None, False))
+
+
+def _require_elements(x: Value, axes: Sequence[int]) -> None:
+    for size in map(x.size, axes):
+        decline_unless(size != 0)
+        if isinstance(size, Value):
+            (size > 0).require("an extremum needs at least one element")
+
+
+_reduction("ReduceSum", ["sum"], ["sum.dim_IntList"])
+_reduction("ReduceMean", ["mean"], ["mean.dim"])
+_reduction("ReduceMax", ["max"], ["amax"])
+_reduction("ReduceMin", ["min"], ["amin"])
+
+
+def _quantifier(name: str, op: str) -> None:
+    @lowers(name, f"{name}.dim", f"{name}.dims")
+    def rule(c: Call, x: Value, dims: Dims = None, keep: bool = False) -> Value:
+        return x.to(torch.bool).reduce(op, [] if dims == [] else _axes(x, dims), keep)
+
+
+_quantifier("any", "ReduceMax")
+_quantifier("all", "ReduceMin")
+
+
+def _extremum(name: str, op: str) -> None:
+    @lowers(f"arg{name}")
+    def index(c: Call, x: Value, dim: int | None, keep: bool) -> Value:
+        if dim is None or x.rank == 0:
+            return x.flatten().apply(op, dtype=torch.int64).reshape([1] * c.result.dim())
+        return x.apply(op, axis=dim, keepdims=int(keep), dtype=torch.int64)
+
+    # The whole gradient goes to the one element that is named, even among ties.
+    @lowers(f"{name}.dim")
+    def with_index(c: Call, x: Value, dim: int, keep: bool) -> list[Value]:
+        decline_unless(x.rank)
+        indices = index(c, x, dim, keep=True)
+        pair = [x.apply("GatherElements", indices, axis=dim), indices]
+        return pair if keep else [part.squeeze(dim) for part in pair]
+
+
+_extremum("max", "ArgMax")
+_extremum("min", "ArgMin")
+
+
+def moments(x: Value, axes: Sequence[int]) -> list[Value]:
+    return x.graph.ops("ortt::Moments", [x, x.graph.integers(axes)], [x.dtype] * 2)
+
+
+def unbiased(variance: Value, x: Value, correction: float = 1) -> Value:
+    count = x.count().to(torch.float64) / variance.count()
+    return variance * (count / (count - correction).maximum(0))
+
+
+@lowers("var.correction")
+def _var(c: Call, x: Value, dims: Dims, correction: float | None, keep: bool) -> Value:
+    axes = _axes(x, dims)
+    variance = unbiased(moments(x, axes)[1], x, 1 if correction is None else correction)
+    return variance if keep else variance.squeeze(*axes)
+
+
+def _root(x: Value) -> Value:
+    """A square root with no gradient at 0, as norms and deviations have."""
+    is_zero = x.equals(0)
+    return is_zero.where(0, is_zero.where(1, x).apply("Sqrt"))
+
+
+@lowers("std.correction")
+def _std(c: Call, x: Value, dims: Dims, correction: float | None, keep: bool) -> Value:
+    return _root(_var(c, x, dims, correction, keep))
+
+
+@lowers("linalg_vector_norm")
+def _norm(c: Call, x: Value, order: float, dims: Dims, keep: bool, *_: Any) -> Value:
+    decline_unless(order in (1, 2))
+    terms = c.promoted(x).apply("Abs") if order == 1 else c.promoted(x) ** 2
+    total = terms.reduce("ReduceSum", _axes(x, dims), keep)
+    return total if order == 1 else _root(total)
+
+
+@lowers("logsumexp")
+def _logsumexp(c: Call, x: Value, dims: Dims, keep: bool) -> Value:
+    axes, real = _axes(x, dims), c.promoted(x)
+    largest = real.detach().reduce("ReduceMax", axes, keep=True)
+    shift = (largest.apply("Abs") < float("inf")).where(largest, 0)
+    result = (real - shift).apply("Exp").reduce("ReduceSum", axes, keep=True).apply("Log") + shift
+    return result if keep else result.squeeze(*axes)
+
+
+@lowers("cumsum")
+def _cumsum(c: Call, x: Value, dim: int, *_: Any) -> Value:
+    decline_unless(x.rank)
+    return c.promoted(x).apply("CumSum", c.graph.tensor(dim, torch.int64))
+
+
+@lowers("topk")
+def _topk(c: Call, x: Value, k: Size, dim: int, largest: bool, is_sorted: bool) -> list[Value]:
+    decline_unless(x.rank)
+    options = {"axis": dim, "largest": int(largest), "sorted": int(is_sorted)}
+    inputs = [x, c.graph.integers([k])]
+    return c.graph.ops("ortt::UnstableTopK", inputs, [x.dtype, torch.int64], **options)
+
+
+@lowers("sort.stable")
+def _sort(c: Call, x: Value, is_stable: bool | None, dim: int, descending: bool) -> list[Value]:
+    decline_unless(x.rank)
+    op, inputs = (
+        ("TopK", [x, c.graph.integers([x.size(dim)])]) if is_stable else ("ortt::UnstableTopK", [x])
+    )
+    return c.graph.ops(op, inputs, [x.dtype, torch.int64], axis=dim, largest=int(descending))
+
+
+lowers("sort")(lambda c, x, dim, descending: _sort(c, x, False, dim, descending))
+
+
+def _softmax(op: str, *names: str) -> None:
+    @lowers(*names)
+    def rule(c: Call, x: Value, dim: int, *_: Any) -> Value:
+        decline_unless(x.rank)
+        return c.promoted(x).apply(op, axis=dim)
+
+
+_softmax("Softmax", "softmax.int", "_softmax")
+_softmax("LogSoftmax", "log_softmax.int", "_log_softmax")

@@ -1,0 +1,228 @@
+"""Every use of torch's private names, so that a new torch release breaks one file at most."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.autograd.function import BackwardCFunction, FunctionMeta
+from torch.nn.modules import module as _module
+
+OpOverload = torch._ops.OpOverload
+to_capsule: Callable[[torch.Tensor], Any] = torch._C._to_dlpack
+from_capsule: Callable[[Any], torch.Tensor] = torch._C._from_dlpack
+without_modes = torch._C.DisableTorchFunction
+keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
+
+# The entries of a module's __dict__ that torch reads without attribute access.
+MODULE_REGISTRIES = frozenset({"_parameters", "_buffers", "_modules"})
+_GLOBAL_BACKWARD_HOOKS = (_module._global_backward_pre_hooks, _module._global_backward_hooks)
+GLOBAL_HOOKS = (
+    _module._global_forward_pre_hooks,
+    _module._global_forward_hooks,
+    *_GLOBAL_BACKWARD_HOOKS,
+)
+
+# What a wrapper must share with its module to look like it to torch's own traversals.
+SHARED_MODULE_STATE = (
+    *sorted(MODULE_REGISTRIES),
+    "_non_persistent_buffers_set",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+    "_state_dict_pre_hooks",
+    "_state_dict_hooks",
+)
+
+RECURRENT_FUNCTIONS: dict[Any, str] = {torch._VF.gru: "gru", torch._VF.lstm: "lstm"}
+
+
+def is_fake(value: object) -> bool:
+    return isinstance(value, FakeTensor)
+
+
+def version(tensor: torch.Tensor) -> int:
+    """A count of the in-place changes to the tensor's memory. Inference tensors have none."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def is_transformed() -> bool:
+    """Whether torch.func or forward-mode differentiation is following the computation."""
+    return bool(
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def has_backward_hooks(module: nn.Module) -> bool:
+    return any((module._backward_hooks, module._backward_pre_hooks, *_GLOBAL_BACKWARD_HOOKS))
+
+
+def buffers_of(module: nn.Module) -> dict[str, torch.Tensor | None]:
+    return module._buffers
+
+
+def copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    torch._foreach_copy_(targets, sources)
+
+
+def schema_of(op: OpOverload) -> Any:
+    return op._schema
+
+
+def size_hint(size: int | torch.SymInt) -> int | None:
+    """What a traced size was in the example, or None if it depends on data."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return hint if isinstance(hint, int) else None
+
+
+def fixed_size(size: int | torch.SymInt) -> int | None:
+    """A traced size's value, if it can have only one."""
+    if isinstance(size, int):
+        return size
+    return int(size.node.expr) if size.node.expr.is_number else None
+
+
+def compile_shape_guard(fakes: Sequence[torch.Tensor]) -> Callable[[Sequence[Any]], bool]:
+    """A test of whether all that a trace assumed about `fakes` holds for other tensors."""
+    if not fakes:
+        return lambda _: True
+    environment = fakes[0].fake_mode.shape_env  # type: ignore[attr-defined]
+    source = environment.produce_guards_expression(fakes, ignore_static=False)
+    code = compile(source or "True", "<shape guard>", "eval")
+    evaluate = type(environment).evaluate_guards_expression
+    return lambda tensors: bool(evaluate(None, code, tensors))
+
+
+def is_data_dependence(error: BaseException) -> bool:
+    from torch._subclasses.fake_tensor import DataDependentOutputException
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    return isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException)
+
+
+def trace_composite(op: OpOverload, call: Callable[..., Any], examples: list[Any]) -> Any:
+    """The graph of `call(body, *examples)`, where `body` is what autograd itself runs for `op`.
+
+    None if the operator has a derivative of its own instead.
+    """
+    from torch._dispatch.python import enable_python_dispatcher
+    from torch._guards import detect_fake_mode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    mode = detect_fake_mode(examples)
+    if mode is None or op.namespace != "aten" or not op._can_decompose():
+        return None
+
+    def body(*args: Any, **kwargs: Any) -> Any:
+        with without_modes():  # Or the trace would show the operator itself again.
+            return op.decompose(*args, **kwargs)
+
+    with mode, enable_python_dispatcher():
+        return make_fx(lambda *inputs: call(body, *inputs), pre_dispatch=True)(*examples)
+
+
+def replace_backward(ctx: Any, function: type[torch.autograd.Function]) -> None:
+    """Makes the backward of one call, whose context is given, that of `function` instead."""
+    ctx._forward_cls = function
+
+
+class SharedPatch:
+    """Attributes that are set on a class while at least one thread needs them."""
+
+    def __init__(self, owner: type, **attributes: object) -> None:
+        self._owner = owner
+        self._attributes = attributes
+        self._users = 0
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                for name, value in self._attributes.items():
+                    setattr(self._owner, name, value)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                for name in self._attributes:
+                    delattr(self._owner, name)
+
+
+# `apply` is C code that can be bound long before a capture, so it cannot be replaced. But on each
+# call it asks the class for `forward` and `setup_context`, and a property of the metaclass answers
+# for every class. A handler takes (class, ctx, args, kwargs), and stands for both methods.
+FunctionHandler = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class _Interception(threading.local):
+    handler: FunctionHandler | None = None
+
+
+interception = _Interception()
+
+
+def _own(cls: type, name: str) -> Any:
+    return next(vars(base)[name] for base in cls.__mro__ if name in vars(base)).__get__(None, cls)
+
+
+def _is_intercepted(cls: type) -> bool:
+    # torch.library wraps each custom operator's derivative in a Function, which the operator hides.
+    is_generated = getattr(_own(cls, "forward"), "__module__", "").startswith("torch._library")
+    return interception.handler is not None and not is_generated
+
+
+def _forward_of(cls: type) -> Any:
+    handler = interception.handler
+    if handler is None or not _is_intercepted(cls):
+        return _own(cls, "forward")
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], BackwardCFunction):
+            with intercept_functions(None):
+                return handler(cls, args[0], args[1:], kwargs)
+        return _own(cls, "forward")(*args, **kwargs)
+
+    return forward
+
+
+def _setup_context_of(cls: type) -> Any:
+    return _own(torch.autograd.Function if _is_intercepted(cls) else cls, "setup_context")
+
+
+_FUNCTION_PATCH = SharedPatch(
+    FunctionMeta, forward=property(_forward_of), setup_context=property(_setup_context_of)
+)
+
+
+@contextlib.contextmanager
+def intercept_functions(handler: FunctionHandler | None) -> Iterator[None]:
+    """Runs `handler` in place of the body of each autograd Function that this thread applies."""
+    outer, interception.handler = interception.handler, handler
+    try:
+        with _FUNCTION_PATCH:
+            yield
+    finally:
+        interception.handler = outer
+
+
+def run_function_body(cls: Any, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What `apply` would have run, had it not been intercepted."""
+    function = torch.autograd.function
+    if not function._is_setup_context_defined(cls.setup_context):
+        return cls.forward(ctx, *args, **kwargs)
+    args, kwargs = function._bind_default_args(cls.forward, args, kwargs)
+    result = cls.forward(*args, **kwargs)
+    cls.setup_context(ctx, (*args, *kwargs.values()), result)
+    return result

@@ -1,0 +1,126 @@
+"""The wrapper, which looks like its module in everything but how forward runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+from torch import nn
+
+from .. import _torch_private as private
+from ._options import DebugOptions
+from ._report import Report
+from ._runner import Runner
+
+_OWN = "_ortt_runner"
+
+
+def _delegated(name: str) -> Callable[..., Any]:
+    def method(self: "ORTModule", *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self.module, name)(*args, **kwargs)
+        return self if result is self.module else result
+
+    method.__name__ = name
+    return method
+
+
+class ORTModule(nn.Module):
+    """Runs `module`'s forward and backward in the runtime, on the module's own parameters.
+
+    Args:
+        module: The model. It stays usable, and shares all its state with the wrapper.
+        debug_options: Aids for seeing what a capture does.
+        providers: Names in order of preference. "cpu" is the only one; None follows the tensors.
+        fallback: What a call that cannot be captured does. "warn" runs eager PyTorch and says why,
+            once; "error" raises a RuntimeError.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        debug_options: DebugOptions | None = None,
+        *,
+        providers: Sequence[str] | None = None,
+        fallback: Literal["warn", "error"] = "warn",
+    ) -> None:
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"ORTModule wraps a torch.nn.Module, not a {type(module).__name__}")
+        if not isinstance(debug_options, DebugOptions | None):
+            raise TypeError(f"debug_options must be a DebugOptions, not {debug_options!r}")
+        if fallback not in ("warn", "error"):
+            raise ValueError(f'fallback must be "warn" or "error", not {fallback!r}')
+        if providers is not None and (isinstance(providers, str) or set(providers) != {"cpu"}):
+            raise ValueError(f'providers must be ["cpu"], the only one there is, not {providers!r}')
+        super().__init__()
+        del vars(self)["training"]
+        vars(self).update({name: vars(module)[name] for name in private.SHARED_MODULE_STATE})
+        vars(self)[_OWN] = Runner(module, debug_options or DebugOptions(), fallback == "error")
+
+    @property
+    def module(self) -> nn.Module:
+        """The wrapped module itself."""
+        runner: Runner = vars(self)[_OWN]
+        return runner.module
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        # In a parent's capture, the parent's graph takes in this module too.
+        if private.interception.handler is not None:
+            return self.module(*args, **kwargs)
+        return vars(self)[_OWN](args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        # Copying and pickling must not find the module's own special methods.
+        if _OWN not in vars(self) or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (
+            _OWN not in vars(self)
+            or name in vars(self)
+            or name in ("forward", "_compiled_call_impl")
+        ):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.module, name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*dir(type(self)), *dir(self.module)})
+
+    def __repr__(self) -> str:
+        return f"ORTModule({self.module!r})"
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(self.module)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.module)  # type: ignore[call-overload,no-any-return]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.module[key]  # type: ignore[index]
+
+    # A module may override any of these.
+    __delattr__ = _delegated("__delattr__")
+    train = _delegated("train")
+    apply = _delegated("apply")
+    _apply = _delegated("_apply")
+    to = _delegated("to")
+    state_dict = _delegated("state_dict")
+    load_state_dict = _delegated("load_state_dict")
+    _load_from_state_dict = _delegated("_load_from_state_dict")
+    named_parameters = _delegated("named_parameters")
+    named_buffers = _delegated("named_buffers")
+    named_modules = _delegated("named_modules")
+
+
+def runner_of(module: ORTModule) -> Runner:
+    if not isinstance(module, ORTModule):
+        raise TypeError(f"expected an ORTModule, not a {type(module).__name__}")
+    runner: Runner = vars(module)[_OWN]
+    return runner
+
+
+def report(ort_module: ORTModule) -> Report:
+    """What the module has done since it was wrapped. Printing the result gives a table."""
+    return runner_of(ort_module).report()

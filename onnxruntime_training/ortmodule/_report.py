@@ -1,0 +1,29 @@
+"""What a module has done since it was wrapped."""
+
+import dataclasses
+
+
+@dataclasses.dataclass
+class Report:
+    """Counts since wrapping, where a call is one forward; and the nodes of the graphs last run."""
+
+    captures: int = 0
+    runtime_calls: int = 0
+    fallback_calls: int = 0
+    fallback_reasons: list[str] = dataclasses.field(default_factory=list)
+    python_ops: dict[str, int] = dataclasses.field(default_factory=dict)
+    aten_ops: dict[str, int] = dataclasses.field(default_factory=dict)
+    nodes_by_provider: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def __str__(self) -> str:
+        rows = [
+            ("captures", self.captures),
+            ("calls in the runtime", self.runtime_calls),
+            ("calls in eager PyTorch", self.fallback_calls),
+            *((f"nodes on {name}", count) for name, count in self.nodes_by_provider.items()),
+            *((f"PythonOp {name}", count) for name, count in self.python_ops.items()),
+            *((f"ATen {name}", count) for name, count in self.aten_ops.items()),
+        ]
+        width = max(len(label) for label, _ in rows)
+        lines = [f"{label:<{width}}  {count:>7}" for label, count in rows]
+        return "\n".join([*lines, *(f"ran eagerly: {cause}" for cause in self.fallback_reasons)])

@@ -1,0 +1,240 @@
+"""Decides how each call runs: on a capture that it has, on a new one, or in eager PyTorch."""
+
+import dataclasses
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import _C
+from .. import _torch_private as private
+from .._capture.arguments import Arguments
+from .._capture.functions import Recording
+from .._capture.guards import StateGuard, call_key
+from .._capture.snapshot import Scope, Snapshot
+from .._capture.trace import ExportError, SideEffectError, forward_line, snapshot_of_module
+from .._capture.tracer import NeedsRecordingError
+from .._errors import CaptureError
+from ._captures import Cache, Capture, Refusal
+from ._host import Finished, SurpriseError
+from ._options import DebugOptions, LogLevel, Switches, log
+from ._recording import CheckpointHold, run_eagerly
+from ._report import Report
+from ._verify import verify
+
+# Captures take far longer than steps, so they are paid for from a budget that each call tops up.
+_FULL_BUDGET = 16.0
+_BUDGET_PER_CALL = 1 / 64
+_SIDE_EFFECT_COST = 5.0
+
+
+@dataclasses.dataclass
+class _Call:
+    arguments: Arguments
+    key: object
+    # Kept when the call moves to another capture, so that nothing is drawn or done twice.
+    seed: torch.Tensor | None = None
+    finished: list[Finished] = dataclasses.field(default_factory=list)
+
+
+class Runner:
+    def __init__(self, module: nn.Module, options: DebugOptions, is_strict: bool) -> None:
+        self.module = module
+        self.options = options
+        self.is_strict = is_strict
+        self.profile: _C.Profile | None = None
+        self._cache = Cache()
+        self._recording = Recording()
+        self._hold = CheckpointHold()
+        self._counts = Report()
+        self._latest: Capture | None = None
+        self._budget = _FULL_BUDGET
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh, since captures are tied to the original's objects."""
+        return Runner, (self.module, self.options, self.is_strict)
+
+    def report(self) -> Report:
+        counts = dataclasses.replace(
+            self._counts, fallback_reasons=[*self._counts.fallback_reasons]
+        )
+        if self._latest:
+            executable = self._latest.executable
+            counts.python_ops = executable.host_counts(of_functions=True)
+            counts.aten_ops = executable.host_counts(of_functions=False)
+            counts.nodes_by_provider = executable.program.nodes_by_provider()
+        return counts
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = Arguments(args, kwargs)
+        call = _Call(arguments, call_key(arguments, Switches.allows_functions))
+        self._budget = min(self._budget + _BUDGET_PER_CALL, _FULL_BUDGET)
+        if private.is_transformed():
+            return self._fall_back(
+                call, "the call is inside torch.func or forward-mode differentiation"
+            )
+        if self._hold.is_active and self._hold.holds():
+            return self.module(*args, **kwargs)
+        entry = self._cache.find(call.key, arguments)
+        if entry is None:
+            return self._capture_and_run(call)
+        if isinstance(entry, Refusal):
+            return self._fall_back(call, entry.cause)
+        return self._run(entry, call)
+
+    def _run(self, capture: Capture, call: _Call) -> Any:
+        executable = capture.executable
+        inputs, objects = capture.bind(call.arguments)
+        if executable.changed_inputs and _overlaps(inputs, executable.changed_inputs):
+            return self._fall_back(call, "forward changes a tensor that shares memory with another")
+        if self.options.verify and not capture.is_verified:
+            verify(self.module, capture, call.arguments)
+            capture.is_verified = True
+        if executable.takes_seed and call.seed is None:
+            call.seed = torch.empty((), dtype=torch.int64, device="cpu").random_()
+        try:
+            leaves = executable.run(inputs, objects, call.seed, call.finished, self.profile)
+        except SurpriseError:
+            leaves = None
+        if leaves is None:
+            return self._adapt(capture, call)
+        if executable.host_calls and not capture.state.holds():
+            self._distrust(capture)
+        self._counts.runtime_calls += 1
+        self._latest = capture
+        result, assignments = capture.result(leaves, objects)
+        for owner, name, tensor in assignments:
+            setattr(owner, name, tensor)
+        return result
+
+    def _adapt(self, capture: Capture, call: _Call) -> Any:
+        """Starts the call again on a trace that allows for what its last Function returned."""
+        self._cache.remove(capture)
+        for done in call.finished:
+            if done.outcome and done.call.ordinal is not None:
+                self._recording.note(done.call.ordinal, done.outcome)
+        return self._capture_and_run(call)
+
+    def _distrust(self, capture: Capture) -> None:
+        self._cache.remove(capture)
+        state = capture.state.snapshot
+        self._recording.changed_state = changed = state.difference(state.retaken())
+        raise RuntimeError(
+            f"a custom autograd Function changed {changed}, which forward may have read "
+            "afterwards, and this call could not see the change. Later calls will run eagerly."
+        )
+
+    def _capture_and_run(self, call: _Call) -> Any:
+        if self._budget < 1 and not self.is_strict and not call.finished:
+            return self._fall_back(call, self._cache.why_unsettled(call.key, self.module))
+        scope = Scope()
+        outcome = self._try_capture(call, scope)
+        if isinstance(outcome, Capture):
+            return self._run(outcome, call)
+        if outcome is None:
+            return self._record(call, scope)
+        state = snapshot_of_module(self.module, scope)
+        if isinstance(outcome, ExportError):
+            result = self._run_eagerly(call)  # If the fault is the user's, this raises their error.
+            self._refuse(call, state, outcome)
+        else:
+            self._refuse(call, state, outcome)
+            result = self._run_eagerly(call)
+        self._counts.fallback_calls += 1
+        return result
+
+    def _try_capture(self, call: _Call, scope: Scope) -> Capture | CaptureError | None:
+        """None if it takes a recording of the module's Functions first."""
+        if torch.is_autocast_enabled("cpu"):
+            return CaptureError("the call is under CPU autocast")
+        if changed := self._recording.changed_state:
+            cause = f"a custom autograd Function changes {changed}, which forward can read"
+            return CaptureError(cause, forward_line(self.module))
+        started = time.perf_counter()
+        recording = self._recording if Switches.allows_functions else None
+        number = self._counts.captures + 1
+        try:
+            # A checkpoint around this call must not count what the trace saves.
+            with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
+                capture = Capture(
+                    self.module, call.arguments, call.key, scope, recording, self.options, number
+                )
+        except NeedsRecordingError:
+            return None
+        except CaptureError as error:
+            self._budget -= _SIDE_EFFECT_COST if isinstance(error, SideEffectError) else 1
+            return error
+        self._budget -= 1
+        self._counts.captures = number
+        self._latest = capture
+        self._cache.add(capture)
+        log(
+            self.options,
+            f"captured {type(self.module).__name__} in {time.perf_counter() - started:.2f} s",
+        )
+        return capture
+
+    def _record(self, call: _Call, scope: Scope) -> Any:
+        """Takes the step eagerly, to see what its Functions return, and captures for the next."""
+        self._hold.begin()
+        state = snapshot_of_module(self.module, scope)
+        result = run_eagerly(state, self.module, call.arguments, self._recording, call.finished)
+        # The step may have left an argument needing a gradient, which the next call's may not.
+        arguments = Arguments(call.arguments.args, call.arguments.kwargs)
+        call = _Call(arguments, call_key(arguments, Switches.allows_functions))
+        failure = self._try_capture(call, scope)
+        if isinstance(failure, CaptureError):
+            self._refuse(call, snapshot_of_module(self.module, scope), failure)
+            self._counts.fallback_calls += 1
+        return result
+
+    def _refuse(self, call: _Call, state: Snapshot, failure: CaptureError) -> None:
+        if self.is_strict:
+            raise failure
+        self._cache.add(Refusal(call.key, StateGuard(state), str(failure)))
+        self._note_cause(str(failure))
+
+    def _fall_back(self, call: _Call, cause: str) -> Any:
+        if self.is_strict:
+            raise CaptureError(cause)
+        self._note_cause(cause)
+        self._counts.fallback_calls += 1
+        return self._run_eagerly(call)
+
+    def _run_eagerly(self, call: _Call) -> Any:
+        if call.finished:
+            state = snapshot_of_module(self.module, Scope())
+            return run_eagerly(state, self.module, call.arguments, self._recording, call.finished)
+        return self.module(*call.arguments.args, **call.arguments.kwargs)
+
+    def _note_cause(self, cause: str) -> None:
+        if cause in self._counts.fallback_reasons:
+            return
+        self._counts.fallback_reasons.append(cause)
+        if self.options.log_level <= LogLevel.WARNING:
+            warnings.warn(f"ORTModule is running eager PyTorch, because {cause}", stacklevel=1)
+
+
+def _overlaps(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> bool:
+    """Whether one of the `changed` inputs shares memory with another input."""
+    starts = [tensor.untyped_storage().data_ptr() for tensor in inputs]
+    if len(set(starts)) == len(starts):
+        return False
+    spans = list(map(_span, inputs))
+    return any(
+        i != j and max(spans[i][0], other[0]) < min(spans[i][1], other[1])
+        for i in changed
+        for j, other in enumerate(spans)
+    )
+
+
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    last = sum(
+        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size() * bool(
+        tensor.numel()
+    )

@@ -1,0 +1,105 @@
+"""Checks a capture against eager PyTorch, on copies of the call's tensors."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._capture.arguments import Arguments
+from .._capture.snapshot import Scope, Snapshot
+from ._captures import Capture
+from ._host import SurpriseError
+
+# Of the largest expected element, since a sum's rounding does not shrink with its result.
+_TOLERANCES = {torch.float32: 1e-3, torch.float64: 1e-7}
+
+Named = dict[str, torch.Tensor | None]
+
+
+def verify(module: nn.Module, capture: Capture, arguments: Arguments) -> None:
+    """Raises a RuntimeError that names the first output or gradient that differs."""
+    inputs, objects = capture.bind(arguments)
+
+    def eager(copies: list[torch.Tensor]) -> Any:
+        memo: dict[int, Any] = {id(t): twin for t, twin in zip(inputs, copies, strict=True)}
+        held = Snapshot({"": (module, arguments.args, arguments.kwargs)}, Scope(is_unbounded=True))
+        memo |= {id(t): _copy_of(t) for t in held.tensors if id(t) not in memo}
+        memo |= {id(value): value for value in held.objects if _is_uncopyable(value)}
+        twin, args, kwargs = copy.deepcopy((module, arguments.args, arguments.kwargs), memo)
+        return twin(*args, **kwargs)
+
+    def ours(copies: list[torch.Tensor]) -> Any:
+        return capture.result(capture.executable.run(copies, objects, None, []), objects)[0]
+
+    with torch.random.fork_rng(devices=[]):
+        state = torch.get_rng_state()
+        expected = {} if capture.executable.is_random else _step(eager, inputs, capture.input_names)
+        if capture.executable.is_random or not torch.equal(state, torch.get_rng_state()):
+            warnings.warn("verify: random operators prevent a comparison with eager", stacklevel=1)
+            return
+        try:
+            actual = _step(ours, inputs, capture.input_names)
+        except SurpriseError:
+            return  # The real call captures again, and that capture is verified.
+    noise = 1e-3 * max(
+        (_largest(t) for name, t in expected.items() if name.startswith("the gradient")), default=0
+    )
+    for name in expected | actual:
+        floor = noise if name.startswith("the gradient") else 0
+        if difference := _difference(actual.get(name), expected.get(name), floor):
+            raise RuntimeError(f"verify: {name} differs from eager's: {difference}")
+
+
+def _is_uncopyable(value: object) -> bool:
+    """Such as a process group or a lock, which both sides can share."""
+    try:
+        value.__reduce_ex__(4)
+    except (TypeError, RuntimeError):
+        return True
+    return False
+
+
+def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    if isinstance(tensor, nn.Parameter):
+        return nn.Parameter(tensor.detach().clone(), tensor.requires_grad)
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
+def _step(
+    forward: Callable[[list[torch.Tensor]], Any], inputs: list[torch.Tensor], names: list[str]
+) -> Named:
+    leaves = list(map(_copy_of, inputs))
+    copies = [leaf if t.is_leaf else leaf.clone() for t, leaf in zip(inputs, leaves, strict=True)]
+    found = Snapshot({"output": forward(copies)}, Scope(is_unbounded=True))
+    named: Named = {found.path_of[id(t)]: t.detach().clone() for t in found.tensors}
+    named |= {f"the new value of {name}": t.detach() for name, t in zip(names, copies, strict=True)}
+    outputs = [t for t in found.tensors if t.requires_grad]
+    generator = torch.Generator().manual_seed(0)
+    torch.autograd.backward(
+        outputs, [torch.randn(t.shape, dtype=t.dtype, generator=generator) for t in outputs]
+    )
+    return named | {
+        f"the gradient of {name}": t.grad for name, t in zip(names, leaves, strict=True)
+    }
+
+
+def _largest(tensor: torch.Tensor | None) -> float:
+    if tensor is None or not tensor.numel():
+        return 0.0
+    return float(tensor.double().nan_to_num(0, 0, 0).abs().max())
+
+
+def _difference(
+    actual: torch.Tensor | None, expected: torch.Tensor | None, floor: float
+) -> str | None:
+    if actual is None or expected is None:
+        return None if actual is expected else "only one of them exists"
+    tolerance = _TOLERANCES.get(expected.dtype, 0) * max(_largest(expected), floor)
+    try:
+        torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
+    except AssertionError as error:
+        return " ".join(str(error).split())
+    return None

@@ -1,0 +1,100 @@
+#include "python/dlpack.h"
+
+#include <dlpack/dlpack.h>
+
+namespace py = pybind11;
+
+namespace ortt::python {
+namespace {
+
+constexpr const char* kFresh = "dltensor";
+
+DLDataType ToDlType(DType dtype) {
+  return Visit(dtype, []<typename T>(T) {
+    uint8_t code = std::is_signed_v<T> ? kDLInt : kDLUInt;
+    if (std::is_floating_point_v<T>) code = kDLFloat;
+    if (std::is_same_v<T, bool>) code = kDLBool;
+    return DLDataType{code, 8 * sizeof(T), 1};
+  });
+}
+
+DType FromDlType(DLDataType type) {
+  using enum DType;
+  for (const DType dtype : {kFloat32, kInt64, kBool, kFloat64, kInt32, kInt16, kInt8, kUInt8,
+                            kUInt16, kUInt32, kUInt64}) {
+    const DLDataType known = ToDlType(dtype);
+    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return dtype;
+  }
+  Fail<ErrorKind::kUnsupported>("DLPack type {} of {} bits is not supported", type.code, type.bits);
+}
+
+// Keeps a tensor alive for as long as its consumer wants it.
+struct Exported {
+  Tensor tensor;
+  DLManagedTensor managed{};
+};
+
+}  // namespace
+
+Tensor FromCapsule(py::handle capsule) {
+  if (capsule.is_none()) return {};
+  auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kFresh));
+  if (!managed) throw py::error_already_set();
+  const DLTensor& source = managed->dl_tensor;
+  if (source.device.device_type != kDLCPU)
+    Fail<ErrorKind::kUnsupported>("a tensor is not on the CPU");
+  Layout layout =
+      Layout::RowMajor(FromDlType(source.dtype), Dims(source.shape, source.shape + source.ndim));
+  for (int axis = 0; source.strides && axis < source.ndim; ++axis) {
+    if (source.shape[axis] > 1) layout.strides[axis] = source.strides[axis];
+  }
+  ORTT_CHECK(source.data || layout.count() == 0, "a tensor of {} has no storage",
+             ToString(layout.dtype, layout.shape));
+  PyCapsule_SetName(capsule.ptr(), "used_dltensor");
+  const auto release = [managed](void*) {
+    if (managed->deleter) managed->deleter(managed);
+  };
+  return {
+      std::move(layout),
+      std::shared_ptr<void>(static_cast<std::byte*>(source.data) + source.byte_offset, release)};
+}
+
+py::object ToCapsule(const Tensor& tensor) {
+  if (!tensor) return py::none();
+  auto exported = std::make_unique<Exported>(Exported{tensor});
+  const Layout& layout = exported->tensor.layout();
+  exported->managed = {
+      .dl_tensor = {.data = tensor.data(),
+                    .device = {kDLCPU, 0},
+                    .ndim = static_cast<int32_t>(layout.rank()),
+                    .dtype = ToDlType(layout.dtype),
+                    .shape = const_cast<int64_t*>(layout.shape.data()),
+                    .strides = const_cast<int64_t*>(layout.strides.data())},
+      .manager_ctx = exported.get(),
+      .deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); },
+  };
+  PyObject* capsule = PyCapsule_New(&exported->managed, kFresh, [](PyObject* self) {
+    if (!PyCapsule_IsValid(self, kFresh)) return;  // A consumer has taken it over.
+    auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(self, kFresh));
+    managed->deleter(managed);
+  });
+  if (!capsule) throw py::error_already_set();
+  std::ignore = exported.release();
+  return py::reinterpret_steal<py::object>(capsule);
+}
+
+Tensors FromCapsules(py::handle capsules) {
+  Tensors tensors;
+  tensors.reserve(py::len_hint(capsules));
+  for (const py::handle capsule : capsules) tensors.push_back(FromCapsule(capsule));
+  return tensors;
+}
+
+py::list ToCapsules(std::span<const Tensor> tensors) {
+  py::list capsules(tensors.size());
+  for (size_t index = 0; index < tensors.size(); ++index)
+    capsules[index] = ToCapsule(tensors[index]);
+  return capsules;
+}
+
+}  // namespace ortt::python

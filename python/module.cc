@@ -1,0 +1,197 @@
+// The extension module onnxruntime_training._C.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <set>
+
+#include "api/training_program.h"
+#include "core/graph/onnx_io.h"
+#include "onnx_schemas/schemas.h"
+#include "python/dlpack.h"
+#include "python/interpreter.h"
+
+namespace py = pybind11;
+
+namespace ortt::python {
+namespace {
+
+// A forward run's sizes, by slot. There are many, all tiny, so they do not become Python objects.
+struct Sizes {
+  std::map<int, Tensor> by_slot;
+};
+
+Tensors Run(const Program& program, Tensors inputs, py::handle host, int threads,
+            Profile* profile) {
+  PythonInterpreter interpreter(host);
+  const py::gil_scoped_release no_gil;
+  return program.Run(std::move(inputs), {threads, &interpreter, profile});
+}
+
+class BoundProgram {
+ public:
+  BoundProgram(const py::bytes& model, const std::vector<std::string>& wrt,
+               const Environment& environment)
+      : program_(model, wrt, environment), allocator_(environment.allocator) {
+    const TrainingGraphs& graphs = program_.graphs();
+    const int first_link = static_cast<int>(graphs.forward.inputs.size()) + graphs.output_count;
+    for (const BackwardStage& stage : graphs.stages) {
+      for (size_t index = 0; index < stage.saved.size(); ++index) {
+        const ValueInfo& info =
+            stage.graph.values[stage.graph.inputs[stage.results.size() + index]];
+        if (info.holds_sizes && stage.saved[index] >= first_link)
+          size_slots_.insert(stage.saved[index]);
+      }
+    }
+  }
+
+  BoundProgram(const BoundProgram&) = delete;
+  BoundProgram& operator=(const BoundProgram&) = delete;
+  ~BoundProgram() { allocator_->Trim(); }
+
+  const TrainingGraphs& graphs() const { return program_.graphs(); }
+
+  // For each output: a capsule, a host node's context, or None if it is among the sizes.
+  py::tuple Forward(py::handle capsules, py::handle host, int threads, Profile* profile) const {
+    Tensors outputs = Run(program_.forward(), FromCapsules(capsules), host, threads, profile);
+    Sizes sizes;
+    py::list results;
+    int slot = static_cast<int>(graphs().forward.inputs.size());
+    for (Tensor& output : outputs) {
+      if (size_slots_.contains(slot)) sizes.by_slot[slot] = std::exchange(output, {});
+      results.append(output && output.dtype() == DType::kOpaque ? Unwrap(output)
+                                                                : ToCapsule(output));
+      ++slot;
+    }
+    return py::make_tuple(results, std::move(sizes));
+  }
+
+  // `saved` and `contexts` follow the stage's tensor and context slots.
+  py::list Backward(size_t index, py::handle gradients, const py::list& saved,
+                    const py::list& contexts, const Sizes& sizes, int threads,
+                    Profile* profile) const {
+    Tensors inputs = FromCapsules(gradients);
+    size_t next_tensor = 0;
+    size_t next_context = 0;
+    for (const int slot : graphs().stages.at(index).saved) {
+      if (size_slots_.contains(slot)) {
+        inputs.push_back(sizes.by_slot.at(slot));
+      } else {
+        inputs.push_back(IsContext(slot) ? Wrap(contexts[next_context++])
+                                         : FromCapsule(saved[next_tensor++]));
+      }
+    }
+    return ToCapsules(
+        Run(program_.backward(index), std::move(inputs), py::none(), threads, profile));
+  }
+
+  py::list Stages() const {
+    py::list stages;
+    for (const BackwardStage& stage : graphs().stages) {
+      std::vector<int> tensors, contexts;
+      for (const int slot : stage.saved) {
+        if (!size_slots_.contains(slot)) (IsContext(slot) ? contexts : tensors).push_back(slot);
+      }
+      stages.append(py::make_tuple(stage.results, stage.sources, tensors, contexts));
+    }
+    return stages;
+  }
+
+  std::map<std::string, int> NodesByProvider() const {
+    std::map<std::string, int> counts = program_.forward().nodes_by_provider();
+    for (size_t stage = 0; stage < graphs().stages.size(); ++stage) {
+      for (const auto& [name, count] : program_.backward(stage).nodes_by_provider())
+        counts[name] += count;
+    }
+    return counts;
+  }
+
+ private:
+  bool IsContext(int slot) const {
+    const Graph& forward = graphs().forward;
+    const int64_t output = slot - std::ssize(forward.inputs);
+    return output >= 0 && forward.values[forward.outputs[output]].dtype == DType::kOpaque;
+  }
+
+  TrainingProgram program_;
+  std::shared_ptr<Allocator> allocator_;
+  std::set<int> size_slots_;
+};
+
+void BindErrors(py::module_& module) {
+  const py::handle unsupported =
+      py::exception<void>(module, "UnsupportedError", PyExc_NotImplementedError).release();
+  static PyObject* const kUnsupported = unsupported.ptr();
+  py::register_local_exception_translator([](std::exception_ptr thrown) {  // NOLINT(performance-*)
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      PyObject* type = PyExc_RuntimeError;
+      if (error.kind() == ErrorKind::kOutOfRange) type = PyExc_IndexError;
+      if (error.kind() == ErrorKind::kUnsupported) type = kUnsupported;
+      // Names from a model need not be UTF-8.
+      const std::string_view text = error.what();
+      PyErr_SetObject(type, py::reinterpret_steal<py::object>(
+                                PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"))
+                                .ptr());
+    }
+  });
+}
+
+void BindEnvironment(py::module_& module) {
+  py::class_<Environment>(module, "Environment")
+      .def(py::init(&MakeEnvironment))
+      .def("gradient_rules",
+           [](const Environment& self) {
+             std::set<std::string> names;
+             for (const auto& [name, def] : self.registry->ops()) {
+               if (def.gradient) names.insert(name);
+             }
+             return names;
+           })
+      .def("differentiate",
+           [](const Environment& self, const py::bytes& model, const std::vector<std::string>& wrt,
+              const std::optional<std::vector<std::string>>& outputs) {
+             return py::bytes(Differentiate(model, wrt, outputs, self));
+           });
+  module.attr("OPSET") = kOnnxOpset;
+  module.attr("DOMAIN") = kDomain;
+}
+
+void BindProgram(py::module_& module) {
+  const py::class_<Sizes> sizes(module, "Sizes");
+  py::class_<Profile>(module, "Profile").def(py::init()).def("events", [](const Profile& self) {
+    py::list events;
+    for (const auto& [label, seconds] : self.events())
+      events.append(py::make_tuple(label.op, label.description, seconds));
+    return events;
+  });
+  py::class_<BoundProgram>(module, "Program")
+      .def(py::init<const py::bytes&, const std::vector<std::string>&, const Environment&>())
+      .def("forward", &BoundProgram::Forward)
+      .def("backward", &BoundProgram::Backward)
+      .def("stages", &BoundProgram::Stages)
+      .def("nodes_by_provider", &BoundProgram::NodesByProvider)
+      .def("link_types",
+           [](const BoundProgram& self) {
+             std::vector<int> types;
+             for (const DType dtype : self.graphs().link_types)
+               types.push_back(static_cast<int>(dtype));
+             return types;
+           })
+      .def("graphs", [](const BoundProgram& self) {
+        py::list models;
+        models.append(py::bytes(SaveOnnx(self.graphs().forward)));
+        for (const BackwardStage& stage : self.graphs().stages)
+          models.append(py::bytes(SaveOnnx(stage.graph)));
+        return models;
+      });
+}
+
+}  // namespace
+}  // namespace ortt::python
+
+PYBIND11_MODULE(_C, module) {  // NOLINT
+  ortt::python::BindErrors(module);
+  ortt::python::BindEnvironment(module);
+  ortt::python::BindProgram(module);
+}

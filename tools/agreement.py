@@ -1,0 +1,56 @@
+"""Checks a workload's loss and gradients against eager PyTorch, with dropout off."""
+
+import copy
+
+import torch
+import workloads
+from torch import nn
+
+from onnxruntime_training import ORTModule, report
+
+# float32 sums round differently in each order, so both float32 results are measured against eager
+# in float64. Ours may be off by this share of a tensor's norm, plus a multiple of eager's error,
+# which is all there is to a gradient that should be zero.
+RELATIVE_ERROR = 1e-5
+TIMES_EAGERS_ERROR = 10
+
+
+def _step(
+    model: nn.Module, workload: workloads.Workload, dtype: torch.dtype
+) -> dict[str, torch.Tensor]:
+    inputs = {k: v.to(dtype) if v.is_floating_point() else v for k, v in workload.inputs.items()}
+    model.zero_grad()
+    loss = workload.loss(model(**inputs))
+    loss.backward()
+    gradients = {
+        name: p.grad.double() for name, p in model.named_parameters() if p.grad is not None
+    }
+    return {"loss": loss.detach().double(), **gradients}
+
+
+def check(name: str) -> None:
+    """Raises unless the workload runs wholly in the runtime, and agrees with eager."""
+    workload = workloads.load(name)
+    for module in workload.model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+    exact = _step(copy.deepcopy(workload.model).double(), workload, torch.float64)
+    eager = _step(copy.deepcopy(workload.model), workload, torch.float32)
+    wrapped = ORTModule(workload.model, fallback="error")
+    _step(wrapped, workload, torch.float32)  # A model with Functions takes its first step eagerly.
+    ours = _step(wrapped, workload, torch.float32)
+
+    counts = report(wrapped)
+    if counts.aten_ops or not counts.runtime_calls:
+        raise AssertionError(f"{name} did not run wholly in the runtime:\n{counts}")
+    if ours.keys() != exact.keys():
+        raise AssertionError(
+            f"{name}: only one side has gradients for {ours.keys() ^ exact.keys()}"
+        )
+    for key, truth in exact.items():
+        error = (ours[key] - truth).norm()
+        allowed = RELATIVE_ERROR * truth.norm() + TIMES_EAGERS_ERROR * (eager[key] - truth).norm()
+        if not error <= allowed:
+            raise AssertionError(
+                f"{name}: {key} is off by {error:.3g}, and {allowed:.3g} is allowed"
+            )
