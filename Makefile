@@ -9,7 +9,7 @@ JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-CXX_FOLDERS := onnx_schemas core training_ops api python test
+CXX_FOLDERS := onnx_schemas core training_ops api python tools test
 CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
 
 .PHONY: build deps demo test bench lint format clean
@@ -33,7 +33,8 @@ lint: build/build.ninja
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy -p build --quiet
+	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy -p build --quiet \
+	  --extra-arg=-include$(CURDIR)/tools/clang_tidy_prelude.h
 
 format: $(VENV)/.ortt-ready
 	clang-format -i $(CXX_FILES)

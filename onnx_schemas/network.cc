@@ -113,7 +113,7 @@ std::vector<Schema> NetworkSchemas() {
   const AttributeSchema ignore = {"ignore_index", kInt, "A label whose loss is 0.", true};
   std::vector<Schema> schemas = {
       {"Moments",
-       "The mean and the biased variance, with the reduced axes kept.",
+       "The mean and the biased variance, with the reduced axes kept. Both are 0 for no elements.",
        {kX, {"axes", "The axes to reduce."}},
        {{"mean", ""}, {"variance", ""}}},
       {"HardTanh",

@@ -1,6 +1,7 @@
 """Every use of torch's private names, so that a new torch release breaks one file at most."""
 
 import contextlib
+import importlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -36,8 +37,6 @@ SHARED_MODULE_STATE = (
     "_state_dict_hooks",
 )
 
-RECURRENT_FUNCTIONS: dict[Any, str] = {torch._VF.gru: "gru", torch._VF.lstm: "lstm"}
-
 
 def is_fake(value: object) -> bool:
     return isinstance(value, FakeTensor)
@@ -57,9 +56,12 @@ def is_in_backward() -> bool:
 
 
 def is_transformed() -> bool:
-    """Whether torch.func or forward-mode differentiation is following the computation."""
+    """Whether something other than autograd is following the computation, operator by operator."""
     return bool(
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
     )
 
 
@@ -90,6 +92,11 @@ def fixed_size(size: int | torch.SymInt) -> int | None:
     if isinstance(size, int):
         return size
     return int(size.node.expr) if size.node.expr.is_number else None
+
+
+def load_tracing() -> None:
+    """Imports what export would import as it goes, and what sets up its loggers."""
+    importlib.import_module("torch.export._trace")
 
 
 def compile_shape_guard(fakes: Sequence[torch.Tensor]) -> Callable[[Sequence[Any]], bool]:

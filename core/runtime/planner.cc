@@ -16,9 +16,8 @@ struct Placed {
   Layout layout;
 };
 
-// Carries the wish for a row-major result back through the nodes that keep a layout.
-std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Ownership> ownership,
-                                      const Registry& registry) {
+// Carries the wish for a row-major result back through the nodes that may keep a layout.
+std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Ownership> ownership) {
   std::vector<Dims> orders(graph.values.size());
   const auto prefer_row_major = [&](ValueId value) {
     orders[value] = Iota(std::ssize(graph.shape(value)));
@@ -33,9 +32,10 @@ std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Owners
       if (orders[output].empty()) continue;
       if (node->op == "Transpose") {
         orders[node->inputs[0]] = Permute(node->attributes.Get<Dims>("perm"), orders[output]);
-      } else if (registry.Get(node->op).elementwise) {
+      } else {
         for (const ValueId input : node->inputs) {
-          if (graph.shape(input) == graph.shape(output)) orders[input] = orders[output];
+          if (input != kNoValue && graph.shape(input) == graph.shape(output))
+            orders[input] = orders[output];
         }
       }
     }
@@ -50,7 +50,7 @@ class Planner final : public KernelContext {
         ownership_(ownership),
         target_(target),
         builder_(target.registry, graph_),
-        preferred_(FindPreferredOrders(graph_, ownership, target.registry)),
+        preferred_(FindPreferredOrders(graph_, ownership)),
         placed_(graph_.values.size()) {}
 
   Plan Make(std::span<const Tensor> inputs) && {

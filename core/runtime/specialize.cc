@@ -50,7 +50,7 @@ class Specializer final : public Builder {
     for (const auto& [attributes, outputs] : earlier) {
       if (attributes == call.attributes) return outputs;
     }
-    const Values outputs = Append(call, shapes);
+    Values outputs = Append(call, shapes);
     const bool is_constant = std::all_of(call.inputs.begin(), call.inputs.end(),
                                          [](Value input) { return !input || input.constant(); });
     if (is_constant && !def.has_effects && (must_fold_ || elements <= kMostElementsToFold)) {

@@ -4,14 +4,12 @@ from typing import Any
 
 import torch
 
-from .snapshot import ATOMS, Scope, Snapshot, atom_token
+from .snapshot import ATOMS, Snapshot, atom_token
 
 
-def snapshot_of(
-    args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope | None = None
-) -> Snapshot:
+def snapshot_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
     roots = {f"args[{index}]": value for index, value in enumerate(args)} | kwargs
-    return Snapshot(roots, scope or Scope(is_unbounded=True))
+    return Snapshot.whole(roots)
 
 
 class Arguments:

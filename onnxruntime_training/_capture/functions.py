@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import _torch_private as private
-from .snapshot import Scope, Snapshot
+from .snapshot import Snapshot
 
 # Where a size may come from: an argument's position with an axis or None, or a fixed number.
 Origin = tuple[int, int | None] | int
@@ -123,7 +123,7 @@ def _same_result(assumed: object, actual: object) -> bool:
 
 
 def _tokens(value: object) -> object:
-    snapshot = Snapshot({"": value}, Scope(is_unbounded=True))
+    snapshot = Snapshot.whole({"": value})
     return snapshot.tokens, list(map(id, snapshot.tensors))
 
 
@@ -194,7 +194,7 @@ class Recording:
         """Runs a Function's body for real, as `apply` would, and notes what it does."""
         arguments = (*args, *kwargs.values())
         witness = Witness(arguments)
-        objects = [(value, Snapshot({"": value}, Scope(is_unbounded=True))) for value in arguments]
+        objects = [(value, Snapshot.whole({"": value})) for value in arguments]
         result = private.run_function_body(function, ctx, args, kwargs)
         self.volatile.update((id(value), value) for value, seen in objects if any(seen.changes()))
         excluded = set(map(id, ctx.non_differentiable or ()))

@@ -1,12 +1,14 @@
 """Operators that stand in a trace for what must not be traced through. They never run."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from .. import _torch_private as private
 from .functions import Outcome
 from .template import Template
 
@@ -15,6 +17,11 @@ _LIBRARY.define("function(int site, Tensor[] tensors, SymInt[] sizes) -> Tensor[
 _LIBRARY.define(
     "recurrent(str cell, Tensor x, Tensor[] initial, Tensor[] weights, bool has_biases, int layers,"
     " float dropout, bool train, bool bidirectional, bool batch_first) -> Tensor[]"
+)
+
+_LIBRARY.define(
+    "batch_norm(Tensor x, Tensor? weight, Tensor? bias, Tensor? mean, Tensor? variance,"
+    " bool training, float momentum, float eps) -> Tensor"
 )
 
 
@@ -57,9 +64,19 @@ def _recurrent(
 torch.library.register_fake("ortt::function", _function, lib=_LIBRARY)
 torch.library.register_fake("ortt::recurrent", _recurrent, lib=_LIBRARY)
 
+torch.library.register_fake("ortt::batch_norm", lambda x, *_: torch.empty_like(x), lib=_LIBRARY)
 
-def call_recurrent(cell: str, args: tuple[Any, ...]) -> tuple[torch.Tensor, ...] | None:
-    """Marks a GRU or an LSTM, unless its input is packed or it has projections."""
+
+def _mark_batch_norm(x: torch.Tensor, running_mean: Any, running_var: Any, **options: Any) -> Any:
+    """Only for a batch whose size depends on data, which torch's own checks branch on."""
+    if None not in map(private.size_hint, x.shape):
+        return None
+    weight, bias, *rest = (options[k] for k in ("weight", "bias", "training", "momentum", "eps"))
+    return torch.ops.ortt.batch_norm(x, weight, bias, running_mean, running_var, *rest)
+
+
+def _mark_recurrent(cell: str, *args: Any) -> tuple[torch.Tensor, ...] | None:
+    """Unless the input is packed, or the layer has projections."""
     x, initial, weights, has_biases = args[:4]
     if not isinstance(has_biases, bool):
         return None
@@ -67,3 +84,11 @@ def call_recurrent(cell: str, args: tuple[Any, ...]) -> tuple[torch.Tensor, ...]
     if initial[0].shape[-1] != initial[-1].shape[-1]:
         return None
     return tuple(torch.ops.ortt.recurrent(cell, x, initial, list(weights), *args[3:]))
+
+
+# These take a torch function's arguments, and give its results, or None to let it be traced.
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    torch.gru: functools.partial(_mark_recurrent, "gru"),
+    torch.lstm: functools.partial(_mark_recurrent, "lstm"),
+    torch.nn.functional.batch_norm: _mark_batch_norm,
+}

@@ -75,6 +75,7 @@ class Observer:
         self.failure: Exception | None = None
         self.assigned_at: dict[tuple[int, object], str | None] = {}  # By module and attribute.
         self.sealed: set[int] = set()
+        self._shadowed: list[dict[str, Any]] = []  # The globals that have our `len`.
         self._is_users: dict[CodeType, bool] = {}
 
     def abandon(self, failure: Exception) -> NoReturn:
@@ -107,6 +108,8 @@ class Observer:
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
             _current.observer = outer
+            for namespace in self._shadowed:
+                del namespace["len"]
             if hasattr(profiler, "enable"):  # cProfile's hook is C, which only it can set.
                 profiler.enable()
 
@@ -147,6 +150,15 @@ class Observer:
         if is_users:
             self.state.learn_code(code, frame.f_globals)
             self.refuse_hazards()
+            if "len" in code.co_names and "len" not in frame.f_globals:
+                frame.f_globals["len"] = _symbolic_len
+                self._shadowed.append(frame.f_globals)
+
+
+def _symbolic_len(value: Any) -> Any:
+    """The built-in must return an int, which would tie a capture to one batch size."""
+    is_traced = _current.observer is not None and isinstance(value, torch.Tensor) and value.dim()
+    return value.shape[0] if is_traced else len(value)
 
 
 class _Pause:

@@ -41,7 +41,8 @@ class Scope:
     names: set[object] = dataclasses.field(default_factory=set)  # Attributes, and code objects.
     namespaces: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
     volatile: dict[int, object] = dataclasses.field(default_factory=dict)  # Functions change these.
-    is_unbounded: bool = False
+    is_unbounded: bool = False  # Any attribute may be read.
+    has_all_code: bool = False  # Any function that is found may be called.
 
 
 def atom_token(value: object) -> object:
@@ -79,12 +80,19 @@ class Snapshot:
         self.hazards: list[str] = []
         self._waiting: dict[object, list[Callable[[], None]]] = collections.defaultdict(list)
         self._attribute_names: list[object] = []
-        self._namespaces: dict[int, dict[str, Any]] = {}
+        self._namespaces: set[int] = set()
         self._roots = roots
         for path, root in roots.items():
             self._visit(root, path, 0)
         for namespace in scope.namespaces.values():
-            self._add_namespace(namespace, is_globals=True)
+            self._add_namespace(namespace, None, namespace.get("__name__", "globals"))
+
+    @classmethod
+    def whole(cls, roots: dict[str, object]) -> "Snapshot":
+        """For values that are used by code which no trace has shown."""
+        snapshot = cls(roots, Scope(is_unbounded=True, has_all_code=True))
+        snapshot._waiting.clear()  # A cycle would keep the tensors until a collection.
+        return snapshot
 
     def retaken(self) -> "Snapshot":
         return Snapshot(self._roots, self.scope)
@@ -102,7 +110,7 @@ class Snapshot:
 
     def learn_code(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
         self.scope.namespaces[id(namespace)] = namespace
-        self._add_namespace(namespace, is_globals=True)
+        self._add_namespace(namespace, None, namespace.get("__name__", "globals"))
         self.learn((code, *code.co_names, *(c for c in code.co_consts if isinstance(c, str))))
 
     def changes(self) -> Iterator[tuple[Watch, object, object]]:
@@ -143,6 +151,8 @@ class Snapshot:
     def _visit_new(self, value: Any, path: str, depth: int) -> None:
         if isinstance(value, torch.Tensor):
             self._note(path, torch.Tensor)
+            if vars(value):
+                self._add_namespace(vars(value), value, path)
         elif id(value) in self.scope.volatile:
             self._note(path, id(value))
         elif isinstance(value, nn.Module):
@@ -161,7 +171,7 @@ class Snapshot:
             self._note(path, id(value))
             for owner in getattr(value, "__mro__", (value,)):
                 if not is_library(owner.__module__ if isinstance(owner, type) else owner.__name__):
-                    self._add_namespace(vars(owner), owner=owner)
+                    self._add_namespace(vars(owner), owner, owner.__name__)
         elif not self._visit_callable(value, path, depth):
             self._visit_object(value, path, depth)
 
@@ -193,13 +203,15 @@ class Snapshot:
     def _visit_callable(self, value: Any, path: str, depth: int) -> bool:
         if isinstance(value, types.FunctionType):
             self._note(path, value.__code__)
-            self._when_named(
-                value.__code__, functools.partial(self._visit_closure, value, path), exact=True
-            )
+            follow = functools.partial(self._visit_closure, value, path)
+            if self.scope.has_all_code and not is_library(value.__globals__.get("__name__")):
+                follow()
+            else:
+                self._when_named(value.__code__, follow, exact=True)
             if is_library(value.__globals__.get("__name__")):
                 self._visit(getattr(value, "__wrapped__", None), path, depth)
             else:
-                self._add_namespace(vars(value), owner=value)
+                self._add_namespace(vars(value), value, path)
         elif isinstance(value, types.MethodType):
             self._visit((value.__func__, value.__self__), path, depth)
         elif isinstance(value, functools.partial):
@@ -250,24 +262,21 @@ class Snapshot:
         self.watches.append(watch)
         self._visit_entry(name, watch.value, path, depth + 1)
 
-    def _add_namespace(self, entries: Any, owner: Any = None, *, is_globals: bool = False) -> None:
-        """Follows the named entries of a class, a function, a Python module or some globals."""
-        if id(owner or entries) in self._namespaces:
+    def _add_namespace(self, entries: Any, owner: object, path: str) -> None:
+        """Follows the named entries of a class, function, tensor or Python module, or globals."""
+        identity = id(entries if owner is None else owner)
+        if identity in self._namespaces:
             return
-        self._namespaces[id(owner or entries)] = entries
-        path = entries.get("__name__", "globals") if is_globals else owner.__name__
+        self._namespaces.add(identity)
 
         def follow(name: str) -> None:
-            watch = EntryWatch(None if is_globals else owner, entries, name, path)
+            watch = EntryWatch(owner, entries, name, path)
             self.watches.append(watch)
             self._visit_entry(name, watch.value, path, 0)
 
+        is_global = owner is None or isinstance(owner, types.ModuleType)
         for name, value in list(entries.items()):
-            if name in ("forward", "__call__") or (
-                isinstance(owner, type) and callable(value) and name.startswith("__")
-            ):
+            if not (name.startswith("__") and name.endswith("__")):
+                self._when_named(name, functools.partial(follow, name), exact=is_global)
+            elif callable(value) and not is_global:  # Operators call these without naming them.
                 follow(name)
-            elif name not in ("__dict__", "__builtins__", "__warningregistry__"):
-                self._when_named(
-                    name, functools.partial(follow, name), exact=not isinstance(owner, type)
-                )

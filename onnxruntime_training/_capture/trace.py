@@ -170,6 +170,7 @@ class _Attempt:
         )
 
     def _export(self) -> torch.export.ExportedProgram:
+        private.load_tracing()
         attempt = self
 
         class Shim(nn.Module):
@@ -270,11 +271,19 @@ def plain_strides(tensor: torch.Tensor) -> tuple[int, ...]:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """Hides what torch says about tracing, since a failure is reported in our own words."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
+    names = [name for name in logging.root.manager.loggerDict if name.startswith("torch.")]
+    loggers = [logger for logger in map(logging.getLogger, names) if not logger.disabled]
+    for logger in loggers:
+        logger.disabled = True
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+        with (
+            warnings.catch_warnings(record=True) as caught,
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
             warnings.filterwarnings("ignore", module="torch")
             yield
     finally:
-        logging.disable(disabled)
+        for logger in loggers:
+            logger.disabled = False
+    for warning in caught:
+        warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)

@@ -115,9 +115,8 @@ class Tracer(TorchFunctionMode):
             if func == _Tensor.data.__get__:
                 self.reads_data = True
                 return args[0].detach()
-            if func in private.RECURRENT_FUNCTIONS and (
-                marked := markers.call_recurrent(private.RECURRENT_FUNCTIONS[func], args)
-            ):
+            replacement = markers.REPLACEMENTS.get(func)
+            if replacement and (marked := replacement(*args, **kwargs)) is not None:
                 return marked
             first = args[0] if args and id(args[0]) in self._reals else None
             version = None if first is None else private.version(first)

@@ -64,7 +64,9 @@ def _scatter(
     return x.apply("ScatterElements", checked, updates, axis=dim, reduction=reduction)
 
 
-lowers("scatter_add")(lambda c, *arguments: _scatter(c, *[*arguments, "add"]))
+lowers("scatter_add")(
+    lambda c, x, dim, indices, source: _scatter(c, x, dim, indices, source, "add")
+)
 
 
 @lowers("one_hot")

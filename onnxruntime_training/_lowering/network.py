@@ -98,8 +98,8 @@ def _group_norm(
     )
 
 
-def _running_norm(name: str, batch_axes: list[int]) -> None:
-    @lowers(name)
+def _running_norm(batch_axes: list[int], *names: str) -> None:
+    @lowers(*names)
     def rule(
         c: Call,
         x: Value,
@@ -115,18 +115,20 @@ def _running_norm(name: str, batch_axes: list[int]) -> None:
         weight, bias, mean, variance = _per_channel(x, weight, bias, running_mean, running_variance)
         if uses_batch:
             mean, variance = moments(x, [*batch_axes, *range(2, x.rank)])
-            (x.count() > mean.count()).require(
+            is_empty = x.count().equals(0)
+            (is_empty | (x.count() > mean.count())).require(
                 "Expected more than 1 value per channel when training"
             )
             for running, new in ((running_mean, mean), (running_variance, unbiased(variance, x))):
                 if running is not None:
                     average = new.reduce("ReduceMean", [0]).reshape([-1])
-                    c.overwrite(running, running * (1 - momentum) + average * momentum)
+                    moved = running * (1 - momentum) + average * momentum
+                    c.overwrite(running, is_empty.where(running, moved))
         return _standardized(x, mean, variance, epsilon, weight, bias, shares_axes=True)
 
 
-_running_norm("batch_norm", [0])
-_running_norm("instance_norm", [])
+_running_norm([0], "batch_norm", "ortt::batch_norm")
+_running_norm([], "instance_norm")
 
 
 @lowers("scaled_dot_product_attention")

@@ -104,13 +104,19 @@ class Cache:
 
     def find(self, key: object, arguments: Arguments) -> Capture | Refusal | None:
         entries = self._entries
+        refusal = None  # It says nothing of shapes, so a capture for these ones comes before it.
         # Switching back to an earlier state, as from eval to train, needs no new snapshot.
         for check in (StateGuard.is_untouched, StateGuard.holds):
             for entry in entries:
                 if entry.key == key and check(entry.state) and entry.admits(arguments):
+                    if isinstance(entry, Refusal):
+                        refusal = refusal or entry
+                        continue
                     if entry is not entries[0]:
                         self.add(entry)
                     return entry
+            if refusal:
+                return refusal
         return None
 
     def add(self, entry: Capture | Refusal) -> None:

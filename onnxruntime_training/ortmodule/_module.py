@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from .. import _torch_private as private
@@ -31,7 +32,12 @@ class ORTModule(nn.Module):
         providers: Names in order of preference. "cpu" is the only one; None follows the tensors.
         fallback: What a call that cannot be captured does. "warn" runs eager PyTorch and says why,
             once; "error" raises a RuntimeError.
+
+    Attributes:
+        module: The wrapped module itself.
     """
+
+    module: nn.Module
 
     def __init__(
         self,
@@ -52,17 +58,12 @@ class ORTModule(nn.Module):
         super().__init__()
         del vars(self)["training"]
         vars(self).update({name: vars(module)[name] for name in private.SHARED_MODULE_STATE})
+        vars(self)["module"] = module
         vars(self)[_OWN] = Runner(module, debug_options or DebugOptions(), fallback == "error")
 
-    @property
-    def module(self) -> nn.Module:
-        """The wrapped module itself."""
-        runner: Runner = vars(self)[_OWN]
-        return runner.module
-
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        # In a parent's capture, the parent's graph takes in this module too.
-        if private.interception.handler is not None:
+        # In a parent's capture, or torch.compile's, that graph takes in this module too.
+        if torch.compiler.is_dynamo_compiling() or private.interception.handler is not None:
             return self.module(*args, **kwargs)
         return vars(self)[_OWN](args, kwargs)
 
@@ -73,6 +74,8 @@ class ORTModule(nn.Module):
         return getattr(self.module, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "module":
+            raise AttributeError("an ORTModule's module cannot be replaced; wrap the new one")
         if (
             _OWN not in vars(self)
             or name in vars(self)

@@ -74,7 +74,7 @@ class Runner:
         self._budget = min(self._budget + _BUDGET_PER_CALL, _FULL_BUDGET)
         if private.is_transformed():
             return self._fall_back(
-                call, "the call is inside torch.func or forward-mode differentiation"
+                call, "the call is inside torch.func, forward-mode differentiation or a tracer"
             )
         if self._hold.is_active and self._hold.holds():
             return self.module(*args, **kwargs)

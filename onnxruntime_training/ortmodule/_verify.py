@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from .._capture.arguments import Arguments
-from .._capture.snapshot import Scope, Snapshot
+from .._capture.snapshot import Snapshot
 from ._captures import Capture
 from ._host import SurpriseError
 
@@ -25,7 +25,7 @@ def verify(module: nn.Module, capture: Capture, arguments: Arguments) -> None:
 
     def eager(copies: list[torch.Tensor]) -> Any:
         memo: dict[int, Any] = {id(t): twin for t, twin in zip(inputs, copies, strict=True)}
-        held = Snapshot({"": (module, arguments.args, arguments.kwargs)}, Scope(is_unbounded=True))
+        held = Snapshot.whole({"": (module, arguments.args, arguments.kwargs)})
         memo |= {id(t): _copy_of(t) for t in held.tensors if id(t) not in memo}
         memo |= {id(value): value for value in held.objects if _is_uncopyable(value)}
         twin, args, kwargs = copy.deepcopy((module, arguments.args, arguments.kwargs), memo)
@@ -73,7 +73,7 @@ def _step(
 ) -> Named:
     leaves = list(map(_copy_of, inputs))
     copies = [leaf if t.is_leaf else leaf.clone() for t, leaf in zip(inputs, leaves, strict=True)]
-    found = Snapshot({"output": forward(copies)}, Scope(is_unbounded=True))
+    found = Snapshot.whole({"output": forward(copies)})
     named: Named = {found.path_of[id(t)]: t.detach().clone() for t in found.tensors}
     named |= {f"the new value of {name}": t.detach() for name, t in zip(names, copies, strict=True)}
     outputs = [t for t in found.tensors if t.requires_grad]

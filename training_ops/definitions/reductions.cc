@@ -106,6 +106,10 @@ OpDef Moments() {
       .name = "ortt::Moments",
       .size_inputs = {1},
       .lower = [](const Call& c) -> Values {
+        if (Product(c[0].shape()) == 0) {  // Zeros keep NaN out of a layer's weight gradients.
+          const Value zeros = Sum(c[0], c[1].integers(), /*keep_axes=*/true);
+          return {zeros, zeros};
+        }
         const Attributes exact_axes = {{"noop_with_empty_axes", 1}};
         const Value mean = Op("ReduceMean", c.inputs, exact_axes);
         const Value centred = c[0] - mean;

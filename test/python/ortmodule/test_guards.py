@@ -410,3 +410,49 @@ def test_users_own_errors_arrive_as_in_eager(fallback):
 def test_tensors_and_modes_that_the_runtime_lacks(call, cause):
     with pytest.warns(UserWarning, match=cause):
         torch.testing.assert_close(*map(call, Twins(nn.Linear(4, 2), fallback="warn")))
+
+
+def test_closure_of_a_function_that_is_passed_in_takes_effect():
+    twins = Twins(stateless(lambda x, function: function(x)))
+    for factor in (2, 3, torch.ones(3), torch.zeros(3)):
+        twins.step(variable(3), (lambda by: lambda x: x * by)(factor))
+    assert twins.report.captures == 3
+
+
+def test_attribute_of_a_parameter_takes_effect():
+    module = strict(Lambda(lambda m, x: x * m.w.gain, w=weight(1)))
+    for module.w.gain in (2, 3):
+        assert module(torch.ones(())) == module.w.gain
+
+
+def test_attribute_of_a_wrapped_child_takes_effect():
+    parent = strict(nn.Sequential(strict(nn.LeakyReLU())))
+    for parent[0].negative_slope in (2.0, 3.0):
+        assert parent(-torch.ones(())) == -parent[0].negative_slope
+
+
+def test_refusal_leaves_the_captures_of_other_shapes_in_use():
+    module = ORTModule(stateless(lambda x: x * 2 if x.shape[0] < 5 or x.sum() > 0 else x))
+    with pytest.warns(UserWarning, match="branches"):
+        for rows in (3, 9, 3):
+            module(torch.ones(rows))
+    assert (report(module).runtime_calls, report(module).fallback_calls) == (2, 1)
+
+
+def test_forwards_own_warning_is_shown():
+    with pytest.warns(UserWarning, match="careful"):
+        strict(stateless(lambda x: (warnings.warn("careful", stacklevel=1), x * 2)))(torch.ones(2))
+
+
+def test_batch_norm_of_rows_that_depend_on_data():
+    twins = Twins(Lambda(lambda m, x, keep: m.norm(x[keep]), norm=nn.BatchNorm1d(4)))
+    for count in (5, 0, 9):
+        twins.step(variable(9, 4), torch.arange(9) < count)
+    with pytest.raises(RuntimeError, match="more than 1 value per channel"):
+        twins.ours(variable(9, 4), torch.arange(9) < 1)
+
+
+def test_len_does_not_fix_the_batch_size():
+    twins = Twins(stateless(lambda x: x.view(len(x), -1) / len(x) * len(x.shape)))
+    assert twins.step(variable(3, 2, 2)).step(variable(5, 2, 2)).report.captures == 1
+    assert "len" not in globals()
