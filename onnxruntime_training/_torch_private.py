@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd.function import BackwardCFunction, FunctionMeta
 from torch.nn.modules import module as _module
+from torch.nn.modules import transformer as _transformer
 
 OpOverload = torch._ops.OpOverload
 to_capsule: Callable[[torch.Tensor], Any] = torch._C._to_dlpack
@@ -69,6 +71,21 @@ def has_backward_hooks(module: nn.Module) -> bool:
     return any((module._backward_hooks, module._backward_pre_hooks, *_GLOBAL_BACKWARD_HOOKS))
 
 
+def has_call_hooks(module: nn.Module) -> bool:
+    hooks = (module._forward_hooks, module._forward_pre_hooks)
+    return any((*hooks, module._backward_hooks, module._backward_pre_hooks))
+
+
+def is_batched(tensor: torch.Tensor) -> bool:
+    functorch = torch._C._functorch
+    return functorch.is_legacy_batchedtensor(tensor) or functorch.is_batchedtensor(tensor)
+
+
+def mark_as_parameter(tensor: Any) -> None:
+    """Makes isinstance take a tensor for a Parameter."""
+    tensor._is_param = True
+
+
 def buffers_of(module: nn.Module) -> dict[str, torch.Tensor | None]:
     return module._buffers
 
@@ -117,6 +134,18 @@ def is_data_dependence(error: BaseException) -> bool:
     return isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException)
 
 
+def data_dependence_code() -> CodeType:
+    """The code that runs when a symbol is asked for a value that only data can give."""
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    return GuardOnDataDependentSymNode.__init__.__code__
+
+
+def assume(condition: Any) -> None:
+    """Makes a trace take a condition on sizes as true, and check it when it runs."""
+    torch._check(condition)
+
+
 def trace_composite(op: OpOverload, call: Callable[..., Any], examples: list[Any]) -> Any:
     """The graph of `call(body, *examples)`, where `body` is what autograd itself runs for `op`.
 
@@ -144,17 +173,20 @@ def replace_backward(ctx: Any, function: type[torch.autograd.Function]) -> None:
 
 
 class SharedPatch:
-    """Attributes that are set on a class while at least one thread needs them."""
+    """Attributes that are set on a class or a module while at least one thread needs them."""
 
-    def __init__(self, owner: type, **attributes: object) -> None:
+    def __init__(self, owner: object, **attributes: object) -> None:
         self._owner = owner
         self._attributes = attributes
+        self._replaced: dict[str, object] = {}
         self._users = 0
         self._lock = threading.Lock()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
+                own = vars(self._owner)
+                self._replaced = {name: own[name] for name in self._attributes if name in own}
                 for name, value in self._attributes.items():
                     setattr(self._owner, name, value)
             self._users += 1
@@ -164,7 +196,17 @@ class SharedPatch:
             self._users -= 1
             if not self._users:
                 for name in self._attributes:
-                    delattr(self._owner, name)
+                    if name in self._replaced:
+                        setattr(self._owner, name, self._replaced[name])
+                    else:
+                        delattr(self._owner, name)
+
+
+detect_causal_mask = _transformer._detect_is_causal_mask
+
+
+def patch_causal_mask_detection(stand_in: Callable[..., Any]) -> SharedPatch:
+    return SharedPatch(_transformer, _detect_is_causal_mask=stand_in)
 
 
 # `apply` is C code that can be bound long before a capture, so it cannot be replaced. But on each

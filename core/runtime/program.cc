@@ -53,6 +53,9 @@ struct Demands {
         last_reader[value] = index;
         if (is_dynamic) ownership[value] = Ownership::kOwned;
       }
+      // Only a view may go on sharing memory with what a host node can reach, and so change.
+      if (registry.Get(graph.nodes[index].op).rearranges) continue;
+      for (const ValueId value : graph.nodes[index].outputs) ownership[value] = Ownership::kPrivate;
     }
     for (size_t index = 0; index < graph.outputs.size(); ++index) {
       ownership[graph.outputs[index]] = of_outputs.at(index);

@@ -25,7 +25,7 @@ class Arguments:
         tokens: list[object] = []
         # Nearly every call passes only tensors and atoms, and needs no snapshot.
         for value in (*args, *kwargs.values()):
-            if isinstance(value, torch.Tensor):
+            if isinstance(value, torch.Tensor) and not value.__dict__:
                 seen = id(value) in tensors
                 tokens.append(list(tensors).index(id(value)) if seen else None)
                 tensors[id(value)] = value

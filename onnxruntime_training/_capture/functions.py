@@ -1,10 +1,12 @@
 """What is known about the results of custom autograd Functions, whose bodies a trace cannot run."""
 
+import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from .. import _torch_private as private
 from .snapshot import Snapshot
@@ -87,6 +89,17 @@ class Outcome:
         known = [getattr(result, "is_differentiable", False) for result in self.results]
         return (known + [False] * len(results))[: len(results)]
 
+    def assemble(self, arguments: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
+        """The results, from a host node's tensors, once the changes to `arguments` are made."""
+        given = iter(tensors)
+        results = [next(given) if isinstance(r, TensorResult) else r for r in self.results]
+        for position in self.changed:
+            arguments[position].detach().copy_(next(given).detach())
+        for index, spec in enumerate(self.results):
+            if isinstance(spec, TensorResult) and spec.is_argument is not None:
+                results[index] = arguments[spec.is_argument].copy_(results[index])
+        return results
+
     def refined_by(self, later: "Outcome") -> "Outcome":
         """The later outcome, keeping only the origins that explain both."""
         if later.function is not self.function or list(map(len, self.origins)) != list(
@@ -162,13 +175,41 @@ class Witness:
         return sorted(positions.values())
 
 
+@dataclasses.dataclass
+class Habits:
+    """What a Function's body does besides return. Arguments are named by their positions."""
+
+    changed_objects: set[int] = dataclasses.field(default_factory=set)
+    kept_arguments: set[int] = dataclasses.field(default_factory=set)  # For backward to read.
+    kept_results: set[int] = dataclasses.field(default_factory=set)  # Among the tensor results.
+
+
+class _DataSpy(TorchFunctionMode):
+    """Notes the aliases from `.data`, through which a change leaves the version counter alone."""
+
+    def __init__(self, arguments: list[torch.Tensor]) -> None:
+        super().__init__()
+        self._arguments = arguments
+        self.aliases: list[torch.Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        getter: Any = torch.Tensor.data
+        if func == getter.__get__ and any(
+            private.share_storage(result, t) for t in self._arguments
+        ):
+            self.aliases.append(result)
+        return result
+
+
 class Recording:
     """The outcomes of the Functions that one forward applies, in order."""
 
     def __init__(self) -> None:
         self.outcomes: list[Outcome] = []
+        self.habits: dict[int, Habits] = collections.defaultdict(Habits)
         self.volatile: dict[int, object] = {}  # The arguments that a Function changed.
-        self.changed_state: str | None = None  # Anything else that one changed and forward reads.
+        self.untraceable: str | None = None  # Anything else that one changed and forward reads.
 
     def note(self, ordinal: int, outcome: Outcome) -> None:
         if ordinal < len(self.outcomes):
@@ -176,33 +217,54 @@ class Recording:
         else:
             self.outcomes.append(outcome)
 
-    def note_changes(self, before: Snapshot) -> None:
-        """A trace runs no Function, so it would miss what one does to the state that it reads."""
-        for watch, key, _ in before.changes():
-            holders = (watch.owner, getattr(watch, "container", None))
-            is_read = watch.owner is None or key in before.scope.names
-            if is_read and not any(id(holder) in self.volatile for holder in holders):
-                self.changed_state = watch.describe(key)
-
     def expect(self, ordinal: int, function: type) -> Outcome | None:
         known = ordinal < len(self.outcomes) and self.outcomes[ordinal].function is function
         return self.outcomes[ordinal] if known else None
 
     def run(
-        self, ordinal: int, function: type, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        ordinal: int,
+        function: type,
+        ctx: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        state: Snapshot,
     ) -> Any:
         """Runs a Function's body for real, as `apply` would, and notes what it does."""
         arguments = (*args, *kwargs.values())
         witness = Witness(arguments)
-        objects = [(value, Snapshot.whole({"": value})) for value in arguments]
-        result = private.run_function_body(function, ctx, args, kwargs)
-        self.volatile.update((id(value), value) for value, seen in objects if any(seen.changes()))
+        objects = [
+            Snapshot.whole({"": () if isinstance(a, torch.Tensor) else a}) for a in arguments
+        ]
+        before = state.retaken()
+        with _DataSpy([tensor for _, tensor in witness.tensors()]) as spy:
+            result = private.run_function_body(function, ctx, args, kwargs)
+
+        results = result if isinstance(result, tuple) else (result,)
+        tensors = [value for value in results if isinstance(value, torch.Tensor)]
+        kept = {id(value) for value in flat_arguments([ctx.to_save or (), *vars(ctx).values()])}
+        self.habits[ordinal] = habits = Habits(
+            {position for position, seen in enumerate(objects) if any(seen.changes())},
+            {position for position, tensor in witness.tensors() if id(tensor) in kept},
+            {index for index, tensor in enumerate(tensors) if id(tensor) in kept},
+        )
+        self.volatile |= {id(arguments[i]): arguments[i] for i in habits.changed_objects}
+        self._note_changes(before)
+        if any(map(private.version, spy.aliases)):
+            self.untraceable = "the .data of an argument"
         excluded = set(map(id, ctx.non_differentiable or ()))
         differentiable = [
             isinstance(value, torch.Tensor)
             and value.is_floating_point()
             and id(value) not in excluded
-            for value in (result if isinstance(result, tuple) else (result,))
+            for value in results
         ]
         self.note(ordinal, Outcome.observe(function, witness, result, differentiable))
         return result
+
+    def _note_changes(self, before: Snapshot) -> None:
+        """A trace runs no Function, so it would miss what one does to the state that it reads."""
+        for watch, key, _ in before.changes():
+            is_read = watch.owner is None or key in before.scope.names
+            if is_read and self.volatile.keys().isdisjoint((id(watch.owner), watch.identity)):
+                self.untraceable = watch.describe(key)

@@ -61,9 +61,7 @@ class TraceGuard:
         self._objects = [objects[id(value)] for value in trace.objects]
         self._held = [state.index[id(t)] for t in trace.inputs[given:] if id(t) in trace.used]
         self._descriptions = [_describe(state.tensors[index]) for index in self._held]
-        self._shared = [
-            (i, state.index[id(t)]) for i, t in enumerate(arguments.tensors) if id(t) in state.index
-        ]
+        self._shared = _shared(arguments, state)
         self._shapes_fit: Callable[[Sequence[Any]], bool] = private.compile_shape_guard(
             trace.placeholders[:given]
         )
@@ -73,7 +71,7 @@ class TraceGuard:
         held = state.tensors
         if [_describe(held[index]) for index in self._held] != self._descriptions:
             return False
-        if self._shared and any(arguments.tensors[i] is not held[j] for i, j in self._shared):
+        if _shared(arguments, state) != self._shared:
             return False
         layouts = tuple([(t.shape, t.stride()) for t in arguments.tensors])
         verdict = self._verdicts.get(layouts)
@@ -95,6 +93,11 @@ class TraceGuard:
             return self._shapes_fit(examples)
         except (IndexError, ZeroDivisionError):
             return False
+
+
+def _shared(arguments: Arguments, state: Snapshot) -> list[int | None]:
+    """Which of the module's own tensors each argument is."""
+    return list(map(state.index.get, map(id, arguments.tensors)))
 
 
 def _positions(values: list[Any]) -> dict[int, int]:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 from .. import _torch_private as private
-from .functions import Outcome
+from .functions import Habits, Outcome
 from .template import Template
 
 _LIBRARY = torch.library.Library("ortt", "DEF")
@@ -31,6 +32,7 @@ class FunctionSite:
 
     ordinal: int
     outcome: Outcome
+    habits: Habits
     arguments: Template  # Of (args, kwargs), around the marker's tensors and then its sizes.
     order: list[int]  # For each leaf of the template, its index among those tensors and sizes.
     slots: list[int | None]  # For each argument that is a tensor, its index among them.
@@ -86,9 +88,20 @@ def _mark_recurrent(cell: str, *args: Any) -> tuple[torch.Tensor, ...] | None:
     return tuple(torch.ops.ortt.recurrent(cell, x, initial, list(weights), *args[3:]))
 
 
+def _assume_equal_shapes(x: torch.Tensor, target: torch.Tensor, *_: Any, **__: Any) -> None:
+    """These losses begin by comparing the shapes, which may both depend on data."""
+    for ours, theirs in zip(x.shape, target.shape, strict=False):
+        if private.size_hint(ours) is None and private.size_hint(theirs) is None:
+            private.assume(ours == theirs)
+
+
 # These take a torch function's arguments, and give its results, or None to let it be traced.
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.gru: functools.partial(_mark_recurrent, "gru"),
     torch.lstm: functools.partial(_mark_recurrent, "lstm"),
-    torch.nn.functional.batch_norm: _mark_batch_norm,
+    F.batch_norm: _mark_batch_norm,
+    **dict.fromkeys(
+        (F.binary_cross_entropy, F.binary_cross_entropy_with_logits), _assume_equal_shapes
+    ),
+    **dict.fromkeys((F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss), _assume_equal_shapes),
 }

@@ -1,11 +1,17 @@
 """A record of the Python state that forward can read, which keeps a capture from going stale."""
 
 import collections
+import contextvars
 import dataclasses
+import dis
 import enum
 import functools
+import gc
 import logging
+import os
+import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -21,6 +27,8 @@ from .watches import (
     ContainerWatch,
     ContentsWatch,
     EntryWatch,
+    NewNamesWatch,
+    ReadOnlyWatch,
     Watch,
     plain_type,
 )
@@ -31,7 +39,7 @@ ATOMS = (
 )
 _DEEPEST_OBJECT = 6
 # Code that names one of these may read any attribute without naming it.
-_WILDCARDS = frozenset({"__dict__", "vars", "attrgetter"})
+_WILDCARDS = frozenset({"__dict__", "vars", "attrgetter", "asdict", "astuple", "deepcopy"})
 
 
 @dataclasses.dataclass
@@ -40,7 +48,9 @@ class Scope:
 
     names: set[object] = dataclasses.field(default_factory=set)  # Attributes, and code objects.
     namespaces: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    imports: set[str] = dataclasses.field(default_factory=set)  # Made inside a function.
     volatile: dict[int, object] = dataclasses.field(default_factory=dict)  # Functions change these.
+    variables: set[str] = dataclasses.field(default_factory=set)  # Of the environment.
     is_unbounded: bool = False  # Any attribute may be read.
     has_all_code: bool = False  # Any function that is found may be called.
 
@@ -48,6 +58,18 @@ class Scope:
 def atom_token(value: object) -> object:
     """Equal for values that no program can tell apart, unlike 1 and 1.0, or 0.0 and -0.0."""
     return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
+
+
+def _variable(name: str) -> str | None:
+    value = os.environ.get(name)
+    return value and sys.intern(value)  # So that an unchanged value is the same object.
+
+
+def _referent(proxy: Any) -> object:
+    try:
+        return proxy.__repr__.__self__
+    except ReferenceError:
+        return None
 
 
 class _Plain:
@@ -86,6 +108,10 @@ class Snapshot:
             self._visit(root, path, 0)
         for namespace in scope.namespaces.values():
             self._add_namespace(namespace, None, namespace.get("__name__", "globals"))
+        for name in sorted(scope.imports):
+            self._visit(sys.modules.get(name), name, 0)
+        for name in sorted(scope.variables):
+            self._visit_read(functools.partial(_variable, name), f"the variable {name}", 0)
 
     @classmethod
     def whole(cls, roots: dict[str, object]) -> "Snapshot":
@@ -111,6 +137,10 @@ class Snapshot:
     def learn_code(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
         self.scope.namespaces[id(namespace)] = namespace
         self._add_namespace(namespace, None, namespace.get("__name__", "globals"))
+        package = namespace.get("__package__") or ""
+        for step in dis.get_instructions(code):
+            if step.opname == "IMPORT_NAME":
+                self.scope.imports |= {step.argval, f"{package}.{step.argval}".strip(".")}
         self.learn((code, *code.co_names, *(c for c in code.co_consts if isinstance(c, str))))
 
     def changes(self) -> Iterator[tuple[Watch, object, object]]:
@@ -134,7 +164,9 @@ class Snapshot:
                 self._attribute_names.append(name)
 
     def _visit(self, value: Any, path: str, depth: int) -> None:
-        if isinstance(value, ATOMS) or value is MISSING:
+        if type(value) in weakref.ProxyTypes:
+            self._visit(_referent(value), path, depth)
+        elif isinstance(value, ATOMS) or value is MISSING:
             self._note(path, atom_token(value))
         elif isinstance(value, tuple | frozenset | slice):
             items = (value.start, value.stop, value.step) if isinstance(value, slice) else value
@@ -151,7 +183,7 @@ class Snapshot:
     def _visit_new(self, value: Any, path: str, depth: int) -> None:
         if isinstance(value, torch.Tensor):
             self._note(path, torch.Tensor)
-            if vars(value):
+            if not private.is_fake(value) and vars(value):
                 self._add_namespace(vars(value), value, path)
         elif id(value) in self.scope.volatile:
             self._note(path, id(value))
@@ -167,11 +199,19 @@ class Snapshot:
             watch = ContentsWatch(value, path)
             self.watches.append(watch)
             self._note(path, (watch.array.shape, watch.array.dtype, watch.contents))
+        elif isinstance(value, weakref.ref):
+            self._visit_read(value, path, depth)
+        elif isinstance(value, contextvars.ContextVar):
+            self._visit_read(functools.partial(value.get, None), path, depth)
+        elif isinstance(value, types.MappingProxyType):
+            self._visit(gc.get_referents(value)[0], path, depth)
         elif isinstance(value, type | types.ModuleType):
             self._note(path, id(value))
             for owner in getattr(value, "__mro__", (value,)):
                 if not is_library(owner.__module__ if isinstance(owner, type) else owner.__name__):
                     self._add_namespace(vars(owner), owner, owner.__name__)
+                elif "forward" in vars(owner):  # Of torch's layers, this much is often replaced.
+                    self._visit_read(functools.partial(vars(owner).get, "forward"), path, depth)
         elif not self._visit_callable(value, path, depth):
             self._visit_object(value, path, depth)
 
@@ -189,8 +229,13 @@ class Snapshot:
         self._note(f"{path}.{key}", key)
         self._visit(value, f"{path}.{key}", depth)
 
+    def _visit_read(self, read: Callable[[], object], path: str, depth: int) -> None:
+        watch = ReadOnlyWatch(read, path)
+        self.watches.append(watch)
+        self._visit(watch.value, path, depth)
+
     def _visit_module(self, module: nn.Module, path: str) -> None:
-        self._visit(type(module), path, 0)
+        self._visit_read(functools.partial(type, module), path, 0)
         self.watches.append(ContainerWatch(vars(module), path, owner=module))
         for key, value in vars(module).items():
             if key in private.MODULE_REGISTRIES:
@@ -210,7 +255,7 @@ class Snapshot:
                 self._when_named(value.__code__, follow, exact=True)
             if is_library(value.__globals__.get("__name__")):
                 self._visit(getattr(value, "__wrapped__", None), path, depth)
-            else:
+            elif vars(value):
                 self._add_namespace(vars(value), value, path)
         elif isinstance(value, types.MethodType):
             self._visit((value.__func__, value.__self__), path, depth)
@@ -268,6 +313,7 @@ class Snapshot:
         if identity in self._namespaces:
             return
         self._namespaces.add(identity)
+        self.watches.append(NewNamesWatch(owner, entries, path))
 
         def follow(name: str) -> None:
             watch = EntryWatch(owner, entries, name, path)

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -32,10 +33,13 @@ class TemplateMaker:
     """Collects the distinct leaves of the structures that it makes templates of."""
 
     find_object: Callable[[object], int | None]
+    fixes_numbers: bool = False  # Traced floats and bools become constants, under a guard.
     leaves: list[Any] = dataclasses.field(default_factory=list)
     _open: set[int] = dataclasses.field(default_factory=set)
 
     def __call__(self, value: Any) -> Template:
+        if self.fixes_numbers and isinstance(value, torch.SymFloat | torch.SymBool):
+            value = float(value) if isinstance(value, torch.SymFloat) else bool(value)
         if isinstance(value, (torch.Tensor, *SYMBOLS)):
             slot = self.slot_of(value)
             return lambda filling: filling.leaves[slot]
@@ -71,6 +75,8 @@ class TemplateMaker:
         if kind is dict:
             keys = list(value)
             return self._built(lambda items: dict(zip(keys, items, strict=True)), value.values())
+        if kind in (np.ndarray, bytearray):
+            return lambda _: value.copy()
         if kind is slice:
             return self._built(lambda parts: slice(*parts), (value.start, value.stop, value.step))
         if kind is types.MethodType:
@@ -85,7 +91,7 @@ class TemplateMaker:
                 *map(cell_contents, value.__closure__),
             )
             return self._built(functools.partial(_function_like, value), parts)
-        if isinstance(value, dict | list) or dataclasses.is_dataclass(value) or _holds_trace(value):
+        if isinstance(value, dict | list) or dataclasses.is_dataclass(value) or holds_trace(value):
             return self._of_instance(value)
         return lambda _: value
 
@@ -136,7 +142,7 @@ def _function_like(original: types.FunctionType, parts: list[Any]) -> types.Func
     return function
 
 
-def _holds_trace(root: object) -> bool:
+def holds_trace(root: object) -> bool:
     """Whether an object refers, however indirectly, to something that only a trace can use."""
     seen = {id(root)}
     pending = [root]

@@ -9,21 +9,23 @@ import logging
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from .. import _torch_private as private
-from .._errors import CaptureError, raising_line
+from .._element_types import why_unusable
+from .._errors import CaptureError, current_line, raising_line
+from .applications import Applications, NeedsRecordingError
 from .arguments import Arguments, snapshot_of
 from .functions import Recording
 from .markers import FunctionSite
-from .observer import Abandon, Observer
-from .snapshot import ATOMS, Scope, Snapshot
-from .template import Template, TemplateMaker
-from .tracer import Tracer, why_unusable
+from .observer import BRANCHES_ON_DATA, Abandon, Observer
+from .snapshot import Scope, Snapshot
+from .template import Template, TemplateMaker, holds_trace
+from .tracer import Tracer
 from .watches import ContainerWatch, Watch
 
 # torch.export sets process-wide flags while it runs.
@@ -46,7 +48,7 @@ class Trace:
     placeholders: tuple[torch.Tensor, ...]
     used: set[int]  # The ids of the inputs that forward looked at.
     objects: list[object]  # What the templates mean by an object's index.
-    # Of forward's result and the (module, name, tensor) to assign, around the program's outputs.
+    # Of forward's result and the (module, name, value) to assign, around the program's outputs.
     result: Template
     sites: list[FunctionSite]
     reads_data: bool
@@ -79,32 +81,25 @@ def trace(
     if result is None:
         cause = "forward uses a tensor that the module, its arguments and its globals do not hold"
         raise CaptureError(cause, forward_line(module))
-    return _after_settings(result, first.settings, attempt) if first.settings else result
+    return _after_set_up(result, first, attempt) if first.set_up_error else result
 
 
-class _Setting(NamedTuple):
-    """An attribute that was unset, and that forward gave a constant, as lazy set-up does."""
+def _after_set_up(before: Trace, first: "_Attempt", attempt: Callable[[], "_Attempt"]) -> Trace:
+    """Keeps changes that the call would make anyway, if they happen once and leave the graph alone.
 
-    watch: ContainerWatch
-    key: object
-    value: object
-    error: SideEffectError
-
-
-def _after_settings(
-    before: Trace, settings: list[_Setting], attempt: Callable[[], "_Attempt"]
-) -> Trace:
-    """Keeps the settings, which the call would make anyway, if they leave the graph as it is."""
-    for watch, key, value, _ in settings:
-        watch.container[key] = value
+    That is how lazy set-up behaves, such as filling in a config or installing a hook.
+    """
+    for watch, contents in first.set_up.items():
+        watch.fill(contents)
     again = attempt()
-    with contextlib.suppress(CaptureError):
+    with contextlib.suppress(CaptureError, NeedsRecordingError):
         after = again.run()
-        if after and not again.settings and _listing(after) == _listing(before):
+        if after and not again.set_up_error and _listing(after) == _listing(before):
             return after
-    for setting in settings:
-        setting.watch.restore()
-    raise settings[0].error
+    for watch in first.set_up:
+        watch.restore()
+    assert first.set_up_error
+    raise first.set_up_error
 
 
 def _listing(traced: Trace) -> object:
@@ -121,6 +116,7 @@ class _Attempt:
     def __init__(
         self, module: nn.Module, arguments: Arguments, scope: Scope, recording: Recording | None
     ) -> None:
+        private.load_tracing()
         self.module = module
         self.arguments = arguments
         self.state = snapshot_of_module(module, scope)
@@ -129,9 +125,11 @@ class _Attempt:
         held = [t for t in self.state.tensors if id(t) not in given and not why_unusable(t)]
         self.inputs = arguments.tensors + held
         self.objects: list[object] = []
-        self.settings: list[_Setting] = []
+        self.set_up: dict[ContainerWatch, Any] = {}  # What each would hold, less traced values.
+        self.set_up_error: SideEffectError | None = None
         self.observer = Observer(self.state)
-        self.tracer = Tracer(self.observer, self._find_object, recording)
+        self.tracer = Tracer(self.observer)
+        self.applications = Applications(self.tracer, self._find_object, recording)
         self.placeholders: tuple[torch.Tensor, ...] = ()
         self.result: Template = lambda _: None
 
@@ -148,13 +146,17 @@ class _Attempt:
         finally:
             for watch in dict.fromkeys(watch for watch, *_ in self._changes()):
                 watch.restore()
+            for value in self.state.objects:
+                if hasattr(type(value), "cache_clear") and holds_trace(value):
+                    value.cache_clear()  # type: ignore[attr-defined]
             drew = not all(map(np.array_equal, numpy_state, np.random.get_state()))
             np.random.set_state(numpy_state)
         if self.observer.failure:
             raise self.observer.failure
         if drew:
             raise CaptureError("forward draws a NumPy random number", forward_line(self.module))
-        self._check_volatile_objects()
+        if self.tracer.raised:
+            raise self._explain(self.tracer.raised)
         if self.tracer.strangers:
             return None
         tracer = self.tracer
@@ -165,12 +167,11 @@ class _Attempt:
             tracer.used,
             self.objects,
             self.result,
-            tracer.sites,
+            self.applications.sites,
             tracer.reads_data,
         )
 
     def _export(self) -> torch.export.ExportedProgram:
-        private.load_tracing()
         attempt = self
 
         class Shim(nn.Module):
@@ -192,11 +193,11 @@ class _Attempt:
         self.tracer.bind(self.inputs, placeholders)
         with (
             self.tracer,
-            private.intercept_functions(self.tracer.apply_function),
+            private.intercept_functions(self.applications),
             self.observer.watching(),
         ):
             result = self.module(*self.arguments.args, **self.arguments.kwargs)
-        assignments = [a for change in self._changes() if (a := self._assignment(*change))]
+        assignments = self._assignments()
         maker = TemplateMaker(self._find_object)
         self.result = maker((result, assignments))
         return list(self.tracer.swap(maker.leaves))
@@ -204,25 +205,25 @@ class _Attempt:
     def _changes(self) -> list[tuple[Watch, object, object]]:
         return [*self.state.changes(), *self.argument_state.changes()]
 
-    def _assignment(
-        self, watch: Watch, key: object, value: object
-    ) -> tuple[object, object, object] | None:
-        """The one change that a later call can repeat: a computed tensor stored on a module."""
-        if isinstance(watch, ContainerWatch) and isinstance(watch.owner, nn.Module):
-            stores = (vars(watch.owner), private.buffers_of(watch.owner))
-            if private.is_fake(value) and any(watch.container is store for store in stores):
-                return watch.owner, key, value
-        place = self.observer.assigned_at.get((id(watch.owner), key)) or forward_line(self.module)
-        error = SideEffectError(f"forward changes {watch.describe(key)}", place)
-        is_constant_attribute = (
-            isinstance(value, ATOMS) and watch.owner is not None and watch in self.state.watches
-        )
-        if not (
-            is_constant_attribute and isinstance(watch, ContainerWatch) and watch.was_unset(key)
-        ):
-            raise error
-        self.settings.append(_Setting(watch, key, value, error))
-        return None
+    def _assignments(self) -> list[tuple[object, object, object]]:
+        """The changes that each call can repeat. Any other must be set-up, which happens once."""
+        assignments = []
+        changes = self._changes()
+        for watch, key, value in changes:
+            if isinstance(watch, ContainerWatch) and watch in self.state.watches:
+                traced = [k for w, k, v in changes if w is watch and holds_trace(v)]
+                self.set_up[watch] = watch.contents(except_for=traced)
+                if _is_assignment(watch, value):
+                    assignments.append((watch.owner, key, value))
+                    continue
+            place = self.observer.assigned_at.get((id(watch.owner), key))
+            error = SideEffectError(
+                f"forward changes {watch.describe(key)}", place or forward_line(self.module)
+            )
+            if holds_trace(value) or watch not in self.set_up:
+                raise error
+            self.set_up_error = self.set_up_error or error
+        return assignments
 
     def _find_object(self, value: object) -> int | None:
         if id(value) not in self.state.index and id(value) not in self.argument_state.index:
@@ -230,19 +231,24 @@ class _Attempt:
         self.objects.append(value)
         return len(self.objects) - 1
 
-    def _check_volatile_objects(self) -> None:
-        for value in self.objects:
-            if id(value) in self.state.scope.volatile and id(value) not in self.observer.sealed:
-                cause = f"a Function changes a {type(value).__name__} that forward can read"
-                raise CaptureError(cause, forward_line(self.module))
-
     def _explain(self, error: BaseException) -> CaptureError:
         if isinstance(error, CaptureError):
             return error
+        place = raising_line(error) or current_line()
         if private.is_data_dependence(error):
-            return CaptureError("forward branches on a tensor's values", raising_line(error))
+            return CaptureError(BRANCHES_ON_DATA, place)
         summary = str(error).strip().partition("\n")[0]
-        return ExportError(f"tracing raised {type(error).__name__}: {summary}", raising_line(error))
+        return ExportError(f"tracing raised {type(error).__name__}: {summary}", place)
+
+
+def _is_assignment(watch: ContainerWatch, value: object) -> bool:
+    """Whether a change stores a tensor, a size or a flag on a module."""
+    module = watch.owner
+    if not isinstance(module, nn.Module) or not isinstance(
+        value, torch.Tensor | torch.SymInt | bool
+    ):
+        return False
+    return watch.container is vars(module) or watch.container is private.buffers_of(module)
 
 
 def _example(tensor: torch.Tensor, is_leaf: bool) -> torch.Tensor:

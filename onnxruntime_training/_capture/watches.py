@@ -15,6 +15,7 @@ MISSING = object()
 
 class Watch:
     path: str
+    identity: object = None  # Equal for two watches on one place.
     owner: object = None  # The object whose attributes these are.
     probe: Callable[[], object] | None = None  # Returns the same object while nothing changes.
 
@@ -38,6 +39,7 @@ class ContainerWatch(Watch):
 
     def __init__(self, container: Any, path: str, owner: object = None) -> None:
         self.container = container
+        self.identity = id(container)
         self.path = path
         self.owner = owner
         self._saved: Any = self._contents()
@@ -50,8 +52,13 @@ class ContainerWatch(Watch):
             else list(container)
         )
 
-    def was_unset(self, key: object) -> bool:
-        return self._saved.get(key) is None
+    def contents(self, except_for: Collection[object]) -> Any:
+        """A copy of what it holds now, but with these keys as they were."""
+        now = self._contents()
+        if not isinstance(now, dict):
+            return now
+        pairs = ((k, self._saved.get(k, MISSING) if k in except_for else v) for k, v in now.items())
+        return {key: value for key, value in pairs if value is not MISSING}
 
     def views(self) -> list[Collection[Any]]:
         if not isinstance(self.container, dict):
@@ -73,17 +80,17 @@ class ContainerWatch(Watch):
         return [] if is_same else [(None, now)]
 
     def restore(self) -> None:
-        if isinstance(self.container, dict):
-            base = plain_type(self.container)
-            base.clear(self.container)
-            for key, value in self._saved.items():
-                base.__setitem__(self.container, key, value)
-            return
-        self.container.clear()
-        if isinstance(self.container, set):
-            self.container.update(self._saved)
+        self.fill(self._saved)
+
+    def fill(self, contents: Any) -> None:
+        container = self.container
+        if isinstance(container, dict):
+            plain_type(container).clear(container)
+            for key, value in contents.items():
+                plain_type(container).__setitem__(container, key, value)
         else:
-            self.container.extend(self._saved)
+            container.clear()
+            (container.update if isinstance(container, set) else container.extend)(contents)
 
 
 class _ValueWatch(Watch):
@@ -104,6 +111,7 @@ class EntryWatch(_ValueWatch):
         self.owner = owner
         self.path = path
         self.name = name
+        self.identity = (id(entries if owner is None else owner), name)
         self._entries = entries
         read = functools.partial(getattr, owner) if entries is None else entries.get
         self.probe = functools.partial(read, name, MISSING)
@@ -123,6 +131,7 @@ class CellWatch(_ValueWatch):
 
     def __init__(self, cell: types.CellType, name: str) -> None:
         self.path = name
+        self.identity = id(cell)
         self._cell = cell
         self.probe = functools.partial(cell_contents, cell)
         self.value = self.probe()
@@ -139,6 +148,7 @@ class ContentsWatch(_ValueWatch):
 
     def __init__(self, array: Any, path: str) -> None:
         self.path = path
+        self.identity = id(array)
         self.array = np.asarray(array)
         self.contents = self.array.tobytes()
         self._saved = self.array.copy()
@@ -147,6 +157,49 @@ class ContentsWatch(_ValueWatch):
 
     def restore(self) -> None:
         self.array[...] = self._saved
+
+
+class ReadOnlyWatch(_ValueWatch):
+    """Whatever `read` returns."""
+
+    def __init__(self, read: Callable[[], object], path: str) -> None:
+        self.path = path
+        self.identity = self
+        self.probe = read
+        self.value = read()
+
+    def restore(self) -> None:
+        pass
+
+
+class NewNamesWatch(Watch):
+    """The names that a class, a function or a Python module gains."""
+
+    def __init__(self, owner: object, entries: Any, path: str) -> None:
+        self.owner = owner
+        self.path = path
+        self.identity = id(entries if owner is None else owner)
+        self._entries = entries
+        self._names = set(entries)
+        self.probe = lambda: len(entries) == len(self._names)
+
+    def changes(self) -> Iterable[tuple[object, object]]:
+        # Imports and warnings add names of their own accord.
+        return [
+            (name, value)
+            for name, value in list(self._entries.items())
+            if name not in self._names
+            and not name.startswith("__")
+            and not callable(value)
+            and not isinstance(value, types.ModuleType)
+        ]
+
+    def restore(self) -> None:
+        for name, _ in self.changes():
+            if self.owner is None:
+                del self._entries[name]
+            else:
+                delattr(self.owner, str(name))
 
 
 def plain_type(mapping: dict[Any, Any]) -> Any:

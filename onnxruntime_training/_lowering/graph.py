@@ -8,21 +8,12 @@ from typing import Any, TypeAlias
 
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from .. import _C
 from .. import _torch_private as private
+from .._element_types import ONNX_TYPES
 
-ONNX_TYPES: dict[torch.dtype, int] = {
-    torch.float32: TensorProto.FLOAT,
-    torch.float64: TensorProto.DOUBLE,
-    torch.int64: TensorProto.INT64,
-    torch.int32: TensorProto.INT32,
-    torch.int16: TensorProto.INT16,
-    torch.int8: TensorProto.INT8,
-    torch.uint8: TensorProto.UINT8,
-    torch.bool: TensorProto.BOOL,
-}
 END = 2**63 - 1
 
 Size: TypeAlias = "int | Value"
@@ -160,6 +151,7 @@ class Graph:
         self.proto = onnx.GraphProto(name="forward")
         self.node_name = ""
         self.streams = 0  # How many random draws there are so far.
+        self.read: set[str] = set()  # The values whose contents some node reads.
         self._value_count = 0
         self._constants: dict[object, Value] = {}
         self._seed: Value | None = None
@@ -189,6 +181,8 @@ class Graph:
         domain, _, op_type = op.rpartition("::")
         node = self.proto.node.add(op_type=op_type, domain=domain, name=self.node_name)
         node.input.extend("" if value is None else value.name for value in inputs)
+        if op != "Shape":
+            self.read.update(node.input)
         node.output.extend(value.name for value in outputs)
         for name, value in attributes.items():
             if value != []:

@@ -10,19 +10,27 @@ from .. import _torch_private as private
 from .._capture.functions import Outcome, qualified_name
 from .._capture.markers import FunctionSite
 from .._capture.template import Filling
+from .._element_types import ONNX_TYPES, carrier_of
 from .._errors import CaptureError
-from .graph import ONNX_TYPES, Graph, Value
+from .graph import Graph, Value
+from .memory import unusual_order
 
 
 @dataclasses.dataclass(frozen=True)
 class Operand:
     """How one of a host node's inputs reaches Python."""
 
-    is_number: bool
-    requires_grad: bool
+    dtype: torch.dtype | None  # None for a number.
+    requires_grad: bool = False
     is_changed: bool = False  # The callee gets a copy, whose new contents the node returns.
     input_index: int | None = None  # It is this input of the graph, so the tensor itself is passed.
-    same_as: int | None = None  # It is the same object as this earlier operand.
+    was_read: bool = False  # By an earlier node.
+    order: list[int] | None = None  # Of its axes in eager's memory, if that is unusual.
+    is_repeat: bool = False  # It is the same object as an earlier operand.
+
+    @property
+    def is_gated(self) -> bool:
+        return self.requires_grad and not self.is_repeat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +66,9 @@ class HostCalls:
     ) -> list[Value]:
         """`leaves` are in the order of the site's template."""
         outcome = site.outcome
+        tensors = [*examples, *(leaf.example for leaf in leaves if leaf.reference)]
+        for dtype in {tensor.dtype for tensor in tensors} - set(ONNX_TYPES):
+            raise CaptureError(f"a Function takes or gives a tensor of type {dtype}", site.place)
         specs = outcome.tensors()
         dirty = [*outcome.changed, *(s.is_argument for s in specs if s.is_argument is not None)]
         direct = [slot for slot in site.slots if slot is not None]
@@ -71,8 +82,7 @@ class HostCalls:
                     "a Function is passed a tensor that needs a gradient inside another object",
                     site.place,
                 )
-            first = order.index(slot)
-            operands.append(dataclasses.replace(operand, same_as=first if first < index else None))
+            operands.append(dataclasses.replace(operand, is_repeat=order.index(slot) < index))
         sources = [order.index(slot) for slot in range(len(leaves))]
         template = site.arguments
 
@@ -110,7 +120,7 @@ class HostCalls:
         order = sorted(range(len(leaves)), key=lambda i: leaves[i].reference is None)
         inputs = [leaves[i] for i in order]
         operands = [_operand(v, grad_mode, is_changed=any(v is c for c in changed)) for v in inputs]
-        tensor_count = sum(not operand.is_number for operand in operands)
+        tensor_count = sum(operand.dtype is not None for operand in operands)
         sources = [order.index(i) for i in range(len(leaves))]
         outline = map_values(arguments, lambda _: _HOLE)
 
@@ -119,7 +129,7 @@ class HostCalls:
 
         call = HostCall(str(op), op, rebuild, operands, tensor_count, grad_mode, self.is_random)
         self._is_random |= torch.Tag.nondeterministic_seeded in op.tags
-        flags = [example.is_floating_point() for example in examples]
+        flags = [carrier_of(example.dtype).is_floating_point for example in examples]
         return self._emit("ATen", call, inputs, "d" * tensor_count, [], examples, flags)
 
     def _emit(
@@ -132,21 +142,19 @@ class HostCalls:
         examples: list[torch.Tensor],
         differentiable: list[bool],
     ) -> list[Value]:
-        if unknown := {example.dtype for example in examples} - set(ONNX_TYPES):
-            raise CaptureError(f"{call.name} gives a tensor of type {unknown.pop()}")
         needs = iter(operand.requires_grad for operand in call.operands)
         input_flags = [int(letter == "d" and next(needs)) for letter in convention]
         output_flags = [int(flag and any(input_flags)) for flag in differentiable]
         _context, *outputs = self.graph.ops(
             f"ortt::{op}",
             inputs,
-            [torch.int64, *(example.dtype for example in examples)],
+            [torch.int64, *(carrier_of(example.dtype) for example in examples)],
             func_name=call.name,
             call_id=len(self.calls),
             input_convention=convention,
             input_requires_grads=input_flags,
             input_constants=literals,
-            output_tensor_types=[ONNX_TYPES[example.dtype] for example in examples],
+            output_tensor_types=[ONNX_TYPES[carrier_of(example.dtype)] for example in examples],
             output_tensor_requires_grads=output_flags,
         )
         self.calls.append(call)
@@ -157,12 +165,16 @@ class HostCalls:
 
 
 def _operand(value: Value, grad_mode: bool, *, is_changed: bool) -> Operand:
-    reference = value.reference
+    reference, example = value.reference, value.example
     if reference is None:
-        return Operand(is_number=True, requires_grad=False)
+        return Operand(None)
     is_original = not (reference.view or reference.storage.is_changed or is_changed)
     index = reference.storage.input_index if is_original else None
-    return Operand(False, grad_mode and value.requires_grad, is_changed, index)
+    order = unusual_order(example) if example.dtype in ONNX_TYPES else None
+    was_read = value.name in value.graph.read
+    return Operand(
+        example.dtype, grad_mode and value.requires_grad, is_changed, index, was_read, order
+    )
 
 
 _HOLE = object()

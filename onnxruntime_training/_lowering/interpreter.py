@@ -11,8 +11,9 @@ from torch import fx
 
 from .. import _torch_private as private
 from .._capture.trace import Trace
+from .._element_types import CARRIERS, ONNX_TYPES, carrier_of
 from .._errors import CaptureError
-from .graph import ONNX_TYPES, Graph, Value
+from .graph import Graph, Value
 from .host import HostCall, HostCalls, flat_values, map_values, split_arguments
 from .memory import Reference, Storage, ViewStep
 from .results import Results
@@ -22,6 +23,7 @@ from .table import RULES, Call, DeclinedError, Rule
 _aten = torch.ops.aten
 # Eager returns the input itself from these when they have nothing to do, but a trace shows a copy.
 _MAY_RETURN_INPUT = {_aten.dropout.default, _aten.feature_dropout.default}
+_READS_NO_ELEMENT = {"sym_size.int", "_assert_tensor_metadata"}
 
 
 @dataclasses.dataclass
@@ -29,6 +31,7 @@ class Lowered:
     model: onnx.ModelProto
     inputs: list[int]  # For each input of the model but the seed, its index among the trace's.
     trainable: list[str]
+    has_complex_inputs: bool
     takes_seed: bool
     is_random: bool
     results: Results
@@ -43,7 +46,7 @@ def lower(trace: Trace, names: Sequence[str]) -> Lowered:
     references = {}
     for position, index in enumerate(inputs):
         tensor = trace.inputs[index]
-        value = graph.declare(names[index], tensor.dtype, tensor.requires_grad)
+        value = graph.declare(names[index], carrier_of(tensor.dtype), tensor.requires_grad)
         references[index] = Reference.fresh(value, trace.placeholders[index], position)
     trainable = [r.read().name for r in references.values() if r.read().requires_grad]
 
@@ -51,11 +54,19 @@ def lower(trace: Trace, names: Sequence[str]) -> Lowered:
     specs = trace.program.graph_signature.input_specs
     constants = [_constant(graph, trace, spec.target) for spec in specs if spec.target]
     outputs = interpreter.run(module, [*constants, *map(references.get, range(len(trace.inputs)))])
-    results = Results(outputs, [reference.storage for reference in references.values()])
+    results = Results(outputs, [reference.storage for reference in references.values()], graph.read)
     model = graph.model(results.take_values())
     hosts = interpreter.hosts
+    is_complex = any(trace.inputs[index].is_complex() for index in inputs)
     return Lowered(
-        model, inputs, trainable, graph.streams > 0, hosts.is_random, results, hosts.calls
+        model,
+        inputs,
+        trainable,
+        is_complex,
+        graph.streams > 0,
+        hosts.is_random,
+        results,
+        hosts.calls,
     )
 
 
@@ -180,13 +191,16 @@ class _Interpreter:
         ]
         for result in examples:
             if (
-                result.dtype not in ONNX_TYPES
+                carrier_of(result.dtype) not in ONNX_TYPES
                 or not result.is_cpu
                 or result.layout != torch.strided
             ):
                 raise CaptureError(
                     f"{op} gives a {result.layout} tensor of {result.dtype} on {result.device}"
                 )
+        tensors = [*examples, *(v.example for v in flat_values(arguments) if v.reference)]
+        if key not in _READS_NO_ELEMENT and any(tensor.dtype in CARRIERS for tensor in tensors):
+            return self._call_aten(op, arguments, example, examples, changed)
         try:
             if rule is None:
                 raise DeclinedError
@@ -346,7 +360,7 @@ class _Interpreter:
         result = Reference.fresh(value, example)
         for source in flat_values(arguments):
             if source.reference and private.share_storage(source.example, example):
-                _entangle(name, result.storage, source.reference.storage)
+                _hold(name, result.storage, source.reference.storage)
         return result
 
     def _call_function(self, arguments: list[Any], examples: list[torch.Tensor]) -> list[Reference]:
@@ -361,10 +375,16 @@ class _Interpreter:
         for result, spec in zip(results, site.outcome.tensors(), strict=False):
             if spec.shares_memory_with is not None and spec.is_argument is None:
                 source = leaves[site.slots[spec.shares_memory_with] or 0].reference
-                _entangle(site.outcome.function.__name__, result.storage, source.storage)
+                _hold(site.outcome.function.__name__, result.storage, source.storage)
+        # Eager's backward would see a later change to what a Function keeps, or refuse it.
+        dirty = {spec.is_argument for spec in site.outcome.tensors()} | set(site.outcome.changed)
+        kept = [leaves[site.slots[i] or 0].reference for i in site.habits.kept_arguments - dirty]
+        kept += [results[index] for index in site.habits.kept_results if index < len(results)]
+        if any(value.requires_grad for value in values):
+            _hold(site.outcome.function.__name__, *(reference.storage for reference in kept))
         return results
 
 
-def _entangle(name: str, *storages: Storage) -> None:
+def _hold(name: str, *storages: Storage) -> None:
     for storage in storages:
-        storage.opaque_alias = name
+        storage.held_by = name

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import _torch_private as private
 from .._errors import CaptureError
 from .graph import Value
 
@@ -22,7 +23,7 @@ class Storage:
     is_changed: bool = False
     is_changed_for_autograd: bool = False
     is_differentiated: bool = False  # An operator that needs a gradient has read or written it.
-    opaque_alias: str | None = None  # A host node that may have returned a view of it.
+    held_by: str | None = None  # A host call that has kept it, or returned a view of it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,10 +79,8 @@ class Reference:
 
     def write(self, new: Value, *, is_seen_by_autograd: bool) -> None:
         storage = self.storage
-        if storage.opaque_alias:
-            raise CaptureError(
-                f"forward changes a tensor in place that {storage.opaque_alias} may share"
-            )
+        if storage.held_by:
+            raise CaptureError(f"forward changes a tensor in place that {storage.held_by} may hold")
         if any(step.hides_gradient for step in self.steps()):
             if is_seen_by_autograd and new.requires_grad:
                 raise CaptureError(
@@ -120,3 +119,15 @@ class Reference:
         return parent._spread(
             old.flatten().apply("ortt::IndexPut", positions, new).reshape(old.shape())
         )
+
+
+def unusual_order(example: torch.Tensor) -> list[int] | None:
+    """The axes from the outermost in memory, unless they are in order or cannot be told."""
+    sizes = [private.size_hint(size) for size in example.shape]
+    strides = [private.size_hint(stride) or 0 for stride in example.stride()]
+    long_axes = [axis for axis, size in enumerate(sizes) if size != 1]
+    by_stride = sorted(long_axes, key=lambda axis: -strides[axis])
+    if by_stride == long_axes or not all(strides):
+        return None
+    placed = iter(by_stride)
+    return [axis if size == 1 else next(placed) for axis, size in enumerate(sizes)]

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from .. import _torch_private as private
+from .._element_types import CARRIERS, ONNX_TYPES, restored
+from .._errors import CaptureError
 from .graph import Value
 from .host import map_values, split_arguments
-from .memory import Storage, ViewStep
+from .memory import Storage, ViewStep, unusual_order
 
 # Makes one result from the graph's inputs and outputs.
 Recipe = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], Any]
@@ -31,10 +32,14 @@ class _Number:
 class Results:
     """Results that share memory in eager, with an input or with each other, are made as views."""
 
-    def __init__(self, leaves: Sequence[Any], inputs: Sequence[Storage]) -> None:
+    def __init__(self, leaves: Sequence[Any], inputs: Sequence[Storage], read: set[str]) -> None:
+        if any(s.is_changed and s.example.dtype in CARRIERS for s in inputs):
+            raise CaptureError("forward changes a complex input in place")
+        self._read = set(read)
         self._values: list[Value] = []
         self._wholes: dict[Storage, int] = {}
         self.orders: dict[int, list[int]] = {}  # The axis order of outputs that are not row-major.
+        self.held: set[int] = set()  # The outputs that a host call keeps its own copy of.
         self.write_backs = [
             WriteBack(
                 index,
@@ -52,11 +57,15 @@ class Results:
 
     def take_values(self) -> list[Value]:
         """The graph's outputs. They hold the whole trace alive, so they are not kept."""
-        values, self._values, self._wholes = self._values, [], {}
+        values, self._values, self._wholes, self._read = self._values, [], {}, set()
         return values
 
     def _add(self, value: Value, example: torch.Tensor | None = None) -> int:
-        if example is not None and (order := _unusual_order(example)):
+        if (
+            example is not None
+            and example.dtype in ONNX_TYPES
+            and (order := unusual_order(example))
+        ):
             self.orders[len(self._values)] = order
         self._values.append(value)
         return len(self._values) - 1
@@ -69,8 +78,14 @@ class Results:
             return lambda _, outputs: outputs[number].item()
         storage = leaf.reference.storage
         source = storage.input_index
-        if source is None and users[storage] == 1:
+        if (dtype := leaf.example.dtype) in CARRIERS:
+            carrier = self._add(leaf)
+            return lambda _, outputs: restored(outputs[carrier], dtype)
+        # A hook on a view that feeds another result must see that gradient. A new view would not.
+        feeds_others = leaf.reference.view and leaf.requires_grad and leaf.name in self._read
+        if source is None and (users[storage] == 1 or feeds_others):
             alone = self._add(leaf, leaf.example)
+            self.held |= {alone} if storage.held_by else set()
             return lambda _, outputs: outputs[alone]
         if source is None and storage not in self._wholes:
             self._wholes[storage] = self._add(storage.value, storage.example)
@@ -110,13 +125,6 @@ def _numbers(outline: Any, outputs: Sequence[torch.Tensor]) -> Any:
     return outputs[outline.output].item() if isinstance(outline, _Number) else outline
 
 
-def _unusual_order(example: torch.Tensor) -> list[int] | None:
-    """The axes from the outermost in memory, unless they are in order or cannot be told."""
-    sizes = [private.size_hint(size) for size in example.shape]
-    strides = [private.size_hint(stride) or 0 for stride in example.stride()]
-    long_axes = [axis for axis, size in enumerate(sizes) if size != 1]
-    by_stride = sorted(long_axes, key=lambda axis: -strides[axis])
-    if by_stride == long_axes or not all(strides):
-        return None
-    placed = iter(by_stride)
-    return [axis if size == 1 else next(placed) for axis, size in enumerate(sizes)]
+def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    """A copy with its axes in that order in memory."""
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device="cpu").copy_(tensor)

@@ -8,10 +8,11 @@ import torch
 
 from .. import _C
 from .. import _torch_private as private
+from .._element_types import ONNX_TYPES, carried
 from .._environment import ENVIRONMENT
 from .._lowering import Lowered
-from .._lowering.graph import ONNX_TYPES
-from ._host import Finished, Host
+from .._lowering.results import in_order
+from ._host import Host, Journal, capsule_of
 
 _TORCH_TYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
 
@@ -25,6 +26,7 @@ class _Stage(NamedTuple):
     sources: list[int]
     saved: list[int]
     contexts: list[int]
+    held: list[int]  # Saved only so that a change to them is caught, as it is in eager.
 
 
 class _Backward(torch.autograd.Function):
@@ -39,7 +41,7 @@ class _Backward(torch.autograd.Function):
         stage, slots, sizes, profile = run
         ctx.set_materialize_grads(False)
         # As torch tensors, so that version checks, saved-tensor hooks and checkpoints all apply.
-        ctx.save_for_backward(*[slots[slot] for slot in stage.saved])
+        ctx.save_for_backward(*[slots[slot] for slot in stage.saved + stage.held])
         ctx.run = (stage, [slots[slot] for slot in stage.contexts], sizes, profile)
         return tuple([slots[slot] for slot in stage.results])
 
@@ -50,18 +52,16 @@ class _Backward(torch.autograd.Function):
                 "ORTModule cannot differentiate its own backward pass (create_graph=True). "
                 "Call the wrapped module, ORTModule.module, for this step."
             )
+        if any(g is not None and private.is_batched(g) for g in gradients):
+            raise RuntimeError("ORTModule's backward cannot be vectorised (is_grads_batched=True)")
         stage, contexts, sizes, profile = ctx.run
-        saved = list(map(private.to_capsule, ctx.saved_tensors))
+        saved = list(map(private.to_capsule, ctx.saved_tensors[: len(stage.saved)]))
         ctx.maybe_clear_saved_tensors()  # So that each is freed at its last use.
-        seeds = [None if g is None else private.to_capsule(_plain(g)) for g in gradients]
+        seeds = [None if g is None else capsule_of(g) for g in gradients]
         results = stage.program.backward(
             stage.number, seeds, saved, contexts, sizes, torch.get_num_threads(), profile
         )
         return None, *[capsule and private.from_capsule(capsule) for capsule in results]
-
-
-def _plain(gradient: torch.Tensor) -> torch.Tensor:
-    return gradient.resolve_neg() if gradient.layout == torch.strided else gradient.to_dense()
 
 
 class Executable:
@@ -69,14 +69,25 @@ class Executable:
 
     def __init__(self, lowered: Lowered) -> None:
         self.program = _C.Program(lowered.model.SerializeToString(), lowered.trainable, ENVIRONMENT)
-        self.takes_seed = lowered.takes_seed
+        self._takes_seed = lowered.takes_seed
+        self._has_complex_inputs = lowered.has_complex_inputs
         self.is_random = lowered.is_random
         self.host_calls = lowered.host_calls
         self._results = lowered.results
-        self._stages = [
-            _Stage(self.program, i, *slots) for i, slots in enumerate(self.program.stages())
-        ]
         self._first_output = len(lowered.inputs) + lowered.takes_seed
+        held = [self._first_output + output for output in self._results.held]
+        self._stages = [
+            _Stage(
+                self.program,
+                number,
+                results,
+                sources,
+                saved,
+                contexts,
+                [s for s in held if s in results + sources],
+            )
+            for number, (results, sources, saved, contexts) in enumerate(self.program.stages())
+        ]
         first_link = self._first_output + len(lowered.model.graph.output)
         self._links = list(
             enumerate(map(_TORCH_TYPES.__getitem__, self.program.link_types()), first_link)
@@ -102,24 +113,28 @@ class Executable:
         self,
         inputs: list[torch.Tensor],
         objects: list[object],
-        seed: torch.Tensor | None,
-        finished: list[Finished],
+        journal: Journal,
         profile: _C.Profile | None = None,
     ) -> list[Any]:
         """Returns the leaves of forward's result, once the inputs that it changes are changed."""
-        slots: list[Any] = [*inputs, seed] if self.takes_seed else [*inputs]
-        host = Host(self.host_calls, inputs, objects, finished) if self.host_calls else None
+        if self._has_complex_inputs:
+            inputs = list(map(carried, inputs))
+        slots: list[Any] = [*inputs]
+        if self._takes_seed:
+            if journal.seed is None:
+                journal.seed = torch.empty((), dtype=torch.int64, device="cpu").random_()
+            slots.append(journal.seed)
+        host = Host(self.host_calls, inputs, objects, journal) if self.host_calls else None
         outputs, sizes = self.program.forward(
             list(map(private.to_capsule, slots)), host, torch.get_num_threads(), profile
         )
+        journal.is_spent = True
         slots += outputs
         for slot in self._tensor_slots:
             slots[slot] = private.from_capsule(slots[slot])
         for output, order in self._results.orders.items():
-            tensor = slots[self._first_output + output]
-            slots[self._first_output + output] = torch.empty_permuted(
-                tensor.shape, order, dtype=tensor.dtype, device="cpu"
-            ).copy_(tensor)
+            slot = self._first_output + output
+            slots[slot] = in_order(slots[slot], order)
         self._attach(slots, sizes, profile)
         outputs = slots[self._outputs]
         if self.changed_inputs:

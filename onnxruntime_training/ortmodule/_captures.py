@@ -90,7 +90,7 @@ class Capture:
 
     def result(
         self, leaves: list[Any], objects: list[object]
-    ) -> tuple[Any, list[tuple[nn.Module, str, torch.Tensor]]]:
+    ) -> tuple[Any, list[tuple[nn.Module, str, Any]]]:
         """Forward's result, and the attributes that it assigns."""
         return self._result(Filling(leaves, objects))  # type: ignore[no-any-return]
 

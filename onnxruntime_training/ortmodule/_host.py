@@ -1,16 +1,21 @@
 """Makes a run's calls back into Python, each on a small autograd graph of its own."""
 
 import dataclasses
+import warnings
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import nn
 from torch.autograd.graph import get_gradient_edge
 
 from .. import _torch_private as private
 from .._capture.functions import Outcome, Witness
 from .._capture.template import Filling
-from .._lowering.host import HostCall
+from .._element_types import carried, restored
+from .._lowering.host import HostCall, Operand
+from .._lowering.results import in_order
 
 _ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
 
@@ -33,41 +38,85 @@ class _Gate(torch.autograd.Function):
 
 
 class Context:
-    """What one call leaves for backward. It holds the small graph, but none of the results."""
+    """One call's small graph. It holds none of the call's results."""
 
-    def __init__(
-        self, call: HostCall, gated: list[int], caught: list[Any], outputs: list[torch.Tensor]
-    ) -> None:
+    def __init__(self, call: HostCall, operands: list[Any]) -> None:
+        """Replaces the `operands` that need gradients with what comes out of the gate."""
         self._count = call.gradient_count
-        self._gated = gated
-        self._caught = caught
-        self._edges = [get_gradient_edge(t) if gated and t.requires_grad else None for t in outputs]
+        self._gated = [
+            i for i, operand in enumerate(call.operands[: self._count]) if operand.is_gated
+        ]
+        self._caught: list[Any] = []
+        self._edges: list[Any] = []
+        self._parameters: list[tuple[torch.Tensor, weakref.ref[torch.Tensor]]] = []
+        if not self._gated:
+            return
+        sources = [
+            self._alias(operands[i]) if call.operands[i].input_index is not None else operands[i]
+            for i in self._gated
+        ]
+        for index, alias in zip(
+            self._gated, _Gate.apply(_ANCHOR, sources, self._caught), strict=True
+        ):
+            operands[index] = alias
+
+    @property
+    def is_gated(self) -> bool:
+        return bool(self._gated)
+
+    def _alias(self, original: torch.Tensor) -> torch.Tensor:
+        """Shares the attributes, and the version counter that catches a later change."""
+        alias = original.detach()
+        alias.__dict__ = original.__dict__
+        if isinstance(original, nn.Parameter):
+            private.mark_as_parameter(alias)
+            self._parameters.append((original, weakref.ref(alias)))
+        return alias
+
+    def end_at(self, outputs: list[torch.Tensor]) -> None:
+        self._edges = [
+            get_gradient_edge(t) if self._gated and t.requires_grad else None for t in outputs
+        ]
 
     def backward(self, gradients: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
         """From a gradient for each output, to one for each tensor argument."""
         pairs = [
-            (e, g)
-            for e, g in zip(self._edges, gradients, strict=False)
-            if e is not None and g is not None
+            pair
+            for pair in zip(self._edges, gradients, strict=False)
+            if pair[0] is not None and pair[1] is not None
         ]
         results: list[torch.Tensor | None] = [None] * self._count
-        if pairs:
-            edges, seeds = zip(*pairs, strict=True)
-            # Not autograd.grad, which a reentrant checkpoint refuses.
-            torch.autograd.backward(edges, seeds, retain_graph=private.keeps_graph())
-            for index, gradient in zip(self._gated, self._caught, strict=False):
-                results[index] = gradient
-            self._caught.clear()
+        if not pairs:
+            return results
+        # A backward may write a parameter's .grad itself.
+        kept = [
+            (original, alias) for original, ref in self._parameters if (alias := ref()) is not None
+        ]
+        for original, alias in kept:
+            alias.grad = original.grad
+        before = [original.grad for original, _ in kept]
+        edges, seeds = zip(*pairs, strict=True)
+        # Not autograd.grad, which a reentrant checkpoint refuses.
+        torch.autograd.backward(edges, seeds, retain_graph=private.keeps_graph())
+        for (original, alias), old in zip(kept, before, strict=True):
+            with warnings.catch_warnings(action="ignore"):  # It warns that the alias is no leaf.
+                new, alias.grad = alias.grad, None
+            if new is not old:
+                original.grad = new
+        for index, gradient in zip(self._gated, self._caught, strict=False):
+            results[index] = gradient
+        self._caught.clear()
         return results
 
     def __call__(self, capsules: list[Any]) -> list[Any]:
         gradients = self.backward([c and private.from_capsule(c) for c in capsules])
-        return [None if gradient is None else _capsule(gradient) for gradient in gradients]
+        return [None if gradient is None else capsule_of(gradient) for gradient in gradients]
 
 
-def _capsule(tensor: torch.Tensor) -> Any:
+def capsule_of(tensor: torch.Tensor) -> Any:
+    """For a tensor from code that is not ours, which may be lazy or sparse."""
     dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
-    return private.to_capsule(dense.detach().resolve_neg())
+    return private.to_capsule(dense.resolve_neg())
 
 
 @dataclasses.dataclass
@@ -75,10 +124,25 @@ class Finished:
     """A call that has been made, and so must not be made again."""
 
     call: HostCall
-    result: Any
     outputs: list[torch.Tensor]  # The tensors in the result, then the arguments that it changed.
     context: Context
     outcome: Outcome | None
+
+
+@dataclasses.dataclass
+class Journal:
+    """What one step has done, which stands if it starts again, on another capture or eagerly."""
+
+    seed: torch.Tensor | None = None
+    finished: list[Finished] = dataclasses.field(default_factory=list)
+    is_spent: bool = False  # A failure now, in a Function's body or after the graph, is final.
+
+    def functions(self) -> list[Finished]:
+        return [done for done in self.finished if done.outcome]
+
+    def can_finish_eagerly(self) -> bool:
+        """Eager draws other random numbers, which no Function may have seen the effect of."""
+        return not any(d.call.follows_randomness for d in self.functions())
 
 
 class SurpriseError(Exception):
@@ -93,83 +157,74 @@ class Host:
         calls: list[HostCall],
         inputs: list[torch.Tensor],
         objects: list[object],
-        finished: list[Finished],
+        journal: Journal,
     ) -> None:
-        """`finished` has the calls of any abandoned run of the same step, and gains the rest."""
         self._calls = calls
         self._inputs = inputs
         self._objects = objects
-        self._finished = finished
+        self._journal = journal
 
     def __call__(self, call_id: int, capsules: list[Any]) -> tuple[Context, list[Any]]:
-        call = self._calls[call_id]
-        if call_id == len(self._finished):
-            self._finished.append(self._make(call, capsules))
-        done = self._finished[call_id]
+        call, finished = self._calls[call_id], self._journal.finished
+        if call_id == len(finished):
+            with torch.set_grad_enabled(call.has_grad_mode):
+                operands = list(map(self._operand, call.operands, capsules))
+                finished.append((self._apply if call.outcome else self._call_aten)(call, operands))
+        done = finished[call_id]
         if call.outcome and not (done.outcome and call.outcome.admits(done.outcome)):
             raise SurpriseError
-        return done.context, list(map(_capsule, done.outputs))
+        return done.context, list(map(capsule_of, done.outputs))
 
-    def _make(self, call: HostCall, capsules: list[Any]) -> Finished:
-        operands, gated, caught = self._operands(call, capsules)
+    def _operand(self, operand: Operand, capsule: Any) -> Any:
+        if operand.input_index is not None:
+            return self._inputs[operand.input_index]
+        tensor = private.from_capsule(capsule)
+        if operand.dtype is None:
+            return tensor.item()
+        if operand.order:
+            return in_order(tensor, operand.order)
+        return tensor.clone() if operand.is_changed else tensor
+
+    def _call_aten(self, call: HostCall, operands: list[Any]) -> Finished:
+        context = Context(call, operands)
+        specs = call.operands
+        operands = [
+            restored(t, s.dtype) if s.dtype else t for t, s in zip(operands, specs, strict=True)
+        ]
         args, kwargs = call.arguments(Filling(operands, self._objects))
-        witness = Witness((*args, *kwargs.values())) if call.outcome else None
-        with torch.set_grad_enabled(call.has_grad_mode):
-            result = call.function(*args, **kwargs)
-        parts = (
-            result
-            if isinstance(result, tuple | list) and not (witness and isinstance(result, list))
-            else (result,)
-        )
-        outputs = [part for part in parts if isinstance(part, torch.Tensor)]
-        outcome = None
-        if witness and call.outcome:
-            # Without an input that needs a gradient, a call does not show which results have one.
-            flags = [isinstance(p, torch.Tensor) and p.requires_grad for p in parts]
-            outcome = Outcome.observe(
-                call.outcome.function,
-                witness,
-                result,
-                flags if gated else call.outcome.flags(parts),
-            )
-            outputs += [witness.args[position] for position in outcome.changed]
-        else:
-            outputs += [
-                t for t, operand in zip(operands, call.operands, strict=True) if operand.is_changed
-            ]
-        return Finished(call, result, outputs, Context(call, gated, caught, outputs), outcome)
+        result = call.function(*args, **kwargs)
+        parts = [*(result if isinstance(result, tuple | list) else [result])]
+        parts += [t for t, spec in zip(operands, specs, strict=True) if spec.is_changed]
+        outputs = [carried(part) for part in parts if isinstance(part, torch.Tensor)]
+        context.end_at(outputs)
+        return Finished(call, outputs, context, None)
 
-    def _operands(
-        self, call: HostCall, capsules: list[Any]
-    ) -> tuple[list[Any], list[int], list[Any]]:
-        operands: list[Any] = []
-        gated = []
-        for index, (operand, capsule) in enumerate(zip(call.operands, capsules, strict=True)):
-            is_gated = (
-                operand.requires_grad and index < call.gradient_count and operand.same_as is None
+    def _apply(self, call: HostCall, operands: list[Any]) -> Finished:
+        assert call.outcome
+        context = Context(call, operands)
+        args, kwargs = call.arguments(Filling(operands, self._objects))
+        witness = Witness((*args, *kwargs.values()))
+        self._journal.is_spent = True
+        result = call.function(*args, **kwargs)
+        for position in witness.changed():
+            specs = (
+                s
+                for t, s in zip(operands, call.operands, strict=True)
+                if t is witness.args[position]
             )
-            if operand.input_index is None:
-                tensor = private.from_capsule(capsule)
-                operands.append(
-                    tensor.item()
-                    if operand.is_number
-                    else tensor.clone()
-                    if operand.is_changed
-                    else tensor
+            if any(spec.input_index is not None and spec.was_read for spec in specs):
+                raise RuntimeError(
+                    f"{call.name} changed an input in place, which it did not do when it was "
+                    "captured, and forward has already read that input"
                 )
-            elif is_gated:
-                # The alias shares the version counter, so a later change to the input is caught.
-                original = self._inputs[operand.input_index]
-                operands.append(original.detach())
-                vars(operands[-1]).update(vars(original))
-            else:
-                operands.append(self._inputs[operand.input_index])
-            if is_gated:
-                gated.append(index)
-        caught: list[Any] = []
-        if gated:
-            with torch.enable_grad():
-                aliases = _Gate.apply(_ANCHOR, [operands[i] for i in gated], caught)
-            for index, alias in zip(gated, aliases, strict=True):
-                operands[index] = alias
-        return operands, gated, caught
+        self._journal.is_spent = False
+
+        parts = result if isinstance(result, tuple) else (result,)
+        flags = [isinstance(part, torch.Tensor) and part.requires_grad for part in parts]
+        if not context.is_gated:  # Then the call does not show which results have gradients.
+            flags = call.outcome.flags(parts)
+        outcome = Outcome.observe(call.outcome.function, witness, result, flags)
+        outputs = [part for part in parts if isinstance(part, torch.Tensor)]
+        outputs += [witness.args[position] for position in outcome.changed]
+        context.end_at(outputs)
+        return Finished(call, outputs, context, outcome)

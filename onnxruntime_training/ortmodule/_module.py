@@ -61,6 +61,11 @@ class ORTModule(nn.Module):
         vars(self)["module"] = module
         vars(self)[_OWN] = Runner(module, debug_options or DebugOptions(), fallback == "error")
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # torch's call would run the global hooks here, as well as on the module itself.
+        call = super().__call__ if private.has_call_hooks(self) else self.forward
+        return call(*args, **kwargs)
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         # In a parent's capture, or torch.compile's, that graph takes in this module too.
         if torch.compiler.is_dynamo_compiling() or private.interception.handler is not None:
@@ -74,8 +79,8 @@ class ORTModule(nn.Module):
         return getattr(self.module, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "module":
-            raise AttributeError("an ORTModule's module cannot be replaced; wrap the new one")
+        if name in ("module", "__class__"):
+            raise AttributeError(f"an ORTModule's {name} cannot be replaced; change its .module")
         if (
             _OWN not in vars(self)
             or name in vars(self)
@@ -105,7 +110,11 @@ class ORTModule(nn.Module):
 
     # A module may override any of these.
     __delattr__ = _delegated("__delattr__")
+    __setitem__ = _delegated("__setitem__")
     train = _delegated("train")
+    eval = _delegated("eval")
+    parameters = _delegated("parameters")
+    get_submodule = _delegated("get_submodule")
     apply = _delegated("apply")
     _apply = _delegated("_apply")
     to = _delegated("to")

@@ -2,7 +2,6 @@
 
 import sys
 import traceback
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from .. import _torch_private as private
 from .._capture.arguments import Arguments
 from .._capture.functions import Recording, TensorResult, qualified_name
 from .._capture.snapshot import Snapshot
-from ._host import Finished
+from ._host import Finished, Journal
 
 
 class _Replayed(torch.autograd.Function):
@@ -30,15 +29,7 @@ def _replay(done: Finished, function: type, ctx: Any, arguments: tuple[Any, ...]
     outcome = done.outcome
     if outcome is None or outcome.function is not function:
         raise RuntimeError(f"{qualified_name(function)} was applied out of its traced order")
-    tensors = iter(tensor.detach() for tensor in done.outputs)
-    results = [
-        next(tensors) if isinstance(spec, TensorResult) else spec for spec in outcome.results
-    ]
-    for position in outcome.changed:
-        arguments[position].copy_(next(tensors))
-    for index, spec in enumerate(outcome.results):
-        if isinstance(spec, TensorResult) and spec.is_argument is not None:
-            results[index] = arguments[spec.is_argument].copy_(results[index])
+    results = outcome.assemble(arguments, [tensor.detach() for tensor in done.outputs])
     pairs = [
         (r, s) for r, s in zip(results, outcome.results, strict=True) if isinstance(s, TensorResult)
     ]
@@ -58,11 +49,11 @@ def run_eagerly(
     module: nn.Module,
     arguments: Arguments,
     recording: Recording,
-    finished: Sequence[Finished] = (),
+    journal: Journal,
 ) -> Any:
-    """Calls the module. The Functions in `finished` give their earlier results and do not run."""
-    replayed = [done for done in finished if done.outcome]
-    if replayed and replayed[-1].call.follows_randomness:
+    """Calls the module. The Functions in the journal give their earlier results and do not run."""
+    replayed = journal.functions()
+    if not journal.can_finish_eagerly():
         raise RuntimeError(
             f"{replayed[-1].call.name} gave a result of a new kind, after which the model cannot "
             "be captured. This call cannot finish eagerly, because the Function has already seen "
@@ -75,10 +66,7 @@ def run_eagerly(
         count += 1
         if count <= len(replayed):
             return _replay(replayed[count - 1], function, ctx, (*args, *kwargs.values()))
-        before = state.retaken()
-        result = recording.run(count - 1, function, ctx, args, kwargs)
-        recording.note_changes(before)
-        return result
+        return recording.run(count - 1, function, ctx, args, kwargs, state)
 
     with private.intercept_functions(apply):
         return module(*arguments.args, **arguments.kwargs)

@@ -11,15 +11,15 @@ from torch import nn
 
 from .. import _C
 from .. import _torch_private as private
+from .._capture.applications import NeedsRecordingError
 from .._capture.arguments import Arguments
 from .._capture.functions import Recording
 from .._capture.guards import StateGuard, call_key
 from .._capture.snapshot import Scope, Snapshot
 from .._capture.trace import ExportError, SideEffectError, forward_line, snapshot_of_module
-from .._capture.tracer import NeedsRecordingError
 from .._errors import CaptureError
 from ._captures import Cache, Capture, Refusal
-from ._host import Finished, SurpriseError
+from ._host import Journal, SurpriseError
 from ._options import DebugOptions, LogLevel, Switches, log
 from ._recording import CheckpointHold, run_eagerly
 from ._report import Report
@@ -29,15 +29,14 @@ from ._verify import verify
 _FULL_BUDGET = 16.0
 _BUDGET_PER_CALL = 1 / 64
 _SIDE_EFFECT_COST = 5.0
+_DOES_NOT_HOLD = "the captured graph does not hold for a call's data"
 
 
 @dataclasses.dataclass
 class _Call:
     arguments: Arguments
     key: object
-    # Kept when the call moves to another capture, so that nothing is drawn or done twice.
-    seed: torch.Tensor | None = None
-    finished: list[Finished] = dataclasses.field(default_factory=list)
+    journal: Journal = dataclasses.field(default_factory=Journal)
 
 
 class Runner:
@@ -93,42 +92,56 @@ class Runner:
         if self.options.verify and not capture.is_verified:
             verify(self.module, capture, call.arguments)
             capture.is_verified = True
-        if executable.takes_seed and call.seed is None:
-            call.seed = torch.empty((), dtype=torch.int64, device="cpu").random_()
         try:
-            leaves = executable.run(inputs, objects, call.seed, call.finished, self.profile)
+            leaves = executable.run(inputs, objects, call.journal, self.profile)
         except SurpriseError:
-            leaves = None
-        if leaves is None:
             return self._adapt(capture, call)
+        except (RuntimeError, IndexError) as error:
+            if call.journal.is_spent or not call.journal.can_finish_eagerly():
+                raise
+            return self._retry_eagerly(call, error)
         if executable.host_calls and not capture.state.holds():
             self._distrust(capture)
         self._counts.runtime_calls += 1
         self._latest = capture
         result, assignments = capture.result(leaves, objects)
-        for owner, name, tensor in assignments:
-            setattr(owner, name, tensor)
+        for owner, name, value in assignments:
+            setattr(owner, name, value)
         return result
 
     def _adapt(self, capture: Capture, call: _Call) -> Any:
         """Starts the call again on a trace that allows for what its last Function returned."""
         self._cache.remove(capture)
-        for done in call.finished:
+        for done in call.journal.finished:
             if done.outcome and done.call.ordinal is not None:
                 self._recording.note(done.call.ordinal, done.outcome)
-        return self._capture_and_run(call)
+        result = self._capture_and_run(call)
+        if self._budget < 0 and self._latest and not self.is_strict:
+            self._cache.remove(self._latest)  # Or each call would begin on it, and be surprised.
+        return result
+
+    def _retry_eagerly(self, call: _Call, error: Exception) -> Any:
+        """Eager raises its own error for bad data, and gets past what only the trace assumed."""
+        result = self._run_eagerly(call)
+        cause = f"{_DOES_NOT_HOLD}: {error}"
+        if self.is_strict:
+            raise CaptureError(cause) from error
+        if not any(known.startswith(_DOES_NOT_HOLD) for known in self._counts.fallback_reasons):
+            self._note_cause(cause)
+        self._counts.fallback_calls += 1
+        return result
 
     def _distrust(self, capture: Capture) -> None:
         self._cache.remove(capture)
         state = capture.state.snapshot
-        self._recording.changed_state = changed = state.difference(state.retaken())
+        self._recording.untraceable = changed = state.difference(state.retaken())
         raise RuntimeError(
             f"a custom autograd Function changed {changed}, which forward may have read "
             "afterwards, and this call could not see the change. Later calls will run eagerly."
         )
 
     def _capture_and_run(self, call: _Call) -> Any:
-        if self._budget < 1 and not self.is_strict and not call.finished:
+        if self._budget < 1 and not self.is_strict and not call.journal.functions():
             return self._fall_back(call, self._cache.why_unsettled(call.key, self.module))
         scope = Scope()
         outcome = self._try_capture(call, scope)
@@ -150,7 +163,7 @@ class Runner:
         """None if it takes a recording of the module's Functions first."""
         if torch.is_autocast_enabled("cpu"):
             return CaptureError("the call is under CPU autocast")
-        if changed := self._recording.changed_state:
+        if changed := self._recording.untraceable:
             cause = f"a custom autograd Function changes {changed}, which forward can read"
             return CaptureError(cause, forward_line(self.module))
         started = time.perf_counter()
@@ -181,7 +194,7 @@ class Runner:
         """Takes the step eagerly, to see what its Functions return, and captures for the next."""
         self._hold.begin()
         state = snapshot_of_module(self.module, scope)
-        result = run_eagerly(state, self.module, call.arguments, self._recording, call.finished)
+        result = run_eagerly(state, self.module, call.arguments, self._recording, call.journal)
         # The step may have left an argument needing a gradient, which the next call's may not.
         arguments = Arguments(call.arguments.args, call.arguments.kwargs)
         call = _Call(arguments, call_key(arguments, Switches.allows_functions))
@@ -205,9 +218,9 @@ class Runner:
         return self._run_eagerly(call)
 
     def _run_eagerly(self, call: _Call) -> Any:
-        if call.finished:
+        if call.journal.functions():
             state = snapshot_of_module(self.module, Scope())
-            return run_eagerly(state, self.module, call.arguments, self._recording, call.finished)
+            return run_eagerly(state, self.module, call.arguments, self._recording, call.journal)
         return self.module(*call.arguments.args, **call.arguments.kwargs)
 
     def _note_cause(self, cause: str) -> None:

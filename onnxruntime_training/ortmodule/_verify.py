@@ -11,7 +11,7 @@ from torch import nn
 from .._capture.arguments import Arguments
 from .._capture.snapshot import Snapshot
 from ._captures import Capture
-from ._host import SurpriseError
+from ._host import Journal, SurpriseError
 
 # Of the largest expected element, since a sum's rounding does not shrink with its result.
 _TOLERANCES = {torch.float32: 1e-3, torch.float64: 1e-7}
@@ -32,7 +32,7 @@ def verify(module: nn.Module, capture: Capture, arguments: Arguments) -> None:
         return twin(*args, **kwargs)
 
     def ours(copies: list[torch.Tensor]) -> Any:
-        return capture.result(capture.executable.run(copies, objects, None, []), objects)[0]
+        return capture.result(capture.executable.run(copies, objects, Journal()), objects)[0]
 
     with torch.random.fork_rng(devices=[]):
         state = torch.get_rng_state()

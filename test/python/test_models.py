@@ -149,7 +149,6 @@ def test_model_matches_eager_over_changing_shapes(name):
     twins = Twins(without_dropout(build().train()), rtol=2e-3, atol=2e-3)
     for batch, length in ((2, 9), (3, 12), (5, 8)):
         twins.step(**make_inputs(batch, length))
-    print(twins.report)
     assert twins.report.runtime_calls >= 2
     assert twins.report.captures == 1
 
@@ -175,3 +174,10 @@ def test_training_with_default_dropout_lowers_the_loss():
         losses[-1].backward()
         optimizer.step()
     assert losses[-1] < losses[0] / 4
+
+
+def test_hidden_states_which_install_hooks_on_first_use():
+    twins = Twins(without_dropout(MODELS["bert"][0]()), rtol=2e-3, atol=2e-3)
+    for batch in (2, 3):
+        twins.step(**text(batch, 7), output_hidden_states=True)
+    assert twins.report.captures == 1

@@ -134,7 +134,6 @@ def test_onnx_node_tests_pass_or_are_refused():
                     ours, theirs, case.rtol, max(case.atol, 1e-6), err_msg=case.name, strict=True
                 )
         passed += 1
-    print(passed)
     assert passed > 500
 
 

@@ -97,7 +97,7 @@ struct Scores {
     for (int64_t row = block.rows; row-- > 0 && seen < block.keys;) {
       const bool* flags = MaskRow<bool>(args, block, row);
       const auto* last = static_cast<const bool*>(memrchr(flags + seen, 1, block.keys - seen));
-      if (last) seen = std::min(block.keys, RoundUp(last - flags + 1, kKeyStep));
+      if (last != nullptr) seen = std::min(block.keys, RoundUp(last - flags + 1, kKeyStep));
     }
     block.keys = seen;
     return block;

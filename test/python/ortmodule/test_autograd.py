@@ -322,3 +322,30 @@ def test_threads_share_a_module():
         )
     torch.testing.assert_close(actual, expected)
     assert report(twins.ours).captures == 1
+
+
+def test_inference_mode_inside_forward_stops_gradients():
+    def forward(m, x):
+        with torch.inference_mode():
+            target = m.teacher(x)
+        return m.student(x) - target.clone()
+
+    assert (
+        Twins(Lambda(forward, teacher=mlp(), student=mlp()))
+        .step(variable(3, 4))
+        .ours.teacher[0]
+        .bias.grad
+        is None
+    )
+
+
+def test_hook_on_a_view_that_feeds_another_output():
+    def program(module):
+        _, column, loss = module(torch.randn(3, 4))
+        column.register_hook(lambda grad: grad * 5)
+        loss.backward()
+
+    same_under(
+        Lambda(lambda m, x: ((h := m.layer(x)), (c := h[:, 0]), c.sin().sum()), layer=mlp()),
+        program,
+    )

@@ -467,3 +467,85 @@ def test_custom_operator_that_changes_a_buffer():
         lambda m, x: (tally(m.total, x.detach()), x + m.total)[1], total=torch.zeros(())
     )
     Twins(module).step(variable(3)).step(variable(3))
+
+
+def _exp_saving_its_result(ctx, x):
+    ctx.save_for_backward(y := x.exp())
+    return y
+
+
+def test_changing_a_result_that_a_function_saved_is_caught():
+    custom = function(_exp_saving_its_result, lambda ctx, g: g * ctx.saved_tensors[0])
+    for module in Twins(stateless(custom.apply)).runtime_step(variable(3)):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            module(variable(3)).mul_(2).sum().backward()
+
+
+def test_function_sees_a_parameter_and_may_write_its_grad():
+    def forward(ctx, x, w):
+        assert isinstance(w, nn.Parameter)
+        ctx.w, w.seen = w, True
+        return x * w
+
+    def backward(ctx, grad):
+        ctx.w.grad = grad.sum(0) * 9
+        return grad, None
+
+    custom = function(forward, backward)
+    twins = Twins(Lambda(lambda m, x: custom.apply(x, m.w), w=weight(4))).step(variable(3, 4))
+    del twins.ours.w.seen
+    assert twins.runtime_step(variable(3, 4)).ours.w.seen
+
+
+def test_function_gets_eagers_strides_and_numbers_from_sizes():
+    custom = function(lambda ctx, x, by: x.T.view(-1) * by, lambda ctx, g: (g.view(4, -1).T, None))
+    twins = Twins(stateless(lambda x: custom.apply(x.T.contiguous().T, x.shape[1] ** -0.5)))
+    twins.runtime_step(variable(3, 4)).runtime_step(variable(5, 4))
+
+
+def test_function_that_changes_a_buffer_through_its_module_leaves_an_earlier_copy_alone():
+    custom = function(lambda ctx, x, m: x + m.total.add_(1), lambda ctx, g: (g, None))
+
+    def forward(m, x):
+        before = m.total.clone()
+        return custom.apply(x, m) * before + m.total
+
+    Twins(Lambda(forward, total=torch.ones(4))).runtime_step(variable(4))
+
+
+reads_module = function(lambda ctx, x, m: x * m.total, lambda ctx, g: (g, None))
+clamps_data = function(lambda ctx, x: x.data.clamp_(0, 1) + 0, lambda ctx, g: g)
+fills_list = function(lambda ctx, x, out: (out.append(3), x + 0)[1], lambda ctx, g: (g, None))
+keeps_input = function(lambda ctx, x: setattr(ctx, "x", x) or x + 0, lambda ctx, g: g * ctx.x)
+
+
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        (lambda m, x: (m.total.add_(1), reads_module.apply(x, m))[1], "may then read"),
+        (lambda m, x: clamps_data.apply((h := x * 2)[1:]).sum() + h, r"\.data of an argument"),
+        (lambda m, x: fills_list.apply(x, out := []) * len(out), "changes an argument"),
+        (lambda m, x: keeps_input.apply(h := x * 2) + h.add_(1), "may hold"),
+    ],
+)
+def test_function_that_shares_state_with_forward_runs_eagerly(forward, cause):
+    twins = Twins(Lambda(forward, total=torch.ones(4)), fallback="warn")
+    with pytest.warns(UserWarning, match=cause):
+        twins.step(variable(4))
+    twins.step(variable(4)).step(variable(4))
+
+
+def test_complex_and_half_pieces_call_back_and_the_rest_stays_native():
+    def forward(m, x):
+        turned = torch.view_as_complex(m.layer(x).view(-1, 2, 2)) * m.turns
+        spectrum = torch.fft.rfft(torch.view_as_real(turned).flatten(1))
+        return spectrum, spectrum.abs() + x.half().square()[:, :3], x.bfloat16()
+
+    twins = Twins(
+        Lambda(forward, layer=nn.Linear(4, 4), turns=torch.randn(2, dtype=torch.cfloat)),
+        rtol=1e-2,
+        atol=1e-2,
+    )
+    twins.step(variable(3, 4)).step(variable(5, 4))
+    assert "aten.fft_rfft.default" in twins.report.aten_ops
+    assert "aten.linear.default" not in twins.report.aten_ops

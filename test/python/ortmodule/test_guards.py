@@ -1,11 +1,14 @@
 """A capture serves every call that it can, and none that it cannot."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
+import os
 import random
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -279,13 +282,6 @@ def appends(m, x):
     return x
 
 
-def initialises_from_data(m, x):
-    if m.ready is None:
-        m.w.data.copy_(x[0])
-        m.ready = True
-    return x * m.w
-
-
 def hooks_a_tensor(m, x):
     (h := x * m.w).register_hook(lambda grad: grad * 2)
     return h
@@ -305,6 +301,17 @@ def swallows_errors(m, x):
         return torch.from_numpy(x.detach().numpy() * 2)
     except Exception:
         return x
+
+
+def catches_a_branch(m, x):
+    try:
+        return x * (2 if x.sum().item() > 0 else 3)
+    except Exception:
+        return x
+
+
+def makes_a_leaf(m, x):
+    return x.detach() + torch.zeros(4, requires_grad=True)
 
 
 def reseeds(m, x):
@@ -327,7 +334,8 @@ def autocasts(m, x):
         (counts_calls, r"changes self\.n"),
         (counts_globally, r"changes .*CALLS"),
         (appends, r"changes self\.log"),
-        (initialises_from_data, r"changes self\.ready"),
+        (catches_a_branch, "branches on a tensor's values"),
+        (makes_a_leaf, "makes a leaf"),
         (hooks_a_tensor, "registers a hook on a tensor"),
         (branches, "branches on a tensor's values"),
         (prints, r"calls print\(\)"),
@@ -448,7 +456,7 @@ def test_batch_norm_of_rows_that_depend_on_data():
     twins = Twins(Lambda(lambda m, x, keep: m.norm(x[keep]), norm=nn.BatchNorm1d(4)))
     for count in (5, 0, 9):
         twins.step(variable(9, 4), torch.arange(9) < count)
-    with pytest.raises(RuntimeError, match="more than 1 value per channel"):
+    with pytest.raises(ValueError, match="more than 1 value per channel"):
         twins.ours(variable(9, 4), torch.arange(9) < 1)
 
 
@@ -456,3 +464,116 @@ def test_len_does_not_fix_the_batch_size():
     twins = Twins(stateless(lambda x: x.view(len(x), -1) / len(x) * len(x.shape)))
     assert twins.step(variable(3, 2, 2)).step(variable(5, 2, 2)).report.captures == 1
     assert "len" not in globals()
+
+
+def test_initialisation_from_data_behind_a_flag():
+    def forward(m, x):
+        if not m.ready:
+            m.w.data.copy_(x[0].detach())
+            m.ready = True
+        return x * m.w
+
+    Twins(Lambda(forward, w=weight(4), ready=False)).step(variable(3, 4)).step(variable(3, 4))
+
+
+def test_flags_sizes_and_arguments_stored_on_the_module():
+    def forward(m, x):
+        m.teacher.eval()
+        m.rows, m.latest = x.shape[0], x
+        return m.teacher(x)
+
+    module = strict(Lambda(forward, teacher=nn.Dropout()))
+    for rows in (3, 3, 5):
+        x = variable(rows)
+        assert module.train()(x) is x
+        assert (module.rows, module.teacher.training, module.latest is x) == (rows, False, True)
+
+
+def by_import():
+    import harness
+
+    return harness.GAIN
+
+
+HIDDEN = {
+    "computed name in a nested object": (
+        lambda m: getattr(m.config.nested, "".join("gain")),
+        lambda m, patch, value: setattr(m.config.nested, "gain", value),
+    ),
+    "weak reference": (
+        lambda m: m.weak().factor,
+        lambda m, _, value: setattr(m.weak(), "factor", value),
+    ),
+    "weak proxy": (
+        lambda m: m.proxy.factor,
+        lambda m, _, value: setattr(m.weak(), "factor", value),
+    ),
+    "environment": (
+        lambda _: float(os.getenv("GAIN")),
+        lambda _, patch, value: patch.setenv("GAIN", str(value)),
+    ),
+    "import in forward": (
+        lambda _: by_import(),
+        lambda _, patch, value: patch.setattr("harness.GAIN", value, raising=False),
+    ),
+    "class attribute that comes later": (
+        lambda _: getattr(Config, "late", 2.0),
+        lambda _, patch, value: value == 2 or patch.setattr(Config, "late", value, raising=False),
+    ),
+}
+
+
+@pytest.mark.parametrize("route", HIDDEN)
+def test_state_behind_an_indirect_route_takes_effect(route, monkeypatch):
+    read, write = HIDDEN[route]
+    target = Config(1.0, None)
+    config = Config(1.0, types.SimpleNamespace())
+    module = strict(
+        Lambda(
+            lambda m, x: x * read(m),
+            config=config,
+            weak=weakref.ref(target),
+            proxy=weakref.proxy(target),
+        )
+    )
+    for value in (2.0, 3.0):
+        write(module, monkeypatch, value)
+        assert module(torch.ones(())) == value
+
+
+def test_argument_that_is_the_modules_own_tensor():
+    module = strict(Lambda(lambda m, x: x * (2 if x is m.own else 3), own=torch.ones(())))
+    assert [module(x).item() for x in (torch.ones(()), module.own, torch.ones(()))] == [3, 2, 3]
+
+
+def test_traced_sizes_pass_for_numbers():
+    def forward(x):
+        pair = (x.shape[0],) * 2 if isinstance(x.shape[0], int) else x.shape[0]
+        return x.new_ones(pair) * {"3": 5}.get(f"{x.shape[1]}", 7)
+
+    Twins(stateless(forward)).step(variable(2, 3)).step(variable(4, 3)).step(variable(4, 5))
+
+
+def test_cached_function_keeps_nothing_of_the_trace():
+    table = functools.lru_cache(lambda n: torch.arange(n))
+    Twins(stateless(lambda x: x + table(4))).ours(torch.ones(4))
+    assert table(4).tolist() == [0, 1, 2, 3]
+
+
+def test_stock_decoder_with_a_causal_mask():
+    decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(8, 2, 8, 0.0, batch_first=True), 1)
+    mask = nn.Transformer.generate_square_subsequent_mask(3)
+    Twins(decoder, rtol=1e-4, atol=1e-4).step(variable(2, 3, 8), variable(2, 5, 8), tgt_mask=mask)
+
+
+def test_loss_over_two_masks():
+    twins = Twins(stateless(lambda x, y: F.binary_cross_entropy(x[y > 0.5].sigmoid(), y[y > 0.5])))
+    twins.step(variable(9), torch.rand(9)).step(variable(7), torch.rand(7))
+
+
+def test_data_that_breaks_an_assumption_of_the_trace_runs_eagerly():
+    twins = Twins(stateless(lambda x, keep: x[keep].squeeze() * 2), fallback="warn")
+    twins.step(variable(4, 3), torch.arange(4) < 2)
+    with pytest.warns(UserWarning, match="does not hold"):
+        twins.step(variable(4, 3), torch.arange(4) < 1)
+    assert twins.step(variable(4, 3), torch.arange(4) < 3).report.runtime_calls == 2

@@ -175,3 +175,14 @@ def test_data_changed_after_use_runs_eagerly():
 
     with pytest.warns(UserWarning, match=r"changes the \.data"):
         Twins(stateless(forward), fallback="warn").step(variable(3))
+
+
+def test_buffer_that_a_later_call_changes_is_caught():
+    def forward(m, x):
+        return m.total.add_(1) + x if m.training else m.total * x
+
+    for module in Twins(Lambda(forward, total=torch.ones(2))):
+        y = module.eval()(variable(2))
+        module.train()(variable(2))
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()

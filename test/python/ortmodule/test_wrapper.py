@@ -90,6 +90,11 @@ def test_wrapped_child_of_a_wrapped_parent_joins_its_graph():
     assert report(child).captures == 0
 
 
+def test_global_hook_runs_once():
+    with nn.modules.module.register_module_forward_hook(lambda _m, _x, y: y * 2):
+        Twins(nn.Tanh()).step(variable(3))
+
+
 def test_report_prints_a_table():
     module = strict(Model())
     module(variable(5, 4))

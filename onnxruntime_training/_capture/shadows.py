@@ -1,0 +1,116 @@
+"""Stand-ins, while a trace runs, for Python and torch functions that would misread its values."""
+
+import builtins
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Protocol
+
+import torch
+from torch import nn
+
+from .. import _torch_private as private
+from .._errors import is_library
+
+
+class Listener(Protocol):
+    def on_name(self, name: str) -> None: ...
+    def on_module_attribute(self, value: Any, name: str) -> Any: ...
+
+
+class _Current(threading.local):
+    listener: Listener | None = None
+
+
+_current = _Current()
+
+
+class Sealed:
+    """Stands for an object that a Function changes, which forward may pass on but not look into."""
+
+    def __init__(self, target: object, refuse: Callable[[], NoReturn]) -> None:
+        vars(self).update(_ortt_target=target, _ortt_refuse=refuse)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        refuse: Callable[[], NoReturn] = vars(self)["_ortt_refuse"]
+        refuse()
+
+    __getattr__ = __setattr__ = __getitem__ = __setitem__ = _refuse
+    __bool__ = __len__ = __iter__ = __contains__ = __call__ = __iadd__ = _refuse
+
+
+def unsealed(value: Any) -> Any:
+    return vars(value)["_ortt_target"] if type(value) is Sealed else value
+
+
+def _len(value: Any) -> Any:
+    """The built-in must return an int, which would tie a capture to one batch size."""
+    is_traced = _current.listener and isinstance(value, torch.Tensor) and value.dim()
+    return value.shape[0] if is_traced else len(value)
+
+
+_EXAMPLES: dict[type, object] = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+
+
+def _isinstance(value: Any, kinds: Any) -> bool:
+    return isinstance(value, kinds) or isinstance(_EXAMPLES.get(type(value), value), kinds)
+
+
+def _naming(function: Callable[..., Any]) -> Callable[..., Any]:
+    def stand_in(owner: object, name: str, *default: object) -> Any:
+        if _current.listener:
+            _current.listener.on_name(name)
+        return function(owner, name, *default)
+
+    return stand_in
+
+
+# These are put among the globals of the user's code, where they hide the built-ins from it alone.
+BUILTINS: dict[str, Callable[..., Any]] = {
+    "len": _len,
+    "isinstance": _isinstance,
+    "getattr": _naming(builtins.getattr),
+    "hasattr": _naming(builtins.hasattr),
+}
+
+
+def _read_attribute(module: nn.Module, name: str) -> Any:
+    listener = _current.listener
+    if listener is None or name == "__dict__":
+        return object.__getattribute__(module, name)
+    listener.on_name(name)
+    return listener.on_module_attribute(object.__getattribute__(module, name), name)
+
+
+def _show_size(size: torch.SymInt, original: Any = torch.SymInt.__repr__) -> Any:
+    """Text that the user's code makes of a size has the number, at the price of fixing it."""
+    is_users = _current.listener and not is_library(sys._getframe(1).f_globals.get("__name__"))
+    return repr(int(size)) if is_users else original(size)
+
+
+def _detect_causal_mask(mask: Any, is_causal: bool | None = None, size: Any = None) -> Any:
+    """torch compares the mask's values only for a hint, without which the result is the same."""
+    return (
+        bool(is_causal) if _current.listener else private.detect_causal_mask(mask, is_causal, size)
+    )
+
+
+_PATCHES = (
+    private.SharedPatch(nn.Module, __getattribute__=_read_attribute),
+    private.SharedPatch(torch.SymInt, __repr__=_show_size),
+    private.patch_causal_mask_detection(_detect_causal_mask),
+)
+
+
+@contextlib.contextmanager
+def installed(listener: Listener) -> Iterator[None]:
+    """Other threads see no difference."""
+    outer, _current.listener = _current.listener, listener
+    try:
+        with contextlib.ExitStack() as stack:
+            for patch in _PATCHES:
+                stack.enter_context(patch)
+            yield
+    finally:
+        _current.listener = outer

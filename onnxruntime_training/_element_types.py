@@ -1,0 +1,57 @@
+"""The tensors that the runtime can take, and how it carries some others between ATen nodes."""
+
+import torch
+from onnx import TensorProto
+from torch import nn
+
+from . import _torch_private as private
+
+ONNX_TYPES: dict[torch.dtype, int] = {
+    torch.float32: TensorProto.FLOAT,
+    torch.float64: TensorProto.DOUBLE,
+    torch.int64: TensorProto.INT64,
+    torch.int32: TensorProto.INT32,
+    torch.int16: TensorProto.INT16,
+    torch.int8: TensorProto.INT8,
+    torch.uint8: TensorProto.UINT8,
+    torch.bool: TensorProto.BOOL,
+}
+
+# Only torch computes with these. The graph holds them exactly: widened, or as pairs of reals.
+CARRIERS = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.complex64: torch.float32,
+    torch.complex128: torch.float64,
+}
+
+
+def carrier_of(dtype: torch.dtype) -> torch.dtype:
+    return CARRIERS.get(dtype, dtype)
+
+
+def carried(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype not in CARRIERS:
+        return tensor
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor.float()
+
+
+def restored(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The inverse of `carried`."""
+    if dtype not in CARRIERS:
+        return tensor
+    return torch.view_as_complex(tensor.contiguous()) if dtype.is_complex else tensor.to(dtype)
+
+
+def why_unusable(tensor: torch.Tensor) -> str | None:
+    """What sort of tensor this is, if it cannot be an input of a graph."""
+    with private.without_modes():
+        if type(tensor) not in (torch.Tensor, nn.Parameter):
+            return f"a tensor of the subclass {type(tensor).__name__}"
+        if not tensor.is_cpu:
+            return f"a tensor on the device {tensor.device}, which no provider serves"
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+            return "a tensor that is sparse, nested or lazily negated"
+        # A model in half precision would be ATen nodes throughout, and slower than eager.
+        is_usable = tensor.dtype in ONNX_TYPES or (tensor.is_complex() and tensor.dtype in CARRIERS)
+        return None if is_usable else f"a tensor of type {tensor.dtype}"
