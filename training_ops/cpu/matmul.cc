@@ -1,4 +1,4 @@
-// Matrix products: oneDNN for float32, and our own loops for the other types and odd strides.
+// Matrix products: oneDNN for float32, and our own loops for small ones and the other types.
 #include <algorithm>
 
 #include "training_ops/cpu/kernels.h"
@@ -13,6 +13,14 @@ Layout SwapLastAxes(Layout layout) {
   std::swap(layout.strides[layout.rank() - 2], layout.strides.back());
   return layout;
 }
+
+// The transposed result is the product b^T * a^T.
+ProductLayouts Swapped(const ProductLayouts& x) {
+  return {SwapLastAxes(x.b), SwapLastAxes(x.a), SwapLastAxes(x.c), /*has_bias=*/false,
+          /*is_swapped=*/true};
+}
+
+bool HasBias(const KernelContext& context) { return context.call().inputs.size() > 2; }
 
 // The same elements, with ordinary strides on the axes of size 1, which oneDNN looks at.
 Layout Tidy(const Layout& layout) {
@@ -49,7 +57,7 @@ std::optional<ProductLayouts> AsMatrices(const KernelContext& context) {
   if (!left || !result) return std::nullopt;
   const ProductLayouts layouts = {Tidy(*left),
                                   Tidy(b.Reshaped(folds ? b_matrix : padded(b)).value()),
-                                  Tidy(*result), context.call().inputs.size() > 2};
+                                  Tidy(*result), HasBias(context)};
   if (!IsBlasLike(layouts.a) || !IsBlasLike(layouts.b)) return std::nullopt;
   return layouts;
 }
@@ -57,11 +65,7 @@ std::optional<ProductLayouts> AsMatrices(const KernelContext& context) {
 std::optional<Kernel> TryOneDnn(KernelContext& context) {
   std::optional<ProductLayouts> layouts = AsMatrices(context);
   if (!layouts) return std::nullopt;
-  if (layouts->c.strides.back() != 1) {  // The transposed result is the product b^T * a^T.
-    layouts = {SwapLastAxes(layouts->b), SwapLastAxes(layouts->a), SwapLastAxes(layouts->c),
-               /*has_bias=*/false, /*is_swapped=*/true};
-  }
-  return PrepareOneDnnMatMul(context, *layouts);
+  return PrepareOneDnnMatMul(context, layouts->c.IsRowMajor() ? *layouts : Swapped(*layouts));
 }
 
 template <typename T>
@@ -88,31 +92,43 @@ auto FindMultiply() {
   }
 }
 
+Dims TransposedOrder(int64_t rank) {
+  Dims order = Iota(rank);
+  std::swap(order[rank - 2], order.back());
+  return order;
+}
+
+// Our loops want the rows of b contiguous, and take any strides for a.
+ProductLayouts OwnLayouts(KernelContext& context) {
+  const Layout c = context.output(0);
+  if (c.IsRowMajor()) return {context.input(0), context.RequireRowMajor(1), c, HasBias(context)};
+  const Layout a = context.RequireOrder(0, TransposedOrder(context.input(0).rank()));
+  return Swapped({a, context.input(1), c});
+}
+
 template <typename T>
 Kernel OwnMatMul(KernelContext& context) {
   constexpr int64_t kRows = 96;
   constexpr int64_t kDepth = 256;
-  const Layout a = context.input(0);
-  const Layout b = context.RequireRowMajor(1);
-  const Dims shape = context.ChooseOrder(0, Iota(context.output(0).rank())).shape;
-  const Dims batch = SubDims(shape, 0, -2);
-  const auto batch_strides = [&](const Layout& x) {
-    return Layout{x.dtype, SubDims(x.shape, 0, -2), SubDims(x.strides, 0, -2)}.BroadcastStrides(
-        batch);
+  const ProductLayouts x = OwnLayouts(context);
+  const Dims batch = SubDims(x.c.shape, 0, -2);
+  const auto batch_strides = [&](const Layout& side) {
+    return Layout{side.dtype, SubDims(side.shape, 0, -2), SubDims(side.strides, 0, -2)}
+        .BroadcastStrides(batch);
   };
-  const ProductSize size = {shape[shape.size() - 2], shape.back(), a.shape.back()};
+  const ProductSize size = {x.c.shape[x.c.rank() - 2], x.c.shape.back(), x.a.shape.back()};
   const int64_t depth = std::is_floating_point_v<T> ? kDepth : size.k;
   const int64_t blocks = CeilDiv(size.m, kRows);
-  const bool has_bias = context.call().inputs.size() > 2;
   const Workers workers(context.threads(), Product(batch) * blocks, size.n * size.k);
-  return [=, a_batch = batch_strides(a), b_batch = batch_strides(b),
-          a_matrix = SubDims(a.strides, -2), multiply = FindMultiply<T>()](const KernelArgs& args) {
+  return [=, a_batch = batch_strides(x.a), b_batch = batch_strides(x.b),
+          a_matrix = SubDims(x.a.strides, -2), has_bias = x.has_bias, a = x.is_swapped ? 1 : 0,
+          multiply = FindMultiply<T>()](const KernelArgs& args) {
     workers.Each([&](int64_t item) {
       const int64_t matrix = item / blocks;
       const int64_t row = item % blocks * kRows;
       const int64_t rows = std::min(kRows, size.m - row);
-      const T* left = args.in<T>(0) + OffsetOf(matrix, batch, a_batch) + row * a_matrix[0];
-      const Strided<const T> right = {args.in<T>(1) + OffsetOf(matrix, batch, b_batch), size.n};
+      const T* left = args.in<T>(a) + OffsetOf(matrix, batch, a_batch) + row * a_matrix[0];
+      const Strided<const T> right = {args.in<T>(1 - a) + OffsetOf(matrix, batch, b_batch), size.n};
       const Strided<T> c = {args.out<T>(0) + (matrix * size.m + row) * size.n, size.n};
       for (int64_t i = 0; has_bias && i < rows; ++i) std::copy_n(args.in<T>(2), size.n, c.Row(i));
       for (int64_t k = 0; k < size.k; k += depth) {
@@ -126,25 +142,25 @@ Kernel OwnMatMul(KernelContext& context) {
 
 // Writes the result transposed if its readers would otherwise copy it, as a weight's gradient.
 void ChooseOutputOrder(KernelContext& context) {
-  const Layout output = context.output(0);
-  Dims transposed = Iota(output.rank());
-  std::swap(transposed[output.rank() - 2], transposed.back());
-  const bool folds_batch = output.rank() > 2 && context.input(1).rank() < output.rank();
-  if (context.call().inputs.size() == 2 && !folds_batch &&
-      context.PreferredOrder(0) == transposed) {
-    context.ChooseOrder(0, transposed);
+  const int64_t rank = context.output(0).rank();
+  const bool folds_batch = context.input(1).rank() < rank;
+  if (!HasBias(context) && !folds_batch && context.PreferredOrder(0) == TransposedOrder(rank)) {
+    context.ChooseOrder(0, TransposedOrder(rank));
   }
 }
 
 Kernel MatMul(KernelContext& context) {
-  if (context.call().inputs.size() > 2) context.RequireRowMajor(2);
-  if (context.input(0).dtype == DType::kFloat32) {
-    ChooseOutputOrder(context);
+  // Below this many multiplications, calling oneDNN and waking its threads takes longer than they
+  // do.
+  constexpr double kLeastForOneDnn = 1 << 19;
+  if (HasBias(context)) context.RequireRowMajor(2);
+  ChooseOutputOrder(context);
+  const double work = static_cast<double>(context.output(0).count()) *
+                      static_cast<double>(context.input(0).shape.back());
+  if (context.input(0).dtype == DType::kFloat32 && work >= kLeastForOneDnn) {
     if (auto kernel = TryOneDnn(context)) return *kernel;
-    for (const int side : {0, 1}) {
-      const bool copy_helps = side == 0 || !IsBlasLike(Tidy(context.input(1)));
-      if (copy_helps) context.RequireRowMajor(side);
-    }
+    context.RequireRowMajor(0);
+    if (!IsBlasLike(Tidy(context.input(1)))) context.RequireRowMajor(1);
     if (auto kernel = TryOneDnn(context)) return *kernel;
   }
   return Visit(context.input(0).dtype, [&]<typename T>(T) { return OwnMatMul<T>(context); });

@@ -5,6 +5,13 @@
 #include <limits>
 #include <map>
 
+// A loop often writes over its own input, which would fail the compiler's test for overlap.
+#if defined(__clang__)
+#define ORTT_INDEPENDENT
+#else
+#define ORTT_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace ortt::cpu {
 namespace {
 
@@ -103,6 +110,7 @@ TileLoop LoopOf() {
   if constexpr (std::invocable<Function, T>) {
     return [](const void* a, const void*, const void*, void* out, int64_t count) {
       using Result = Stored<std::invoke_result_t<Function, T>>;
+      ORTT_INDEPENDENT
       for (int64_t i = 0; i < count; ++i) {
         static_cast<Result*>(out)[i] = Function()(T(static_cast<const Stored<T>*>(a)[i]));
       }
@@ -110,6 +118,7 @@ TileLoop LoopOf() {
   } else if constexpr (std::invocable<Function, T, T>) {
     return [](const void* a, const void* b, const void*, void* out, int64_t count) {
       using Result = Stored<std::invoke_result_t<Function, T, T>>;
+      ORTT_INDEPENDENT
       for (int64_t i = 0; i < count; ++i) {
         static_cast<Result*>(out)[i] = Function()(T(static_cast<const Stored<T>*>(a)[i]),
                                                   T(static_cast<const Stored<T>*>(b)[i]));
@@ -132,6 +141,7 @@ Finder Loops(Function) {
 TileLoop WhereLoop(DType dtype) {
   return VisitWidth(dtype, []<typename T>(T) -> TileLoop {
     return [](const void* a, const void* b, const void* c, void* out, int64_t count) {
+      ORTT_INDEPENDENT
       for (int64_t i = 0; i < count; ++i) {
         const T yes = static_cast<const T*>(b)[i];
         const T no = static_cast<const T*>(c)[i];
@@ -179,8 +189,8 @@ const std::map<std::string, Finder>& Primitives() {
       {"Equal", Loops([]<typename T>(T a, T b) { return a == b; })},
       {"Less", Loops([]<typename T>(T a, T b) { return a < b; })},
       {"LessOrEqual", Loops([]<typename T>(T a, T b) { return a <= b; })},
-      {"And", Loops([]<std::same_as<bool> T>(T a, T b) { return a && b; })},
-      {"Or", Loops([]<std::same_as<bool> T>(T a, T b) { return a || b; })},
+      {"And", Loops([]<std::same_as<bool> T>(T a, T b) { return static_cast<bool>(a & b); })},
+      {"Or", Loops([]<std::same_as<bool> T>(T a, T b) { return static_cast<bool>(a | b); })},
       {"Xor", Loops([]<std::same_as<bool> T>(T a, T b) { return a != b; })},
       {"Not", Loops([](std::same_as<bool> auto x) { return !x; })},
       {"Where", WhereLoop},

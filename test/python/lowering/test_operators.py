@@ -349,6 +349,22 @@ CASES = {
         real(B, 1, 4, 6),
         real(3, 6, 5),
     ),
+    "large products": (
+        lambda a, b: [
+            a @ b,
+            a @ b.mT.contiguous().mT,
+            a[..., ::2] @ b[::2],
+            a.mT @ a,
+            F.linear(a, b.T, b[0]),
+        ],
+        real(B, 70, 90),
+        real(90, 100),
+    ),
+    "large batched products": (
+        lambda a, b: [a @ b, (a @ b).mT.contiguous(), a.flip(-1) @ b],
+        real(B, 1, 60, 50),
+        real(2, 50, 70),
+    ),
     "empty products": (lambda a, b: [a[:, :0] @ b[:0], a[:0] @ b], X, real(37, 3)),
     "integer products": (lambda a, b: a @ b, ints(-9, 9, B, 4), ints(-9, 9, 4, 3)),
     "linear": (
