@@ -1,9 +1,11 @@
 """Why a call cannot run in the runtime, and where in the user's code that shows."""
 
+import inspect
 import sys
 import traceback
 from collections.abc import Iterable
 from types import FrameType
+from typing import Any
 
 _LIBRARIES = frozenset({"torch", "numpy", "sympy", "mpmath", __package__, *sys.stdlib_module_names})
 
@@ -13,6 +15,11 @@ class CaptureError(RuntimeError):
 
     def __init__(self, cause: str, place: str | None = None) -> None:
         super().__init__(f"{cause} (at {place})" if place else cause)
+        self.place = place
+
+    def located(self, place: str | None) -> "CaptureError":
+        """The same error, at `place` unless it has one already."""
+        return self if self.place else type(self)(str(self), place)
 
 
 def is_library(module_name: object) -> bool:
@@ -36,3 +43,8 @@ def current_line() -> str | None:
 
 def raising_line(error: BaseException) -> str | None:
     return user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def forward_line(module: Any) -> str | None:
+    code = getattr(inspect.unwrap(module.forward), "__code__", None)
+    return code and f"{code.co_filename}:{code.co_firstlineno}"

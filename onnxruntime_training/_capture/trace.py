@@ -3,30 +3,28 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import io
 import logging
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from .. import _torch_private as private
 from .._element_types import why_unusable
-from .._errors import CaptureError, current_line, raising_line
+from .._errors import CaptureError, current_line, forward_line, raising_line
 from .applications import Applications, NeedsRecordingError
 from .arguments import Arguments, snapshot_of
+from .effects import Effects
 from .functions import Recording
 from .markers import FunctionSite
 from .observer import BRANCHES_ON_DATA, Abandon, Observer
 from .snapshot import Scope, Snapshot
-from .template import Template, TemplateMaker, holds_trace
+from .template import Template, TemplateMaker
 from .tracer import Tracer
-from .watches import ContainerWatch, Watch
 
 # torch.export sets process-wide flags while it runs.
 _EXPORTING = threading.RLock()
@@ -34,10 +32,6 @@ _EXPORTING = threading.RLock()
 
 class ExportError(CaptureError):
     """Export failed for a reason that may be the user's own error, which eager would raise too."""
-
-
-class SideEffectError(CaptureError):
-    """Forward changes Python state, so the next call may well need another trace."""
 
 
 @dataclasses.dataclass
@@ -48,7 +42,7 @@ class Trace:
     placeholders: tuple[torch.Tensor, ...]
     used: set[int]  # The ids of the inputs that forward looked at.
     objects: list[object]  # What the templates mean by an object's index.
-    # Of forward's result and the (module, name, value) to assign, around the program's outputs.
+    # Of forward's result and its Assignments, around the program's outputs.
     result: Template
     sites: list[FunctionSite]
     reads_data: bool
@@ -56,11 +50,6 @@ class Trace:
 
 def snapshot_of_module(module: nn.Module, scope: Scope) -> Snapshot:
     return Snapshot({"self": module, "global hooks": private.GLOBAL_HOOKS}, scope)
-
-
-def forward_line(module: nn.Module) -> str | None:
-    code = getattr(inspect.unwrap(module.forward), "__code__", None)
-    return code and f"{code.co_filename}:{code.co_firstlineno}"
 
 
 def trace(
@@ -80,26 +69,18 @@ def trace(
     result = (first := attempt()).run() or (first := attempt()).run()
     if result is None:
         cause = "forward uses a tensor that the module, its arguments and its globals do not hold"
-        raise CaptureError(cause, forward_line(module))
-    return _after_set_up(result, first, attempt) if first.set_up_error else result
-
-
-def _after_set_up(before: Trace, first: "_Attempt", attempt: Callable[[], "_Attempt"]) -> Trace:
-    """Keeps changes that the call would make anyway, if they happen once and leave the graph alone.
-
-    That is how lazy set-up behaves, such as filling in a config or installing a hook.
-    """
-    for watch, contents in first.set_up.items():
-        watch.fill(contents)
+        raise CaptureError(cause)
+    if first.effects.set_up_error is None:
+        return result
+    # The call would do its set-up anyway. It may be done now, if the graph is the same after it.
+    first.effects.redo_set_up()
     again = attempt()
     with contextlib.suppress(CaptureError, NeedsRecordingError):
         after = again.run()
-        if after and not again.set_up_error and _listing(after) == _listing(before):
+        if after and not again.effects.set_up_error and _listing(after) == _listing(result):
             return after
-    for watch in first.set_up:
-        watch.restore()
-    assert first.set_up_error
-    raise first.set_up_error
+    first.effects.undo()
+    raise first.effects.set_up_error
 
 
 def _listing(traced: Trace) -> object:
@@ -125,38 +106,29 @@ class _Attempt:
         held = [t for t in self.state.tensors if id(t) not in given and not why_unusable(t)]
         self.inputs = arguments.tensors + held
         self.objects: list[object] = []
-        self.set_up: dict[ContainerWatch, Any] = {}  # What each would hold, less traced values.
-        self.set_up_error: SideEffectError | None = None
         self.observer = Observer(self.state)
+        self.effects = Effects(self.observer, self.argument_state)
         self.tracer = Tracer(self.observer)
         self.applications = Applications(self.tracer, self._find_object, recording)
         self.placeholders: tuple[torch.Tensor, ...] = ()
         self.result: Template = lambda _: None
 
     def run(self) -> Trace | None:
+        """None if forward used tensors that had no placeholder."""
         for hazard in self.state.hazards + self.argument_state.hazards:
-            raise CaptureError(hazard, forward_line(self.module))
-        numpy_state = np.random.get_state()
+            raise CaptureError(hazard)
         try:
             program = self._export()
         except (Exception, Abandon) as error:
             if self.tracer.strangers and not self.observer.failure:
-                return None  # Perhaps for want of them.
-            raise self.observer.failure or self._explain(error) from error
+                return None  # It may have failed for want of them.
+            raise self.observer.failure or _explain(error) from error
         finally:
-            for watch in dict.fromkeys(watch for watch, *_ in self._changes()):
-                watch.restore()
-            for value in self.state.objects:
-                if hasattr(type(value), "cache_clear") and holds_trace(value):
-                    value.cache_clear()  # type: ignore[attr-defined]
-            drew = not all(map(np.array_equal, numpy_state, np.random.get_state()))
-            np.random.set_state(numpy_state)
+            self.effects.undo()
         if self.observer.failure:
             raise self.observer.failure
-        if drew:
-            raise CaptureError("forward draws a NumPy random number", forward_line(self.module))
         if self.tracer.raised:
-            raise self._explain(self.tracer.raised)
+            raise _explain(self.tracer.raised)
         if self.tracer.strangers:
             return None
         tracer = self.tracer
@@ -197,33 +169,10 @@ class _Attempt:
             self.observer.watching(),
         ):
             result = self.module(*self.arguments.args, **self.arguments.kwargs)
-        assignments = self._assignments()
+        assignments = self.effects.assignments()
         maker = TemplateMaker(self._find_object)
         self.result = maker((result, assignments))
         return list(self.tracer.swap(maker.leaves))
-
-    def _changes(self) -> list[tuple[Watch, object, object]]:
-        return [*self.state.changes(), *self.argument_state.changes()]
-
-    def _assignments(self) -> list[tuple[object, object, object]]:
-        """The changes that each call can repeat. Any other must be set-up, which happens once."""
-        assignments = []
-        changes = self._changes()
-        for watch, key, value in changes:
-            if isinstance(watch, ContainerWatch) and watch in self.state.watches:
-                traced = [k for w, k, v in changes if w is watch and holds_trace(v)]
-                self.set_up[watch] = watch.contents(except_for=traced)
-                if _is_assignment(watch, value):
-                    assignments.append((watch.owner, key, value))
-                    continue
-            place = self.observer.assigned_at.get((id(watch.owner), key))
-            error = SideEffectError(
-                f"forward changes {watch.describe(key)}", place or forward_line(self.module)
-            )
-            if holds_trace(value) or watch not in self.set_up:
-                raise error
-            self.set_up_error = self.set_up_error or error
-        return assignments
 
     def _find_object(self, value: object) -> int | None:
         if id(value) not in self.state.index and id(value) not in self.argument_state.index:
@@ -231,24 +180,15 @@ class _Attempt:
         self.objects.append(value)
         return len(self.objects) - 1
 
-    def _explain(self, error: BaseException) -> CaptureError:
-        if isinstance(error, CaptureError):
-            return error
-        place = raising_line(error) or current_line()
-        if private.is_data_dependence(error):
-            return CaptureError(BRANCHES_ON_DATA, place)
-        summary = str(error).strip().partition("\n")[0]
-        return ExportError(f"tracing raised {type(error).__name__}: {summary}", place)
 
-
-def _is_assignment(watch: ContainerWatch, value: object) -> bool:
-    """Whether a change stores a tensor, a size or a flag on a module."""
-    module = watch.owner
-    if not isinstance(module, nn.Module) or not isinstance(
-        value, torch.Tensor | torch.SymInt | bool
-    ):
-        return False
-    return watch.container is vars(module) or watch.container is private.buffers_of(module)
+def _explain(error: BaseException) -> CaptureError:
+    if isinstance(error, CaptureError):
+        return error
+    place = raising_line(error) or current_line()
+    if private.is_data_dependence(error):
+        return CaptureError(BRANCHES_ON_DATA, place)
+    summary = str(error).strip().partition("\n")[0]
+    return ExportError(f"tracing raised {type(error).__name__}: {summary}", place)
 
 
 def _example(tensor: torch.Tensor, is_leaf: bool) -> torch.Tensor:

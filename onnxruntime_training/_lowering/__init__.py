@@ -2,7 +2,7 @@
 
 # Importing a family enters its rules in the table.
 from . import convolution, creation, elementwise, indexing, losses, movement, network, reductions
-from .interpreter import Lowered, lower
+from .model import Lowered, lower
 
 __all__ = [
     "Lowered",

@@ -2,10 +2,11 @@
 
 import dataclasses
 import operator
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import onnx
 import torch
 from torch import fx
 
@@ -14,9 +15,8 @@ from .._capture.trace import Trace
 from .._element_types import CARRIERS, ONNX_TYPES, carrier_of
 from .._errors import CaptureError
 from .graph import Graph, Value
-from .host import HostCall, HostCalls, flat_values, map_values, split_arguments
+from .host import HostCalls, flat_values, map_values, split_arguments
 from .memory import Reference, Storage, ViewStep
-from .results import Results
 from .scalars import lower_scalar, type_of
 from .table import RULES, Call, DeclinedError, Rule
 
@@ -24,64 +24,6 @@ _aten = torch.ops.aten
 # Eager returns the input itself from these when they have nothing to do, but a trace shows a copy.
 _MAY_RETURN_INPUT = {_aten.dropout.default, _aten.feature_dropout.default}
 _READS_NO_ELEMENT = {"sym_size.int", "_assert_tensor_metadata"}
-
-
-@dataclasses.dataclass
-class Lowered:
-    model: onnx.ModelProto
-    inputs: list[int]  # For each input of the model but the seed, its index among the trace's.
-    trainable: list[str]
-    has_complex_inputs: bool
-    takes_seed: bool
-    is_random: bool
-    results: Results
-    host_calls: list[HostCall]
-
-
-def lower(trace: Trace, names: Sequence[str]) -> Lowered:
-    """`names` are those of the trace's inputs."""
-    graph = Graph()
-    interpreter = _Interpreter(graph, trace)
-    inputs = [index for index, tensor in enumerate(trace.inputs) if id(tensor) in trace.used]
-    references = {}
-    for position, index in enumerate(inputs):
-        tensor = trace.inputs[index]
-        value = graph.declare(names[index], carrier_of(tensor.dtype), tensor.requires_grad)
-        references[index] = Reference.fresh(value, trace.placeholders[index], position)
-    trainable = [r.read().name for r in references.values() if r.read().requires_grad]
-
-    module = trace.program.graph_module
-    specs = trace.program.graph_signature.input_specs
-    constants = [_constant(graph, trace, spec.target) for spec in specs if spec.target]
-    outputs = interpreter.run(module, [*constants, *map(references.get, range(len(trace.inputs)))])
-    results = Results(outputs, [reference.storage for reference in references.values()], graph.read)
-    model = graph.model(results.take_values())
-    hosts = interpreter.hosts
-    is_complex = any(trace.inputs[index].is_complex() for index in inputs)
-    return Lowered(
-        model,
-        inputs,
-        trainable,
-        is_complex,
-        graph.streams > 0,
-        hosts.is_random,
-        results,
-        hosts.calls,
-    )
-
-
-def _constant(graph: Graph, trace: Trace, name: str) -> Reference:
-    """A tensor that forward writes out, as in `torch.tensor([1, 2])`."""
-    tensor = trace.program.constants.get(name)
-    if (
-        not isinstance(tensor, torch.Tensor)
-        or tensor.requires_grad
-        or tensor.dtype not in ONNX_TYPES
-    ):
-        raise CaptureError("forward makes a constant that the runtime cannot hold")
-    if any(tensor.numel() and private.share_storage(tensor, known) for known in trace.inputs):
-        raise CaptureError("forward reads a tensor in a way that bypasses __torch_function__")
-    return Reference.fresh(graph.constant(tensor), tensor)
 
 
 def _key(op: Any) -> str:
@@ -96,11 +38,21 @@ def _out_of_place(key: str) -> str:
     return name + dot + overload
 
 
+def _place_of(node: fx.Node) -> str | None:
+    """The innermost line outside torch that led to the node."""
+    frames = re.findall(r'File "(.+)", line (\d+)', node.stack_trace or "")
+    libraries = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
+    return next(
+        (f"{file}:{line}" for file, line in reversed(frames) if not file.startswith(libraries)),
+        None,
+    )
+
+
 def _is_sequence(value: object) -> bool:
     return isinstance(value, list | tuple)
 
 
-class _Interpreter:
+class Interpreter:
     def __init__(self, graph: Graph, trace: Trace) -> None:
         self.graph = graph
         self.trace = trace
@@ -126,7 +78,10 @@ class _Interpreter:
                 args, kwargs = fx.node.map_arg(
                     (node.args, node.kwargs), lambda n: self._operand(known[n], n)
                 )
-                known[node] = self._call(node.target, args, kwargs, node.meta.get("val"))
+                try:
+                    known[node] = self._call(node.target, args, kwargs, node.meta.get("val"))
+                except CaptureError as error:
+                    raise error.located(_place_of(node)) from None
         raise AssertionError("a graph ends with its output")
 
     def _operand(self, known: Any, node: fx.Node) -> Any:

@@ -8,17 +8,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from .. import _C
 from .._capture.arguments import Arguments, snapshot_of
-from .._capture.functions import Recording
+from .._capture.effects import Assignment
 from .._capture.guards import StateGuard, TraceGuard
-from .._capture.snapshot import Scope
-from .._capture.template import Filling, Template
-from .._capture.trace import forward_line, snapshot_of_module, trace
-from .._errors import CaptureError
+from .._capture.snapshot import Snapshot
+from .._capture.template import Filling
+from .._capture.trace import Trace
+from .._errors import CaptureError, forward_line
 from .._lowering import lower
 from ._bridge import Executable
-from ._options import DebugOptions
 
 _CAPACITY = 16
 
@@ -36,46 +34,22 @@ class Refusal:
 
 
 class Capture:
-    def __init__(
-        self,
-        module: nn.Module,
-        arguments: Arguments,
-        key: object,
-        scope: Scope,
-        recording: Recording | None,
-        options: DebugOptions,
-        number: int,
-    ) -> None:
-        traced = trace(module, arguments, scope, recording)
-        snapshot = snapshot_of_module(module, scope)
-        paths = snapshot.path_of | snapshot_of(arguments.args, arguments.kwargs).path_of
-        names = [
-            f"{paths.get(id(t), 'tensor').removeprefix('self.')}#{i}"
-            for i, t in enumerate(traced.inputs)
-        ]
-        try:
-            lowered = lower(traced, names)
-            self.executable = Executable(lowered)
-        except (CaptureError, _C.UnsupportedError) as error:
-            raise CaptureError(
-                str(error), None if "(at " in str(error) else forward_line(module)
-            ) from error
+    """A compiled trace, with the guards under which it stands for a call."""
+
+    def __init__(self, traced: Trace, state: Snapshot, arguments: Arguments, key: object) -> None:
+        paths = state.path_of | snapshot_of(arguments.args, arguments.kwargs).path_of
+        names = [paths.get(id(tensor), "tensor").removeprefix("self.") for tensor in traced.inputs]
+        lowered = lower(traced, [f"{name}#{index}" for index, name in enumerate(names)])
+        self.executable = Executable(lowered)
         self.key = key
-        self.state = StateGuard(snapshot)
-        # After lowering, which may assume more about the sizes.
-        self._guard = TraceGuard(traced, arguments, snapshot)
-        self._positions = [self._guard.input_positions[index] for index in lowered.inputs]
-        self.input_names = [names[index].rpartition("#")[0] for index in lowered.inputs]
-        self._result: Template = traced.result
+        self.state = StateGuard(state)
+        self.input_names = [names[index] for index in lowered.inputs]
         self.is_verified = False
-        if options.save_onnx:
-            stem = "_".join(filter(None, (options.onnx_prefix, f"capture{number}")))
-            forward, *backward = self.executable.program.graphs()
-            graphs = {"lowered": lowered.model.SerializeToString(), "forward": forward}
-            for stage, graph in (
-                graphs | {f"backward{i}": g for i, g in enumerate(backward)}
-            ).items():
-                Path(options.save_path, f"{stem}_{stage}.onnx").write_bytes(graph)
+        # After lowering, which may assume more about the sizes.
+        self._guard = TraceGuard(traced, arguments, state)
+        self._positions = [self._guard.input_positions[index] for index in lowered.inputs]
+        self._result = traced.result
+        self._model = lowered.model
 
     def admits(self, arguments: Arguments) -> bool:
         return self._guard.admits(arguments, self.state.snapshot)
@@ -84,15 +58,19 @@ class Capture:
         """The program's inputs, and the objects that its templates name."""
         snapshot = self.state.snapshot
         tensors = arguments.tensors + snapshot.tensors
-        return [tensors[position] for position in self._positions], self._guard.objects(
-            arguments, snapshot
-        )
+        inputs = [tensors[position] for position in self._positions]
+        return inputs, self._guard.objects(arguments, snapshot)
 
-    def result(
-        self, leaves: list[Any], objects: list[object]
-    ) -> tuple[Any, list[tuple[nn.Module, str, Any]]]:
-        """Forward's result, and the attributes that it assigns."""
-        return self._result(Filling(leaves, objects))  # type: ignore[no-any-return]
+    def result(self, leaves: list[Any], objects: list[object]) -> tuple[Any, list[Assignment]]:
+        result, assignments = self._result(Filling(leaves, objects))
+        return result, assignments
+
+    def save(self, folder: Path, stem: str) -> None:
+        forward, *backward = self.executable.program.graphs()
+        graphs = {"lowered": self._model.SerializeToString(), "forward": forward}
+        graphs |= {f"backward{stage}": graph for stage, graph in enumerate(backward)}
+        for name, graph in graphs.items():
+            (folder / f"{stem}_{name}.onnx").write_bytes(graph)
 
 
 class Cache:

@@ -4,6 +4,7 @@ import dataclasses
 import time
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,11 +14,12 @@ from .. import _C
 from .. import _torch_private as private
 from .._capture.applications import NeedsRecordingError
 from .._capture.arguments import Arguments
+from .._capture.effects import SideEffectError
 from .._capture.functions import Recording
 from .._capture.guards import StateGuard, call_key
 from .._capture.snapshot import Scope, Snapshot
-from .._capture.trace import ExportError, SideEffectError, forward_line, snapshot_of_module
-from .._errors import CaptureError
+from .._capture.trace import ExportError, snapshot_of_module, trace
+from .._errors import CaptureError, forward_line
 from ._captures import Cache, Capture, Refusal
 from ._host import Journal, SurpriseError
 from ._options import DebugOptions, LogLevel, Switches, log
@@ -166,28 +168,35 @@ class Runner:
         if changed := self._recording.untraceable:
             cause = f"a custom autograd Function changes {changed}, which forward can read"
             return CaptureError(cause, forward_line(self.module))
-        started = time.perf_counter()
-        recording = self._recording if Switches.allows_functions else None
-        number = self._counts.captures + 1
         try:
-            # A checkpoint around this call must not count what the trace saves.
-            with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
-                capture = Capture(
-                    self.module, call.arguments, call.key, scope, recording, self.options, number
-                )
+            capture = self._capture(call, scope)
         except NeedsRecordingError:
             return None
+        except _C.UnsupportedError as error:
+            return CaptureError(str(error))
         except CaptureError as error:
             self._budget -= _SIDE_EFFECT_COST if isinstance(error, SideEffectError) else 1
-            return error
+            return error.located(forward_line(self.module))
         self._budget -= 1
-        self._counts.captures = number
+        self._counts.captures += 1
         self._latest = capture
         self._cache.add(capture)
-        log(
-            self.options,
-            f"captured {type(self.module).__name__} in {time.perf_counter() - started:.2f} s",
-        )
+        if self.options.save_onnx:
+            stem = f"{self.options.onnx_prefix}_capture{self._counts.captures}".lstrip("_")
+            capture.save(Path(self.options.save_path), stem)
+        return capture
+
+    def _capture(self, call: _Call, scope: Scope) -> Capture:
+        started = time.perf_counter()
+        recording = self._recording if Switches.allows_functions else None
+        # A checkpoint around this call must not count what the trace saves.
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
+            traced = trace(self.module, call.arguments, scope, recording)
+            capture = Capture(
+                traced, snapshot_of_module(self.module, scope), call.arguments, call.key
+            )
+        seconds = time.perf_counter() - started
+        log(self.options, f"captured {type(self.module).__name__} in {seconds:.2f} s")
         return capture
 
     def _record(self, call: _Call, scope: Scope) -> Any:

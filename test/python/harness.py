@@ -99,3 +99,10 @@ class Twins:
         self.step(*args, **kwargs)
         assert self.report.runtime_calls == calls + 1
         return self
+
+
+def around(apply):
+    """Layers on both sides of a call, so that gradients must pass through it."""
+    return Lambda(
+        lambda m, x: m.after(apply(m.before(x))), before=nn.Linear(4, 4), after=nn.Linear(4, 2)
+    )

@@ -1,4 +1,4 @@
-"""Custom autograd Functions, which become PythonOp nodes, and operators that become ATen nodes."""
+"""Custom autograd Functions, which become PythonOp nodes."""
 
 import gc
 import traceback
@@ -8,7 +8,7 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Lambda, Twins, stateless, strict, variable, weight
+from harness import Lambda, Twins, around, stateless, strict, variable, weight
 from torch import nn
 from torch.autograd import Function
 
@@ -18,13 +18,6 @@ from onnxruntime_training import DebugOptions, ORTModule, enable_custom_autograd
 def function(forward, backward, name="Custom"):
     return type(
         name, (Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    )
-
-
-def around(apply):
-    """Layers on both sides of a call, so that gradients must pass through it."""
-    return Lambda(
-        lambda m, x: m.after(apply(m.before(x))), before=nn.Linear(4, 4), after=nn.Linear(4, 2)
     )
 
 
@@ -429,46 +422,6 @@ def test_switch_turns_functions_into_an_error(fallback):
     assert module(variable(3, 4)).shape == (3, 2)
 
 
-@torch.library.custom_op("ortt_test::shifted", mutates_args=())
-def shifted(x: torch.Tensor, by: float) -> torch.Tensor:
-    return x + by
-
-
-shifted.register_fake(lambda x, by: torch.empty_like(x))
-shifted.register_autograd(lambda ctx, grad: (grad * 3, None))
-
-
-@torch.library.custom_op("ortt_test::tally", mutates_args=["total"])
-def tally(total: torch.Tensor, x: torch.Tensor) -> None:
-    total += x.sum()
-
-
-@pytest.mark.parametrize(
-    ("apply", "name"),
-    [
-        (torch.atan, "aten.atan.default"),
-        (lambda x: x.cummax(0)[0], "aten.cummax.default"),
-        (lambda x: x.clone().cumprod_(1), "aten.cumprod_.default"),
-        (lambda x: torch.diagonal(x.expand(4, -1, -1), 0, 0, 2), "aten.diagonal.default"),
-        (lambda x: x.kthvalue(x.shape[0] - 1, 0, keepdim=True)[0], "aten.kthvalue.default"),
-        (lambda x: x[torch.unique(x.argmax(1) % 2)], "aten._unique2.default"),
-        (lambda x: shifted(x, 0.5), "ortt_test.shifted.default"),
-    ],
-)
-def test_operator_with_no_rule_becomes_an_aten_node(apply, name):
-    twins = Twins(around(apply)).step(variable(3, 4)).step(variable(6, 4))
-    assert twins.report.aten_ops == {name: 1}
-    assert twins.report.runtime_calls == 2
-    assert name in str(twins.report)
-
-
-def test_custom_operator_that_changes_a_buffer():
-    module = Lambda(
-        lambda m, x: (tally(m.total, x.detach()), x + m.total)[1], total=torch.zeros(())
-    )
-    Twins(module).step(variable(3)).step(variable(3))
-
-
 def _exp_saving_its_result(ctx, x):
     ctx.save_for_backward(y := x.exp())
     return y
@@ -533,19 +486,3 @@ def test_function_that_shares_state_with_forward_runs_eagerly(forward, cause):
     with pytest.warns(UserWarning, match=cause):
         twins.step(variable(4))
     twins.step(variable(4)).step(variable(4))
-
-
-def test_complex_and_half_pieces_call_back_and_the_rest_stays_native():
-    def forward(m, x):
-        turned = torch.view_as_complex(m.layer(x).view(-1, 2, 2)) * m.turns
-        spectrum = torch.fft.rfft(torch.view_as_real(turned).flatten(1))
-        return spectrum, spectrum.abs() + x.half().square()[:, :3], x.bfloat16()
-
-    twins = Twins(
-        Lambda(forward, layer=nn.Linear(4, 4), turns=torch.randn(2, dtype=torch.cfloat)),
-        rtol=1e-2,
-        atol=1e-2,
-    )
-    twins.step(variable(3, 4)).step(variable(5, 4))
-    assert "aten.fft_rfft.default" in twins.report.aten_ops
-    assert "aten.linear.default" not in twins.report.aten_ops

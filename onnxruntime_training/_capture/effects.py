@@ -1,0 +1,81 @@
+"""What a trace does to Python state: undoing it, and sorting out what later calls can repeat."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import _torch_private as private
+from .._errors import CaptureError
+from .observer import Observer
+from .snapshot import Snapshot
+from .template import holds_trace
+from .watches import ContainerWatch, Watch
+
+
+class SideEffectError(CaptureError):
+    """Forward changes Python state, so the next call may well need another trace."""
+
+
+class Assignment(NamedTuple):
+    """A tensor, a size or a flag that forward stores on a module. Each call stores it again."""
+
+    module: nn.Module
+    name: str
+    value: object
+
+
+class Effects:
+    """Any change but an assignment must be lazy set-up, such as filling in a config.
+
+    That is kept if a second trace shows that it happens only once.
+    """
+
+    def __init__(self, observer: Observer, argument_state: Snapshot) -> None:
+        self.set_up_error: SideEffectError | None = None  # For when it turns out to recur.
+        self._set_up: dict[ContainerWatch, Any] = {}  # What each would hold, less traced values.
+        self._observer = observer
+        self._state = observer.state
+        self._argument_state = argument_state
+        self._numpy_state = np.random.get_state()
+
+    def assignments(self) -> list[Assignment]:
+        """Raises for a change that can be neither repeated nor kept."""
+        if not all(map(np.array_equal, self._numpy_state, np.random.get_state())):
+            raise CaptureError("forward draws a NumPy random number")
+        assignments = []
+        changes = self._changes()
+        for watch, key, value in changes:
+            if isinstance(watch, ContainerWatch) and watch in self._state.watches:
+                traced = [k for w, k, v in changes if w is watch and holds_trace(v)]
+                self._set_up[watch] = watch.contents(except_for=traced)
+                if isinstance(watch.owner, nn.Module) and _is_assignment(watch, watch.owner, value):
+                    assignments.append(Assignment(watch.owner, str(key), value))
+                    continue
+            place = self._observer.assigned_at.get((id(watch.owner), key))
+            error = SideEffectError(f"forward changes {watch.describe(key)}", place)
+            if holds_trace(value) or watch not in self._set_up:
+                raise error
+            self.set_up_error = self.set_up_error or error
+        return assignments
+
+    def undo(self) -> None:
+        for watch in dict.fromkeys(watch for watch, *_ in self._changes()):
+            watch.restore()
+        for value in self._state.objects:
+            if hasattr(type(value), "cache_clear") and holds_trace(value):
+                value.cache_clear()  # type: ignore[attr-defined]
+        np.random.set_state(self._numpy_state)
+
+    def redo_set_up(self) -> None:
+        for watch, contents in self._set_up.items():
+            watch.fill(contents)
+
+    def _changes(self) -> list[tuple[Watch, object, object]]:
+        return [*self._state.changes(), *self._argument_state.changes()]
+
+
+def _is_assignment(watch: ContainerWatch, module: nn.Module, value: object) -> bool:
+    is_attribute = watch.container is vars(module) or watch.container is private.buffers_of(module)
+    return is_attribute and isinstance(value, torch.Tensor | torch.SymInt | bool)
