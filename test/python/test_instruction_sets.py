@@ -1,0 +1,39 @@
+"""The kernels at the vector widths that this processor would not choose for itself."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import onnxruntime_training
+
+TESTS = Path(__file__).parent
+
+# Highway numbers its targets by bit, the best first.
+SCRIPT = """
+import ctypes, sys, pytest
+highway = ctypes.CDLL(sys.argv[1])
+allowed = 1 << int(sys.argv[2])
+highway._ZN3hwy14DisableTargetsEl(ctypes.c_int64(allowed - 1))
+highway._ZN3hwy16SupportedTargetsEv.restype = ctypes.c_int64
+assert highway._ZN3hwy16SupportedTargetsEv() % allowed == 0
+sys.exit(pytest.main(sys.argv[3:]))
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86's")
+@pytest.mark.parametrize(("onednn_name", "highway_bit"), [("AVX2", 9), ("SSE41", 14)])
+def test_operators_match_eager(onednn_name, highway_bit):
+    [highway] = Path(onnxruntime_training.__file__).parent.glob("_libs/*hwy.so*")
+    tests = [TESTS / "lowering/test_operators.py", TESTS / "test_gradient_rules.py"]
+    options = ["-q", "-p", "no:cacheprovider", "-k", "not float64"]
+    run = subprocess.run(
+        [sys.executable, "-c", SCRIPT, highway, str(highway_bit), *tests, *options],
+        env=os.environ | {"ONEDNN_MAX_CPU_ISA": onednn_name},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
