@@ -249,7 +249,7 @@ class Recording:
             {index for index, tensor in enumerate(tensors) if id(tensor) in kept},
         )
         self.volatile |= {id(arguments[i]): arguments[i] for i in habits.changed_objects}
-        self._note_changes(before)
+        self.note_changes(before)
         if any(map(private.version, spy.aliases)):
             self.untraceable = "the .data of an argument"
         excluded = set(map(id, ctx.non_differentiable or ()))
@@ -262,7 +262,7 @@ class Recording:
         self.note(ordinal, Outcome.observe(function, witness, result, differentiable))
         return result
 
-    def _note_changes(self, before: Snapshot) -> None:
+    def note_changes(self, before: Snapshot) -> None:
         """A trace runs no Function, so it would miss what one does to the state that it reads."""
         for watch, key, _ in before.changes():
             is_read = watch.owner is None or key in before.scope.names

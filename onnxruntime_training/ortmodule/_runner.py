@@ -102,8 +102,8 @@ class Runner:
             if call.journal.is_spent or not call.journal.can_finish_eagerly():
                 raise
             return self._retry_eagerly(call, error)
-        if executable.host_calls and not capture.state.holds():
-            self._distrust(capture)
+        if executable.host_calls and not capture.state.is_untouched():
+            self._check_changes_by_functions(capture)
         self._counts.runtime_calls += 1
         self._latest = capture
         result, assignments = capture.result(leaves, objects)
@@ -133,10 +133,11 @@ class Runner:
         self._counts.fallback_calls += 1
         return result
 
-    def _distrust(self, capture: Capture) -> None:
+    def _check_changes_by_functions(self, capture: Capture) -> None:
+        self._recording.note_changes(capture.state.snapshot)
+        if not (changed := self._recording.untraceable):
+            return
         self._cache.remove(capture)
-        state = capture.state.snapshot
-        self._recording.untraceable = changed = state.difference(state.retaken())
         raise RuntimeError(
             f"a custom autograd Function changed {changed}, which forward may have read "
             "afterwards, and this call could not see the change. Later calls will run eagerly."

@@ -2,6 +2,7 @@
 
 import gc
 import traceback
+import types
 import weakref
 
 import onnx
@@ -486,3 +487,32 @@ def test_function_that_shares_state_with_forward_runs_eagerly(forward, cause):
     with pytest.warns(UserWarning, match=cause):
         twins.step(variable(4))
     twins.step(variable(4)).step(variable(4))
+
+
+def test_function_may_count_its_calls_in_state_that_forward_does_not_name():
+    stats = types.SimpleNamespace(calls=0, scale=2)
+
+    def forward(ctx, x):
+        stats.calls += 1
+        return x + 0
+
+    count = function(forward, lambda ctx, g: g).apply
+    module = strict(stateless(lambda x: count(x) * stats.scale))
+    assert [module(torch.ones(())).item() for _ in range(3)] == [2, 2, 2]
+    assert stats.calls == 3
+
+
+def test_change_to_read_state_that_first_shows_in_a_later_call_raises_once():
+    state = {"scale": 1}
+
+    def forward(ctx, x):
+        state["scale"] += int(x > 5)
+        return x + 0
+
+    bump = function(forward, lambda ctx, g: g).apply
+    module = ORTModule(stateless(lambda x: bump(x) * state["scale"]))
+    module(torch.ones(()))
+    with pytest.raises(RuntimeError, match="could not see the change"):
+        module(torch.tensor(9.0))
+    with pytest.warns(UserWarning, match="changes state"):
+        assert module(torch.tensor(9.0)) == 27
