@@ -9,7 +9,6 @@ from torch.overrides import TorchFunctionMode
 
 from .. import _torch_private as private
 from .._element_types import why_unusable
-from .._errors import is_library
 from . import markers
 from .observer import BRANCHES_ON_DATA, Observer, Paused
 
@@ -129,8 +128,7 @@ class Tracer(TorchFunctionMode):
 
 
 def _caller_name() -> str:
-    name = str(sys._getframe(2).f_globals.get("__name__"))
-    return name if is_library(name) else ""
+    return str(sys._getframe(2).f_globals.get("__name__"))
 
 
 def _is_checkpointed() -> bool:

@@ -10,7 +10,7 @@ import torch
 
 from .. import _torch_private as private
 from .._errors import CaptureError
-from .graph import Value
+from .graph import END, Value
 
 
 @dataclasses.dataclass(eq=False)
@@ -110,7 +110,7 @@ class Reference:
             return parent._spread(new)
         if step.op is torch.ops.aten.slice.Tensor:
             dim, start, end, stride = step.arguments
-            bounds = (0 if start is None else start, 2**63 - 1 if end is None else end, dim, stride)
+            bounds = (0 if start is None else start, END if end is None else end, dim, stride)
             return parent._spread(
                 old.apply("ortt::SliceScatter", new, *(old.graph.integers([x]) for x in bounds))
             )
