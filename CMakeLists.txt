@@ -25,13 +25,16 @@ find_package(fmt REQUIRED)
 find_package(ONNX 1.22 REQUIRED)
 find_package(dnnl 3 REQUIRED)
 find_package(hwy 1.3 REQUIRED)
+find_package(miniz REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 
 include(cmake/Layers.cmake)
 
 ortt_layer(onnx_schemas)
 
 ortt_layer(core ABOVE onnx_schemas)
-target_link_libraries(ortt_core PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf)
+target_link_libraries(ortt_core PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf
+  miniz::miniz nlohmann_json::nlohmann_json)
 
 ortt_layer(training_ops ABOVE core)
 target_link_libraries(ortt_training_ops PRIVATE DNNL::dnnl hwy::hwy)

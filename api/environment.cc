@@ -2,6 +2,7 @@
 
 #include "training_ops/cpu/cpu_provider.h"
 #include "training_ops/definitions/definitions.h"
+#include "training_ops/definitions/optimizers.h"
 #include "training_ops/host/host_provider.h"
 
 namespace ortt {
@@ -13,6 +14,7 @@ Environment MakeEnvironment() {
                             DefineMovement, DefineProducts, DefineRecurrent, DefineReductions}) {
     define(*registry);
   }
+  DefineOptimizers(*registry);
   const std::shared_ptr<Allocator> allocator = MakeCachingAllocator();
   return {registry, {MakeHostProvider(), MakeCpuProvider(allocator)}, allocator};
 }

@@ -22,13 +22,16 @@ ValueIds FindByName(const Graph& graph, const ValueIds& among,
   return found;
 }
 
+TrainingGraphs Split(Graph graph, const ValueIds& wrt, const Environment& environment) {
+  CheckSupport(graph, *environment.registry, environment.providers, wrt, graph.outputs);
+  return SplitTraining(std::move(graph), *environment.registry, wrt);
+}
+
 TrainingGraphs Split(std::string_view onnx_model, const std::vector<std::string>& wrt,
                      const Environment& environment) {
-  const Registry& registry = *environment.registry;
-  Graph graph = Normalize(LoadOnnx(onnx_model), registry);
+  Graph graph = Normalize(LoadOnnx(onnx_model), *environment.registry);
   const ValueIds trainable = FindByName(graph, graph.inputs, wrt, "input");
-  CheckSupport(graph, registry, environment.providers, trainable, graph.outputs);
-  return SplitTraining(std::move(graph), registry, trainable);
+  return Split(std::move(graph), trainable, environment);
 }
 
 // The caller owns the first `owned` outputs, and only hands the others back.
@@ -42,18 +45,24 @@ Program Compile(const Graph& graph, size_t owned, const Environment& environment
 
 TrainingProgram::TrainingProgram(std::string_view onnx_model, const std::vector<std::string>& wrt,
                                  const Environment& environment)
-    : graphs_(Split(onnx_model, wrt, environment)),
+    : TrainingProgram(Split(onnx_model, wrt, environment), environment) {}
+
+TrainingProgram::TrainingProgram(Graph graph, const ValueIds& wrt, const Environment& environment)
+    : TrainingProgram(Split(std::move(graph), wrt, environment), environment) {}
+
+TrainingProgram::TrainingProgram(TrainingGraphs graphs, const Environment& environment)
+    : graphs_(std::move(graphs)),
       forward_(Compile(graphs_.forward, graphs_.output_count, environment)) {
   for (const BackwardStage& stage : graphs_.stages) {
     backward_.push_back(Compile(stage.graph, stage.graph.outputs.size(), environment));
   }
 }
 
-std::string Differentiate(std::string_view onnx_model, const std::vector<std::string>& wrt,
-                          const std::optional<std::vector<std::string>>& outputs,
-                          const Environment& environment) {
+Graph Differentiate(const Model& model, const std::vector<std::string>& wrt,
+                    const std::optional<std::vector<std::string>>& outputs,
+                    const Environment& environment) {
   const Registry& registry = *environment.registry;
-  Graph graph = Normalize(LoadOnnx(onnx_model), registry);
+  Graph graph = Normalize(model, registry);
   ValueIds leaves = graph.inputs;
   for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
     if (graph.values[value].constant) leaves.push_back(value);
@@ -71,7 +80,7 @@ std::string Differentiate(std::string_view onnx_model, const std::vector<std::st
   }
   std::erase_if(seeded, is_discrete);
   CheckSupport(graph, registry, environment.providers, trainable, seeded);
-  return SaveOnnx(AppendBackward(std::move(graph), registry, trainable, seeded));
+  return AppendBackward(std::move(graph), registry, trainable, seeded);
 }
 
 }  // namespace ortt

@@ -7,6 +7,7 @@
 
 #include "api/environment.h"
 #include "core/autodiff/split.h"
+#include "core/graph/onnx_io.h"
 #include "core/runtime/program.h"
 
 namespace ortt {
@@ -17,12 +18,16 @@ class TrainingProgram {
   // `wrt` names the inputs that want gradients. With none, there is only a forward program.
   TrainingProgram(std::string_view onnx_model, const std::vector<std::string>& wrt,
                   const Environment& environment);
+  // The same for a normalised graph.
+  TrainingProgram(Graph graph, const ValueIds& wrt, const Environment& environment);
 
   const TrainingGraphs& graphs() const { return graphs_; }
   const Program& forward() const { return forward_; }
   const Program& backward(size_t stage) const { return backward_.at(stage); }
 
  private:
+  TrainingProgram(TrainingGraphs graphs, const Environment& environment);
+
   TrainingGraphs graphs_;
   Program forward_;
   std::vector<Program> backward_;
@@ -30,8 +35,8 @@ class TrainingProgram {
 
 // The model with its backward nodes appended. `wrt` names inputs or initializers, and `outputs`
 // the outputs that take a gradient: by default, each that is a float.
-std::string Differentiate(std::string_view onnx_model, const std::vector<std::string>& wrt,
-                          const std::optional<std::vector<std::string>>& outputs,
-                          const Environment& environment);
+Graph Differentiate(const Model& model, const std::vector<std::string>& wrt,
+                    const std::optional<std::vector<std::string>>& outputs,
+                    const Environment& environment);
 
 }  // namespace ortt

@@ -12,12 +12,14 @@ inline constexpr std::string_view kDomain = "ortt";
 enum class Arity { kOne, kOptional, kVariadic };
 
 // The numbers are those of ONNX's AttributeProto.
-enum class AttributeType { kInt = 2, kString = 3, kInts = 7, kStrings = 8 };
+enum class AttributeType { kFloat = 1, kInt = 2, kString = 3, kInts = 7, kStrings = 8 };
 
 struct Parameter {
   std::string_view name;
   std::string_view doc;
   Arity arity = Arity::kOne;
+  // An element type such as "int64". Those marked "T" share one type, and "any" is free.
+  std::string_view type = "T";
 };
 
 struct AttributeSchema {
@@ -44,5 +46,6 @@ const Schema* FindSchema(std::string_view name);
 std::vector<Schema> HostSchemas();
 std::vector<Schema> NetworkSchemas();
 std::vector<Schema> TensorSchemas();
+std::vector<Schema> TrainingSchemas();
 
 }  // namespace ortt

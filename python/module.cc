@@ -151,7 +151,7 @@ void BindEnvironment(py::module_& module) {
       .def("differentiate",
            [](const Environment& self, const py::bytes& model, const std::vector<std::string>& wrt,
               const std::optional<std::vector<std::string>>& outputs) {
-             return py::bytes(Differentiate(model, wrt, outputs, self));
+             return py::bytes(SaveOnnx(Differentiate(LoadOnnx(model), wrt, outputs, self)));
            });
   module.attr("OPSET") = kOnnxOpset;
   module.attr("DOMAIN") = kDomain;

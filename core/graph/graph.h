@@ -28,6 +28,7 @@ struct ValueInfo {
   Tensor constant;
   std::optional<std::vector<DeclaredSize>> declared_shape;
   bool holds_sizes = false;  // On a graph input: its contents follow from shapes, not from data.
+  bool is_donated = false;   // On a graph input: a run may write over it. It overlaps no other.
 };
 
 struct Node {

@@ -1,24 +1,51 @@
 // Conversion between the IR and serialized ONNX models.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "core/graph/graph.h"
+#include "core/io/files.h"
+#include "core/tensor/dense.h"
 
 namespace ortt {
 
 // The version of ONNX's own domain that saved models import.
 inline constexpr int kOnnxOpset = 23;
 
+using Metadata = std::map<std::string, std::string>;
+
 struct Model {
   Graph graph;  // Only inputs and constants have types until the graph is normalised.
   int opset = kOnnxOpset;
+  std::string producer;
+  Metadata metadata;
+  std::string skeleton;  // The file, less the contents of its initializers.
 };
 
-// Checks each node against its schema, where it has one. Initializers become constants.
-Model LoadOnnx(std::string_view bytes);
+// Inlines the model's own functions, and checks each node against its schema, where it has one.
+// Initializers become constants. External data must lie inside `folder`.
+Model LoadOnnx(std::string_view bytes, const std::optional<Path>& folder = std::nullopt);
+
+// The same for a file. Errors name it.
+Model LoadOnnxFile(const Path& path);
+
+// A function that the model defines, as a model with the same inputs and initializers.
+Model LoadOnnxFunction(const Model& model, const std::string& name);
+
+// A model's nodes, with no inputs or outputs. It reads models whose values the IR cannot hold.
+std::vector<Node> LoadOnnxNodes(std::string_view bytes);
 
 std::string SaveOnnx(const Graph& graph);
+
+// These two write atomically. Past 2 GB, the tensors go to a second file, `path` + ".data".
+void SaveOnnxFile(const Graph& graph, const Metadata& metadata, const Path& path);
+
+// Writes the model in its own opset and operators, with dropout off and running batch-norm
+// statistics. `weights` replace the initializers or inputs of their names. With `outputs`, it keeps
+// only what those values need.
+void SaveForInference(const Model& model, const NamedTensors& weights,
+                      const std::vector<std::string>& outputs, const Path& path);
 
 }  // namespace ortt

@@ -1,55 +1,14 @@
 #include <onnx/checker.h>
 #include <onnx/defs/schema.h>
+#include <onnx/inliner/inliner.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "core/graph/onnx_io.h"
+#include "core/graph/onnx_tensors.h"
 #include "onnx_schemas/schemas.h"
 
 namespace ortt {
 namespace {
-
-bool IsOnnxDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
-template <typename T>
-const auto& TypedField(const onnx::TensorProto& proto) {
-  if constexpr (std::is_same_v<T, float>) {
-    return proto.float_data();
-  } else if constexpr (std::is_same_v<T, double>) {
-    return proto.double_data();
-  } else if constexpr (std::is_same_v<T, int64_t>) {
-    return proto.int64_data();
-  } else if constexpr (std::is_same_v<T, uint32_t> || std::is_same_v<T, uint64_t>) {
-    return proto.uint64_data();
-  } else {
-    return proto.int32_data();
-  }
-}
-
-Tensor LoadTensor(const onnx::TensorProto& proto) {
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    Fail<ErrorKind::kUnsupported>("the tensor '{}' has external data", proto.name());
-  }
-  const DType dtype = DTypeFromOnnx(proto.data_type());
-  const Dims shape(proto.dims().begin(), proto.dims().end());
-  return Visit(dtype, [&]<typename T>(T) {
-    const auto& field = TypedField<T>(proto);
-    const std::string& raw = proto.raw_data();
-    const int64_t bytes = proto.has_raw_data() ? raw.size() : field.size() * sizeof(T);
-    ORTT_CHECK(bytes == Product(shape) * SizeOf(dtype), "the tensor '{}' is {}, but holds {} bytes",
-               proto.name(), ToString(dtype, shape), bytes);
-    Tensor tensor = Tensor::Empty(dtype, shape);
-    if (!proto.has_raw_data()) {
-      std::copy(field.begin(), field.end(), tensor.data<T>());
-    } else if constexpr (std::is_same_v<T, bool>) {
-      std::copy(raw.begin(), raw.end(), tensor.data<T>());  // Any byte but 0 becomes true.
-    } else {
-      std::memcpy(tensor.data(), raw.data(), bytes);
-    }
-    return tensor;
-  });
-}
 
 Attribute LoadAttribute(const onnx::AttributeProto& proto) {
   switch (proto.type()) {
@@ -113,19 +72,102 @@ void CheckAgainstSchema(const onnx::NodeProto& node, int opset) {
   }
 }
 
+std::string QualifiedName(const onnx::NodeProto& proto) {
+  return (IsOnnxDomain(proto.domain()) ? "" : proto.domain() + "::") + proto.op_type();
+}
+
+onnx::ModelProto Parse(std::string_view bytes) {
+  onnx::ModelProto proto;
+  ORTT_CHECK(bytes.size() <= INT32_MAX && proto.ParseFromString(bytes) && proto.has_graph(),
+             "this is not an ONNX model, or it is truncated");
+  // The list comes late in a file, so a cut between two fields can lose it and still parse.
+  ORTT_CHECK(proto.opset_import_size() > 0, "the model names no opset, so it may be truncated");
+  return proto;
+}
+
+// Brings into the message the external data of all tensors but the main graph's initializers.
+void EmbedTensors(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes,
+                  const std::optional<Path>& folder) {
+  const auto embed = [&](onnx::TensorProto& proto) {
+    if (proto.data_location() != onnx::TensorProto::EXTERNAL) return;
+    const Tensor tensor = LoadTensor(proto, folder);
+    ClearContents(proto);
+    SaveTensor(tensor, proto);
+  };
+  for (onnx::NodeProto& node : nodes) {
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) embed(*attribute.mutable_t());
+      if (!attribute.has_g()) continue;
+      for (auto& initializer : *attribute.mutable_g()->mutable_initializer()) embed(initializer);
+      EmbedTensors(*attribute.mutable_g()->mutable_node(), folder);
+    }
+  }
+}
+
+// Counts the nodes that inlining would make, since ONNX's inliner follows calls without limit.
+class InlinedSize {
+ public:
+  explicit InlinedSize(const onnx::ModelProto& model) {
+    for (const auto& function : model.functions()) {
+      bodies_[{function.domain(), function.name(), function.overload()}] = &function;
+    }
+  }
+
+  int64_t Of(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, int depth = 0) {
+    constexpr int kDeepest = 100;
+    constexpr int64_t kMostNodes = 5'000'000;
+    ORTT_CHECK(depth <= kDeepest, "its functions are recursive, or nest over {} deep", kDeepest);
+    int64_t size = 0;
+    for (const onnx::NodeProto& node : nodes) {
+      const auto body = bodies_.find({node.domain(), node.op_type(), node.overload()});
+      if (body != bodies_.end() && !sizes_.contains(body->second)) {
+        sizes_[body->second] = Of(body->second->node(), depth + 1);
+      }
+      size += 1 + (body == bodies_.end() ? 0 : sizes_[body->second]);
+      for (const auto& attribute : node.attribute()) {
+        if (attribute.has_g()) size += Of(attribute.g().node(), depth + 1);
+      }
+      ORTT_CHECK(size <= kMostNodes, "its functions expand to over {} nodes", kMostNodes);
+    }
+    return size;
+  }
+
+ private:
+  std::map<std::array<std::string, 3>, const onnx::FunctionProto*> bodies_;
+  std::map<const onnx::FunctionProto*, int64_t> sizes_;
+};
+
+void InlineFunctions(onnx::ModelProto& proto) {
+  if (proto.functions().empty()) return;
+  InlinedSize(proto).Of(proto.graph().node());
+  try {
+    onnx::inliner::InlineLocalFunctions(proto);
+  } catch (const std::exception& error) {
+    Fail("its functions cannot be inlined: {}", error.what());
+  }
+}
+
 class Loader {
  public:
-  Model Load(const onnx::ModelProto& proto) && {
+  // `contents` are those of the initializers, in order.
+  Model Load(onnx::ModelProto& proto, const Tensors& contents) && {
+    model_.skeleton = proto.SerializeAsString();
+    model_.producer = proto.producer_name();
+    for (const auto& entry : proto.metadata_props()) model_.metadata[entry.key()] = entry.value();
+    InlineFunctions(proto);
+    int opset = 0;  // Some files list the domain twice.
     for (const auto& import : proto.opset_import()) {
-      if (IsOnnxDomain(import.domain())) model_.opset = static_cast<int>(import.version());
+      if (IsOnnxDomain(import.domain()))
+        opset = std::max(opset, static_cast<int>(import.version()));
     }
+    if (opset > 0) model_.opset = opset;
     const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
     if (model_.opset > newest) {
       Fail<ErrorKind::kUnsupported>("opset {} is newer than {}, the newest known", model_.opset,
                                     newest);
     }
-    for (const auto& tensor : proto.graph().initializer()) {
-      Define({.name = tensor.name(), .constant = LoadTensor(tensor)});
+    for (int index = 0; index < proto.graph().initializer_size(); ++index) {
+      Define({.name = proto.graph().initializer(index).name(), .constant = contents.at(index)});
     }
     for (const auto& input : proto.graph().input()) LoadInput(input);
     for (const auto& node : proto.graph().node()) LoadNode(node);
@@ -164,7 +206,7 @@ class Loader {
 
   void LoadNode(const onnx::NodeProto& proto) {
     Node node;
-    node.op = (IsOnnxDomain(proto.domain()) ? "" : proto.domain() + "::") + proto.op_type();
+    node.op = QualifiedName(proto);
     node.name = proto.name().empty() ? Format("{}_{}", proto.op_type(), graph().nodes.size())
                                      : proto.name();
     try {
@@ -190,10 +232,52 @@ class Loader {
 
 }  // namespace
 
-Model LoadOnnx(std::string_view bytes) {
-  onnx::ModelProto proto;
-  ORTT_CHECK(proto.ParseFromString(bytes) && proto.has_graph(), "this is not an ONNX model");
-  return Loader().Load(proto);
+Model LoadOnnx(std::string_view bytes, const std::optional<Path>& folder) {
+  onnx::ModelProto proto = Parse(bytes);
+  Tensors contents;
+  for (auto& initializer : *proto.mutable_graph()->mutable_initializer()) {
+    contents.push_back(LoadTensor(initializer, folder));
+    ClearContents(initializer);
+  }
+  EmbedTensors(*proto.mutable_graph()->mutable_node(), folder);
+  for (auto& function : *proto.mutable_functions()) EmbedTensors(*function.mutable_node(), folder);
+  return Loader().Load(proto, contents);
+}
+
+Model LoadOnnxFile(const Path& path) {
+  return AtFile(path, [&] {
+    const std::string bytes = ReadFile(path);
+    return LoadOnnx(bytes, std::filesystem::absolute(path).parent_path());
+  });
+}
+
+Model LoadOnnxFunction(const Model& model, const std::string& name) {
+  onnx::ModelProto proto = Parse(model.skeleton);
+  const auto function = std::find_if(proto.functions().begin(), proto.functions().end(),
+                                     [&](const auto& defined) { return defined.name() == name; });
+  ORTT_CHECK(function != proto.functions().end(), "the model has no function named '{}'", name);
+  onnx::GraphProto& graph = *proto.mutable_graph();
+  *graph.mutable_node() = function->node();
+  graph.clear_output();
+  for (const std::string& output : function->output()) graph.add_output()->set_name(output);
+  proto.clear_functions();
+  Tensors contents;  // The initializers are a loaded graph's first values.
+  for (int index = 0; index < graph.initializer_size(); ++index) {
+    contents.push_back(model.graph.values[index].constant);
+  }
+  return Loader().Load(proto, contents);
+}
+
+std::vector<Node> LoadOnnxNodes(std::string_view bytes) {
+  const onnx::ModelProto proto = Parse(bytes);
+  std::vector<Node> nodes;
+  for (const auto& node : proto.graph().node()) {
+    nodes.push_back({.op = QualifiedName(node), .name = node.name()});
+    for (const auto& attribute : node.attribute()) {
+      nodes.back().attributes.Set(attribute.name(), LoadAttribute(attribute));
+    }
+  }
+  return nodes;
 }
 
 }  // namespace ortt

@@ -1,9 +1,7 @@
-#include <onnx/onnx_pb.h>
-
 #include <set>
 #include <unordered_set>
 
-#include "core/graph/onnx_io.h"
+#include "core/graph/onnx_tensors.h"
 
 namespace ortt {
 namespace {
@@ -23,12 +21,6 @@ class Names {
   std::unordered_set<std::string> taken_;
   int suffix_ = 0;
 };
-
-void SaveTensor(const Tensor& tensor, onnx::TensorProto& proto) {
-  proto.set_data_type(static_cast<int>(tensor.dtype()));
-  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
-  proto.set_raw_data(tensor.ToBytes());
-}
 
 void SaveAttribute(const Attribute& attribute, onnx::AttributeProto& proto) {
   if (const auto* integer = std::get_if<int64_t>(&attribute)) {
@@ -74,9 +66,7 @@ void SaveType(const ValueInfo& info, onnx::TypeProto::Tensor& proto) {
 
 class Saver {
  public:
-  explicit Saver(const Graph& graph) : graph_(graph), names_(graph.values.size()) {}
-
-  std::string Save() && {
+  Saver(const Graph& graph, const Metadata& metadata) : graph_(graph), names_(graph.values.size()) {
     // The graph's inputs and outputs choose their names first.
     for (const ValueId value : graph_.inputs) Declare(value, *proto().add_input());
     for (const ValueId value : graph_.outputs) Declare(value, *proto().add_output());
@@ -89,10 +79,15 @@ class Saver {
       import.set_domain(domain);
       import.set_version(domain.empty() ? kOnnxOpset : 1);
     }
-    std::string bytes;
-    ORTT_CHECK(model_.SerializeToString(&bytes), "the model is too large for one ONNX file");
-    return bytes;
+    for (const auto& [key, value] : metadata) {
+      auto& entry = *model_.add_metadata_props();
+      entry.set_key(key);
+      entry.set_value(value);
+    }
   }
+
+  std::string ToBytes() && { return Serialize(model_, constants_); }
+  void ToFile(const Path& path) && { WriteModel(model_, constants_, path); }
 
  private:
   onnx::GraphProto& proto() { return *model_.mutable_graph(); }
@@ -103,9 +98,8 @@ class Saver {
       const ValueInfo& info = graph_.values[value];
       names_[value] = value_names_.Claim(info.name.empty() ? Format("t{}", value) : info.name);
       if (info.constant) {
-        onnx::TensorProto& initializer = *proto().add_initializer();
-        initializer.set_name(names_[value]);
-        SaveTensor(info.constant, initializer);
+        proto().add_initializer()->set_name(names_[value]);
+        constants_[names_[value]] = info.constant;
       }
     }
     return names_[value];
@@ -137,6 +131,7 @@ class Saver {
 
   const Graph& graph_;
   onnx::ModelProto model_;
+  NamedTensors constants_;
   std::vector<std::string> names_;
   Names value_names_;
   Names node_names_;
@@ -145,6 +140,10 @@ class Saver {
 
 }  // namespace
 
-std::string SaveOnnx(const Graph& graph) { return Saver(graph).Save(); }
+std::string SaveOnnx(const Graph& graph) { return Saver(graph, {}).ToBytes(); }
+
+void SaveOnnxFile(const Graph& graph, const Metadata& metadata, const Path& path) {
+  Saver(graph, metadata).ToFile(path);
+}
 
 }  // namespace ortt

@@ -41,8 +41,9 @@ void TakeOffers(Plan& plan, const std::vector<InPlaceOffer>& offers) {
     const Buffer& guest = plan.buffers[output];
     // A guest that dies where it is written must not make its host look free again.
     if (home[output] != output || guest.last_step == step) continue;
-    if (host.kind != Kind::kArena || host.last_step != step || host.bytes != guest.bytes) continue;
-    host.kind = guest.kind;
+    if (host.last_step != step || host.bytes != guest.bytes) continue;
+    if (host.kind != Kind::kArena && !host.is_donated) continue;
+    if (!host.is_donated) host.kind = guest.kind;
     host.last_step = guest.last_step;
     home[output] = home[input];
   }

@@ -1,5 +1,7 @@
 #include "core/runtime/plan.h"
 
+#include <algorithm>
+
 namespace ortt {
 
 Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const {
@@ -46,6 +48,37 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const 
     }
   }
   return results;
+}
+
+Tensors Plan::PreviewOutputs() const {
+  Tensors results;
+  for (const auto& [place, layout] : outputs) {
+    Tensor& result = results.emplace_back();
+    if (!layout) continue;
+    const Tensor& constant = buffers[place.buffer].constant;
+    result = constant ? constant.Viewed({*layout, place.offset / SizeOf(layout->dtype)})
+                      : Tensor(layout, nullptr);
+  }
+  return results;
+}
+
+int64_t Plan::PeakBytes(const std::vector<bool>& is_freed) const {
+  int64_t held = arena_bytes;
+  int64_t peak = held;
+  for (const Step& step : steps) {
+    for (const int buffer : step.allocates) held += buffers[buffer].bytes;
+    peak = std::max(peak, held);
+    for (const int buffer : step.releases) held -= is_freed[buffer] ? buffers[buffer].bytes : 0;
+  }
+  return peak;
+}
+
+int64_t Plan::OutputBytes() const {
+  int64_t bytes = 0;
+  for (const Step& step : steps) {
+    for (const int buffer : step.allocates) bytes += buffers[buffer].bytes;
+  }
+  return bytes;
 }
 
 }  // namespace ortt

@@ -25,6 +25,7 @@ struct Buffer {
   int last_step = -1;
   int64_t arena_offset = 0;
   Tensor constant;
+  bool is_donated = false;  // An input that a result may take the place of.
 };
 
 struct Place {
@@ -55,6 +56,13 @@ struct Plan {
 
   // Drops each input after its last use, which frees it unless the caller holds it too.
   Tensors Run(Tensors inputs, Allocator& allocator, Profile* profile) const;
+
+  // What Run would return. Only the constants among these tensors have memory.
+  Tensors PreviewOutputs() const;
+
+  // The most that a run holds at once beyond its inputs. It gives back the inputs in `is_freed`.
+  int64_t PeakBytes(const std::vector<bool>& is_freed) const;
+  int64_t OutputBytes() const;
 };
 
 }  // namespace ortt

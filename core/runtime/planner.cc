@@ -56,7 +56,12 @@ class Planner final : public KernelContext {
   Plan Make(std::span<const Tensor> inputs) && {
     for (size_t index = 0; index < inputs.size(); ++index) {
       const int buffer = AddBuffer({Kind::kInput});
-      if (inputs[index]) placed_[graph_.inputs[index]] = {{buffer}, inputs[index].layout()};
+      if (!inputs[index]) continue;
+      const Layout& layout = inputs[index].layout();
+      placed_[graph_.inputs[index]] = {{buffer}, layout};
+      plan_.buffers[buffer].bytes = layout.bytes();
+      plan_.buffers[buffer].is_donated =
+          graph_.values[graph_.inputs[index]].is_donated && layout.IsDense(layout.Order());
     }
     for (const Node& node : graph_.nodes) {
       description_ = Describe(graph_, node);

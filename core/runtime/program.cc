@@ -120,6 +120,27 @@ class Program::Piece {
     }
   }
 
+  // As Run, on tensors that may have no memory. False if the plan depends on their contents.
+  bool Preview(Tensors& table, const std::vector<bool>& is_freed, int threads,
+               Forecast& forecast) const {
+    if (dynamic_) return false;
+    Tensors inputs;
+    std::vector<bool> frees;
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      const Tensor& tensor = inputs.emplace_back(table[inputs_[index]]);
+      if (is_size_[graph_.inputs[index]] && tensor && !tensor.data()) return false;
+      frees.push_back(is_freed[inputs_[index]]);
+    }
+    const std::shared_ptr<const Plan> plan = PlanFor(inputs, threads);
+    forecast.peak_bytes =
+        std::max(forecast.peak_bytes, forecast.output_bytes + plan->PeakBytes(frees));
+    forecast.output_bytes += plan->OutputBytes();
+    const Tensors outputs = plan->PreviewOutputs();
+    for (size_t index = 0; index < outputs_.size(); ++index)
+      table[outputs_[index]] = outputs[index];
+    return true;
+  }
+
  private:
   Tensors RunDynamic(const Tensors& inputs, const RunOptions& options) const {
     Tensors outputs;
@@ -132,13 +153,17 @@ class Program::Piece {
   }
 
   Tensors RunPlanned(Tensors inputs, const RunOptions& options) const {
-    const std::shared_ptr<const Plan> plan = plans_.GetOrMake(Key(inputs, options.threads), [&] {
-      const Target target{registry_, *device_, options.threads};
+    const std::shared_ptr<const Plan> plan = PlanFor(inputs, options.threads);
+    return plan->Run(std::move(inputs), device_->allocator(), options.profile);
+  }
+
+  std::shared_ptr<const Plan> PlanFor(const Tensors& inputs, int threads) const {
+    return plans_.GetOrMake(Key(inputs, threads), [&] {
+      const Target target{registry_, *device_, threads};
       Graph specialized = Specialize(graph_, inputs, target);
       device_->Optimize(specialized, registry_);
       return std::make_shared<Plan>(MakePlan(std::move(specialized), inputs, ownership_, target));
     });
-    return plan->Run(std::move(inputs), device_->allocator(), options.profile);
   }
 
   // Everything that a plan depends on.
@@ -179,7 +204,10 @@ Program::Program(Graph graph, const std::vector<Ownership>& ownership,
   }
   IsolateHandedValues(graph, *registry_);
   const Demands demands(graph, ownership, *registry_);
-  for (const Segment& segment : Partition(graph, *registry_, providers_)) {
+  const std::vector<Segment> segments = Partition(graph, *registry_, providers_);
+  // Between segments, a view of a donated input could outlive the input's own last reader.
+  for (const ValueId value : graph.inputs) graph.values[value].is_donated &= segments.size() == 1;
+  for (const Segment& segment : segments) {
     pieces_.push_back(std::make_unique<Piece>(graph, segment, demands, *registry_));
   }
   interface_ = {std::move(graph.values), {}, std::move(graph.inputs), std::move(graph.outputs)};
@@ -205,6 +233,22 @@ Tensors Program::Run(Tensors inputs, const RunOptions& options) const {
   outputs.reserve(interface_.outputs.size());
   for (const ValueId value : interface_.outputs) outputs.push_back(table[value]);
   return outputs;
+}
+
+std::optional<Forecast> Program::Preview(const Tensors& inputs, const std::vector<bool>& is_freed,
+                                         int threads) const {
+  Tensors table(interface_.values.size());
+  std::vector<bool> frees(table.size());
+  for (size_t index = 0; index < interface_.inputs.size(); ++index) {
+    table[interface_.inputs[index]] = inputs.at(index);
+    frees[interface_.inputs[index]] = is_freed.at(index);
+  }
+  Forecast forecast;
+  for (const auto& piece : pieces_) {
+    if (!piece->Preview(table, frees, threads, forecast)) return std::nullopt;
+  }
+  for (const ValueId value : interface_.outputs) forecast.outputs.push_back(table[value]);
+  return forecast;
 }
 
 }  // namespace ortt

@@ -10,6 +10,13 @@
 
 namespace ortt {
 
+// What a run would take and give.
+struct Forecast {
+  Tensors outputs;  // Only those that follow from shapes alone have memory.
+  int64_t output_bytes = 0;
+  int64_t peak_bytes = 0;  // Beyond the inputs.
+};
+
 // Any number of threads may run one program at once.
 class Program {
  public:
@@ -21,6 +28,11 @@ class Program {
 
   // An absent input makes the outputs that depend on it absent.
   Tensors Run(Tensors inputs, const RunOptions& options) const;
+
+  // Plans without running, for inputs that need have no memory. `is_freed` marks those that the
+  // caller does not hold on to. Nothing if a shape depends on data or on a host node.
+  std::optional<Forecast> Preview(const Tensors& inputs, const std::vector<bool>& is_freed,
+                                  int threads) const;
 
   // How many of the graph's nodes each provider runs.
   const std::map<std::string, int>& nodes_by_provider() const { return nodes_by_provider_; }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/passes/prune.h"
+#include "core/tensor/dense.h"
 
 namespace ortt {
 namespace {
@@ -108,13 +109,6 @@ class Specializer final : public Builder {
   std::map<std::pair<std::string, ValueIds>, std::vector<std::pair<Attributes, Values>>> emitted_;
 };
 
-// A copy on the heap, since a plan must not hold on to the memory of the run that made it.
-Tensor Snapshot(const Tensor& tensor) {
-  Tensor copy = Tensor::Empty(tensor.dtype(), tensor.shape());
-  tensor.ToBytes().copy(copy.data<char>(), tensor.layout().bytes());
-  return copy;
-}
-
 // Whether the call reads an absent value that it cannot do without.
 bool IsAbsent(const Node& node, const Call& call, const OpDef& def) {
   const size_t required = def.optional_gradients_from.value_or(node.inputs.size());
@@ -155,8 +149,10 @@ Graph Specialize(const Graph& graph, std::span<const Tensor> inputs, const Targe
     result.inputs.push_back(result.AddValue({graph.values[value].name, graph.values[value].dtype}));
     if (!tensor) continue;
     result.values.back().shape = tensor.shape();
+    result.values.back().is_donated = graph.values[value].is_donated;
+    // A size is copied, since a plan must not hold on to the memory of the run that made it.
     mapped[value] =
-        is_size[value] ? builder.Constant(Snapshot(tensor)) : builder.Get(result.inputs.back());
+        is_size[value] ? builder.Constant(CopyOf(tensor)) : builder.Get(result.inputs.back());
   }
   const auto find = [&](ValueId value) {
     if (value == kNoValue) return Value();

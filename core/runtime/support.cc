@@ -7,10 +7,15 @@
 
 namespace ortt {
 
-void CheckSupport(const Graph& graph, const Registry& registry, const Providers& providers,
-                  const ValueIds& wrt, const ValueIds& outputs) {
+std::string_view Gap::what() const {
+  if (!lacks_kernel) return "no gradient";
+  return lacks_gradient ? "no kernel and no gradient" : "no kernel";
+}
+
+std::vector<Gap> FindGaps(const Graph& graph, const Registry& registry, const Providers& providers,
+                          const ValueIds& wrt, const ValueIds& outputs) {
   const Activity activity(graph, registry, wrt, outputs);
-  std::map<std::string, std::string> nodes_by_gap;
+  std::map<std::tuple<std::string, bool, bool>, std::vector<std::string>> nodes_by_gap;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     const OpDef* def = registry.Find(node.op);
@@ -18,13 +23,25 @@ void CheckSupport(const Graph& graph, const Registry& registry, const Providers&
                               FindProvider(providers, node.op) != nullptr);
     const bool trains = activity.Needs(index).empty() || (def && def->gradient);
     if (runs && trains) continue;
-    const char* gap = runs ? "no gradient" : trains ? "no kernel" : "no kernel and no gradient";
-    std::string& nodes = nodes_by_gap[Format("{} has {}", node.op, gap)];
-    nodes += Format("{}'{}'", nodes.empty() ? "" : ", ", node.name);
+    nodes_by_gap[{node.op, !runs, !trains}].push_back(node.name);
   }
-  if (nodes_by_gap.empty()) return;
+  std::vector<Gap> gaps;
+  for (auto& [key, nodes] : nodes_by_gap) {
+    gaps.push_back({std::get<0>(key), std::get<1>(key), std::get<2>(key), std::move(nodes)});
+  }
+  return gaps;
+}
+
+void CheckSupport(const Graph& graph, const Registry& registry, const Providers& providers,
+                  const ValueIds& wrt, const ValueIds& outputs) {
   std::string lines;
-  for (const auto& [gap, nodes] : nodes_by_gap) lines += Format("\n  {}: {}", gap, nodes);
+  for (const Gap& gap : FindGaps(graph, registry, providers, wrt, outputs)) {
+    lines += Format("\n  {} has {}", gap.op, gap.what());
+    for (const std::string& node : gap.nodes) {
+      lines += Format("{} '{}'", &node == gap.nodes.data() ? ":" : ",", node);
+    }
+  }
+  if (lines.empty()) return;
   Fail<ErrorKind::kUnsupported>("the model uses operators that are not supported:{}", lines);
 }
 

@@ -1,0 +1,98 @@
+// Writes trained weights back into the file that they came from.
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/graph/onnx_tensors.h"
+
+namespace ortt {
+namespace {
+
+using Names = std::unordered_set<std::string>;
+using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+
+template <typename Messages, typename Predicate>
+void EraseIf(Messages& messages, Predicate predicate) {
+  messages.erase(std::remove_if(messages.begin(), messages.end(), predicate), messages.end());
+}
+
+void LeaveTrainingMode(Nodes& nodes) {
+  for (onnx::NodeProto& node : nodes) {
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) LeaveTrainingMode(*attribute.mutable_g()->mutable_node());
+    }
+    if (!IsOnnxDomain(node.domain())) continue;
+    if (node.op_type() == "Dropout" && node.input_size() > 2) node.mutable_input()->RemoveLast();
+    if (node.op_type() != "BatchNormalization") continue;
+    EraseIf(*node.mutable_attribute(), [](const auto& a) { return a.name() == "training_mode"; });
+    while (node.output_size() > 1) node.mutable_output()->RemoveLast();
+  }
+}
+
+void ChooseOutputs(onnx::GraphProto& graph, const std::vector<std::string>& names) {
+  std::map<std::string, onnx::ValueInfoProto> known;
+  for (const auto& node : graph.node()) {
+    for (const std::string& name : node.output()) known[name].set_name(name);
+  }
+  for (const auto& value : graph.value_info()) known[value.name()] = value;
+  for (const auto& value : graph.output()) known[value.name()] = value;
+  graph.clear_output();
+  for (const std::string& name : names) {
+    ORTT_CHECK(known.contains(name), "the model computes no value named '{}'", name);
+    *graph.add_output() = known[name];
+  }
+}
+
+void NoteReads(const onnx::NodeProto& node, Names& read) {
+  read.insert(node.input().begin(), node.input().end());
+  for (const auto& attribute : node.attribute()) {
+    for (const auto& inner : attribute.g().node()) NoteReads(inner, read);
+    for (const auto& output : attribute.g().output()) read.insert(output.name());
+  }
+}
+
+// Drops the nodes that no output needs, or whose results are among `weights`. Returns what is read.
+Names PruneNodes(onnx::GraphProto& graph, const NamedTensors& weights) {
+  Names read;
+  for (const auto& output : graph.output()) read.insert(output.name());
+  Nodes& nodes = *graph.mutable_node();
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    const bool is_needed =
+        std::any_of(node->output().begin(), node->output().end(), [&](auto& name) {
+          return !name.empty() && read.contains(name) && !weights.contains(name);
+        });
+    is_needed ? NoteReads(*node, read) : node->Clear();
+  }
+  EraseIf(nodes, [](const onnx::NodeProto& node) { return node.op_type().empty(); });
+  return read;
+}
+
+}  // namespace
+
+void SaveForInference(const Model& model, const NamedTensors& weights,
+                      const std::vector<std::string>& outputs, const Path& path) {
+  onnx::ModelProto proto;
+  ORTT_CHECK(proto.ParseFromString(model.skeleton), "the model was not loaded from ONNX");
+  onnx::GraphProto& graph = *proto.mutable_graph();
+  NamedTensors tensors = weights;
+  for (int index = 0; index < graph.initializer_size(); ++index) {
+    tensors.emplace(graph.initializer(index).name(), model.graph.values[index].constant);
+  }
+  LeaveTrainingMode(*graph.mutable_node());
+  for (auto& function : *proto.mutable_functions()) LeaveTrainingMode(*function.mutable_node());
+  if (!outputs.empty()) ChooseOutputs(graph, outputs);
+  const Names read = PruneNodes(graph, weights);
+
+  graph.clear_initializer();
+  for (const auto& [name, tensor] : tensors) {
+    if (read.contains(name)) graph.add_initializer()->set_name(name);
+  }
+  EraseIf(*graph.mutable_input(), [&](const auto& input) {
+    return tensors.contains(input.name()) || (!outputs.empty() && !read.contains(input.name()));
+  });
+  EraseIf(*graph.mutable_value_info(), [&](const auto& v) { return !read.contains(v.name()); });
+  // Before version 4, each initializer had to be an input as well.
+  proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 4));
+  WriteModel(proto, tensors, path);
+}
+
+}  // namespace ortt

@@ -1,0 +1,164 @@
+#include "core/graph/onnx_tensors.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace ortt {
+namespace {
+
+// Protobuf cannot write a message of 2 GiB. The rest is room for the nodes.
+constexpr int64_t kMostInlineBytes = 1900 << 20;
+// Shape inference must find small tensors, such as shapes, in the model itself.
+constexpr int64_t kLeastExternalBytes = 1024;
+constexpr int64_t kPageBytes = 4096;
+
+template <typename T>
+const auto& TypedField(const onnx::TensorProto& proto) {
+  if constexpr (std::is_same_v<T, float>) {
+    return proto.float_data();
+  } else if constexpr (std::is_same_v<T, double>) {
+    return proto.double_data();
+  } else if constexpr (std::is_same_v<T, int64_t>) {
+    return proto.int64_data();
+  } else if constexpr (std::is_same_v<T, uint32_t> || std::is_same_v<T, uint64_t>) {
+    return proto.uint64_data();
+  } else {
+    return proto.int32_data();
+  }
+}
+
+int64_t ParseCount(const std::string& text) {
+  int64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  ORTT_CHECK(error == std::errc() && end == text.data() + text.size(), "'{}' is not a number",
+             text);
+  return count;
+}
+
+// Links are followed first, so that none leads out.
+Path Inside(const Path& folder, const std::string& location) {
+  std::error_code error;
+  const Path root = std::filesystem::canonical(folder, error);
+  const Path file = std::filesystem::weakly_canonical(root / location, error);
+  const bool is_inside =
+      std::mismatch(root.begin(), root.end(), file.begin(), file.end()).first == root.end();
+  ORTT_CHECK(!error && !root.empty() && is_inside && location.find('\0') == std::string::npos,
+             "its external data, '{}', is outside the model's folder", location);
+  return file;
+}
+
+Tensor LoadExternal(const onnx::TensorProto& proto, DType dtype, const Dims& shape,
+                    const std::optional<Path>& folder) {
+  ORTT_CHECK(folder, "it has external data, so the model must be loaded from its file");
+  Metadata keys = {{"offset", "0"}};
+  for (const auto& entry : proto.external_data()) keys[entry.key()] = entry.value();
+  const int64_t offset = ParseCount(keys["offset"]);
+  const int64_t bytes = Product(shape) * SizeOf(dtype);
+  ORTT_CHECK(!keys.contains("length") || ParseCount(keys["length"]) == bytes,
+             "it is {}, but holds {} bytes", ToString(dtype, shape), keys["length"]);
+  const Path path = Inside(*folder, keys["location"]);
+  return AtFile(path, [&] {
+    const InputFile file(path);
+    file.CheckRange(offset, bytes);
+    if (dtype == DType::kBool) return TensorOfBytes(dtype, shape, file.Read(offset, bytes));
+    Tensor tensor = Tensor::Empty(dtype, shape);
+    file.Read(offset, bytes, tensor.data());
+    return tensor;
+  });
+}
+
+Tensor LoadContents(const onnx::TensorProto& proto, const std::optional<Path>& folder) {
+  const DType dtype = DTypeFromOnnx(proto.data_type());
+  const Dims shape(proto.dims().begin(), proto.dims().end());
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+    return LoadExternal(proto, dtype, shape, folder);
+  }
+  if (proto.has_raw_data()) return TensorOfBytes(dtype, shape, proto.raw_data());
+  return Visit(dtype, [&]<typename T>(T) {
+    const auto& field = TypedField<T>(proto);
+    ORTT_CHECK(field.size() == Product(shape), "it is {}, but holds {} elements",
+               ToString(dtype, shape), field.size());
+    Tensor tensor = Tensor::Empty(dtype, shape);
+    std::copy(field.begin(), field.end(), tensor.data<T>());
+    return tensor;
+  });
+}
+
+void SaveTypeAndShape(const Tensor& tensor, onnx::TensorProto& proto) {
+  proto.set_data_type(static_cast<int>(tensor.dtype()));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+}
+
+void SaveExternal(const Tensor& tensor, const Path& location, AtomicFile& data,
+                  onnx::TensorProto& proto) {
+  data.Write(std::string(RoundUp(data.size(), kPageBytes) - data.size(), '\0'));
+  SaveTypeAndShape(tensor, proto);
+  proto.set_data_location(onnx::TensorProto::EXTERNAL);
+  for (const auto& [key, value] : Metadata{{"location", location.string()},
+                                           {"offset", std::to_string(data.size())},
+                                           {"length", std::to_string(tensor.layout().bytes())}}) {
+    auto& entry = *proto.add_external_data();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+  data.Write(BytesOf(RowMajor(tensor)));
+}
+
+std::string ToBytes(const onnx::ModelProto& model) {
+  ORTT_CHECK(model.ByteSizeLong() <= INT32_MAX, "the model is too large for one ONNX file");
+  return model.SerializeAsString();
+}
+
+}  // namespace
+
+Tensor LoadTensor(const onnx::TensorProto& proto, const std::optional<Path>& folder) {
+  try {
+    return LoadContents(proto, folder);
+  } catch (const Error& error) {
+    throw error.At(Format("the tensor '{}'", proto.name()));
+  }
+}
+
+void SaveTensor(const Tensor& tensor, onnx::TensorProto& proto) {
+  SaveTypeAndShape(tensor, proto);
+  proto.set_raw_data(BytesOf(RowMajor(tensor)));
+}
+
+void ClearContents(onnx::TensorProto& proto) {
+  onnx::TensorProto bare;
+  bare.set_name(proto.name());
+  bare.set_data_type(proto.data_type());
+  *bare.mutable_dims() = proto.dims();
+  proto.Swap(&bare);
+}
+
+std::string Serialize(onnx::ModelProto& model, const NamedTensors& tensors) {
+  for (auto& initializer : *model.mutable_graph()->mutable_initializer()) {
+    SaveTensor(tensors.at(initializer.name()), initializer);
+  }
+  return ToBytes(model);
+}
+
+void WriteModel(onnx::ModelProto& model, const NamedTensors& tensors, const Path& path) {
+  int64_t bytes = 0;
+  for (const auto& initializer : model.graph().initializer()) {
+    bytes += tensors.at(initializer.name()).layout().bytes();
+  }
+  if (bytes <= kMostInlineBytes) return WriteFile(path, Serialize(model, tensors));
+  const Path data_path = path.string() + ".data";
+  AtomicFile file(path);
+  AtomicFile data(data_path);
+  for (auto& initializer : *model.mutable_graph()->mutable_initializer()) {
+    const Tensor& tensor = tensors.at(initializer.name());
+    if (tensor.layout().bytes() < kLeastExternalBytes) {
+      SaveTensor(tensor, initializer);
+    } else {
+      SaveExternal(tensor, data_path.filename(), data, initializer);
+    }
+  }
+  file.Write(ToBytes(model));
+  data.Commit();
+  file.Commit();
+}
+
+}  // namespace ortt

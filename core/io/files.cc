@@ -1,0 +1,110 @@
+#include "core/io/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+
+namespace ortt {
+namespace {
+
+std::string LastSystemError() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+// O_NONBLOCK keeps a named pipe from hanging the call, and means nothing for a regular file.
+InputFile::InputFile(const Path& path)
+    : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  ORTT_CHECK(descriptor_ >= 0, "cannot be opened: {}", LastSystemError());
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    Fail("is not a regular file");
+  }
+  size_ = status.st_size;
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+void InputFile::CheckRange(int64_t offset, int64_t count) const {
+  ORTT_CHECK(offset >= 0 && count >= 0 && offset <= size_ && count <= size_ - offset,
+             "the file is truncated: it has {} bytes, but {} are needed from byte {} on", size_,
+             count, offset);
+}
+
+void InputFile::Read(int64_t offset, int64_t count, void* target) const {
+  CheckRange(offset, count);
+  for (int64_t done = 0; done < count;) {
+    const ssize_t got =
+        pread(descriptor_, static_cast<char*>(target) + done, count - done, offset + done);
+    if (got < 0 && errno == EINTR) continue;
+    ORTT_CHECK(got > 0, "cannot be read: {}", got == 0 ? "it has shrunk" : LastSystemError());
+    done += got;
+  }
+}
+
+std::string InputFile::Read(int64_t offset, int64_t count) const {
+  CheckRange(offset, count);
+  std::string bytes(count, '\0');
+  Read(offset, count, bytes.data());
+  return bytes;
+}
+
+std::string ReadFile(const Path& path) {
+  const InputFile file(path);
+  return file.Read(0, file.size());
+}
+
+AtomicFile::AtomicFile(const Path& path) : path_(path) {
+  static std::atomic<int> serial = 0;
+  std::error_code error;
+  // The file behind a link is replaced, not the link.
+  if (const Path target = std::filesystem::canonical(path, error); !error) {
+    ORTT_CHECK(std::filesystem::is_regular_file(target, error),
+               "{}: cannot be written: it is not a regular file", path.string());
+    path_ = target;
+  }
+  draft_ = Format("{}.{}-{}.partial", path_.string(), getpid(), serial++);
+  descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) FailWithErrno();
+}
+
+AtomicFile::~AtomicFile() {
+  close(descriptor_);
+  if (!draft_.empty()) unlink(draft_.c_str());
+}
+
+void AtomicFile::Write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) FailWithErrno();
+    bytes.remove_prefix(written);
+    size_ += written;
+  }
+}
+
+void AtomicFile::Commit() {
+  if (fsync(descriptor_) != 0 || rename(draft_.c_str(), path_.c_str()) != 0) FailWithErrno();
+  draft_.clear();
+  // The new name must reach the disk too. Some file systems cannot sync a folder.
+  const int folder = open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY);
+  if (folder < 0) return;
+  fsync(folder);
+  close(folder);
+}
+
+void AtomicFile::FailWithErrno() const {
+  Fail("{}: cannot be written: {}", path_.string(), LastSystemError());
+}
+
+void WriteFile(const Path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.Write(bytes);
+  file.Commit();
+}
+
+}  // namespace ortt

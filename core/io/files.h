@@ -1,0 +1,69 @@
+// Reading files, and replacing them without ever leaving half of one.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/base/error.h"
+
+namespace ortt {
+
+using Path = std::filesystem::path;
+
+// A regular file, open for reading. Its errors do not name it: see AtFile.
+class InputFile {
+ public:
+  explicit InputFile(const Path& path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  int64_t size() const { return size_; }
+
+  // Throws unless the file has these bytes. Call it before allocating room for them.
+  void CheckRange(int64_t offset, int64_t count) const;
+  void Read(int64_t offset, int64_t count, void* target) const;
+  std::string Read(int64_t offset, int64_t count) const;
+
+ private:
+  int descriptor_;
+  int64_t size_ = 0;
+};
+
+std::string ReadFile(const Path& path);
+
+// Writes beside `path`, and takes its place on Commit. Without that, nothing changes.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const Path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  int64_t size() const { return size_; }
+  void Write(std::string_view bytes);
+  void Commit();
+
+ private:
+  [[noreturn]] void FailWithErrno() const;
+
+  Path path_, draft_;
+  int descriptor_ = -1;
+  int64_t size_ = 0;
+};
+
+void WriteFile(const Path& path, std::string_view bytes);
+
+// Runs `work`, and puts the file's name in front of any error.
+template <typename Work>
+decltype(auto) AtFile(const Path& path, Work&& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw error.At(path.string());
+  }
+}
+
+}  // namespace ortt
