@@ -13,6 +13,12 @@ Environment MakeEnvironment() {
                             DefineMovement, DefineProducts, DefineRecurrent, DefineReductions}) {
     define(*registry);
   }
+  for (const auto define :
+       {DefineArranging, DefineComposites, DefineEinsum, DefineLosses, DefineNormalization,
+        DefinePooling, DefineQuantization, DefineRandom, DefineRecurrentLayers, DefineSampling,
+        DefineSignal, DefineTransformers, DefineOlderVersions, DefinePortableForms}) {
+    define(*registry);
+  }
   const std::shared_ptr<Allocator> allocator = MakeCachingAllocator();
   return {registry, {MakeHostProvider(), MakeCpuProvider(allocator)}, allocator};
 }

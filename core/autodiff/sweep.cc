@@ -51,6 +51,7 @@ class Sweeper {
     backward.dy = backward.gradients[0];
 
     const OpDef& def = builder_.registry().Get(node.op);
+    if (!def.gradient) Fail<ErrorKind::kUnsupported>("{} has no gradient", node.op);
     const Values results = def.gradient(backward);
     for (size_t index = 0; index < needs.size(); ++index) {
       if (!needs[index]) continue;
@@ -96,6 +97,12 @@ Gradients Sweep(Builder& builder, const Activity& activity, std::span<const int>
   return sweeper.Finish();
 }
 
+Value GradientOrZeros(const Gradients& gradients, Value value) {
+  const auto entry = gradients.find(value.id());
+  if (entry != gradients.end() && entry->second) return entry->second;
+  return Op("Expand", {ScalarLike(value, 0), Op("Shape", {value})});
+}
+
 Value DeclareGradient(Builder& builder, ValueId value) {
   return builder.Get(builder.graph().AddValue(GradientInfo(builder.graph().values[value])));
 }
@@ -113,17 +120,14 @@ Graph AppendBackward(Graph graph, const Registry& registry, const ValueIds& wrt,
     seeds[value] = DeclareGradient(builder, value);
     graph.inputs.push_back(seeds[value].id());
   }
-  Gradients gradients = Sweep(builder, activity, indices, seeds);
+  const Gradients gradients = Sweep(builder, activity, indices, seeds);
   for (const ValueId value : wrt) {
     ValueInfo info = GradientInfo(graph.values[value]);
     if (const auto& shape = graph.values[value].shape) {
       info.declared_shape.emplace(shape->begin(), shape->end());
     }
     builder.set_node_name(info.name);
-    const Value primal = builder.Get(value);
-    const Value result = gradients[value]
-                             ? Op("Identity", {gradients[value]})
-                             : Op("Expand", {ScalarLike(primal, 0), Op("Shape", {primal})});
+    const Value result = Op("Identity", {GradientOrZeros(gradients, builder.Get(value))});
     graph.values[result.id()] = std::move(info);
     graph.outputs.push_back(result.id());
   }

@@ -15,6 +15,9 @@ using Gradients = std::map<ValueId, Value>;
 Gradients Sweep(Builder& builder, const Activity& activity, std::span<const int> indices,
                 const Gradients& seeds);
 
+// The entry of `gradients` for `value`, or zeros if it has none.
+Value GradientOrZeros(const Gradients& gradients, Value value);
+
 // Adds a value that stands for the gradient of `value`, and is named after it.
 Value DeclareGradient(Builder& builder, ValueId value);
 

@@ -22,9 +22,11 @@ enum class DType : int32_t {
   kInt32 = 6,
   kInt64 = 7,
   kBool = 9,
+  kFloat16 = 10,
   kFloat64 = 11,
   kUInt32 = 12,
   kUInt64 = 13,
+  kBFloat16 = 16,
 };
 
 // Throws for a type that the runtime cannot hold.
@@ -32,7 +34,16 @@ DType DTypeFromOnnx(int64_t number);
 std::string_view Name(DType dtype);
 int64_t SizeOf(DType dtype);
 
-inline bool IsFloat(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
+// These are stored, moved and cast. They have no C++ type, and arithmetic on them is in float32.
+inline bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+
+inline bool IsFloat(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kFloat64 || IsHalf(dtype);
+}
+
+// Between the bits of a half type and the number. Rounding is to the nearest, with ties to even.
+float FromHalf(DType dtype, uint16_t bits);
+uint16_t ToHalf(DType dtype, double number);
 
 // Calls `visit(T{})` with the C++ type of a floating-point `dtype`.
 template <typename Visitor>

@@ -14,8 +14,18 @@ Attributes::~Attributes() = default;
 bool Attributes::operator==(const Attributes& other) const { return entries_ == other.entries_; }
 
 void Attributes::Set(std::string name, Attribute value) {
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.first == name; });
+  Erase(name);
   entries_.emplace_back(std::move(name), std::move(value));
+}
+
+void Attributes::Erase(std::string_view name) {
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.first == name; });
+}
+
+Attributes Attributes::With(std::string name, Attribute value) const {
+  Attributes changed = *this;
+  changed.Set(std::move(name), std::move(value));
+  return changed;
 }
 
 const Attribute* Attributes::Find(std::string_view name) const {

@@ -15,10 +15,13 @@ namespace ortt {
 
 struct Graph;
 
+// The body of a node. It reads nothing from outside: what it needs of the enclosing graph are its
+// last inputs, and the node's.
+using Subgraph = std::shared_ptr<const Graph>;
+
 // std::monostate stands for a kind of attribute that the IR cannot hold.
-using Attribute =
-    std::variant<std::monostate, int64_t, float, std::string, Dims, std::vector<float>,
-                 std::vector<std::string>, Tensor, std::shared_ptr<const Graph>>;
+using Attribute = std::variant<std::monostate, int64_t, float, std::string, Dims,
+                               std::vector<float>, std::vector<std::string>, Tensor, Subgraph>;
 
 class Attributes {
  public:
@@ -33,6 +36,7 @@ class Attributes {
   ~Attributes();
 
   void Set(std::string name, Attribute value);
+  void Erase(std::string_view name);
   bool Has(std::string_view name) const { return Find(name) != nullptr; }
 
   // Throws if the attribute is missing or of another type.
@@ -49,6 +53,13 @@ class Attributes {
   }
 
   int64_t Int(std::string_view name, int64_t fallback) const { return Get(name, fallback); }
+  bool Flag(std::string_view name, bool fallback = false) const { return Int(name, fallback) != 0; }
+  std::string Text(std::string_view name, std::string fallback) const {
+    return Get(name, std::move(fallback));
+  }
+
+  // A copy with one attribute set.
+  Attributes With(std::string name, Attribute value) const;
 
   const std::vector<Entry>& entries() const { return entries_; }
   bool operator==(const Attributes& other) const;

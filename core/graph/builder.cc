@@ -39,6 +39,13 @@ Value Builder::Constant(Tensor tensor) {
   return Get(graph_.AddValue({.constant = std::move(tensor)}));
 }
 
+Value Builder::Scalar(DType dtype, double value) {
+  if (!IsHalf(dtype)) return Constant(Tensor::Scalar(dtype, value));
+  const Tensor tensor = Tensor::Empty(dtype, {});
+  *tensor.data<uint16_t>() = ToHalf(dtype, value);
+  return Constant(tensor);
+}
+
 Call Builder::CallOf(const Node& node) {
   Call call{this, node.op, {}, node.attributes, static_cast<int>(node.outputs.size())};
   for (const ValueId value : node.inputs) call.inputs.push_back(Get(value));
@@ -63,8 +70,6 @@ Values Ops(int output_count, std::string op, Values inputs, Attributes attribute
       {&builder, std::move(op), std::move(inputs), std::move(attributes), output_count});
 }
 
-Value ScalarLike(Value like, double scalar) {
-  return like.builder().Constant(Tensor::Scalar(like.dtype(), scalar));
-}
+Value ScalarLike(Value like, double scalar) { return like.builder().Scalar(like.dtype(), scalar); }
 
 }  // namespace ortt

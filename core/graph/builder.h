@@ -64,6 +64,8 @@ class Builder {
 
   Value Get(ValueId id) { return {this, id}; }
   Value Integers(const Dims& values) { return Constant(Tensor::Integers(values)); }
+  Value Integer(int64_t value) { return Constant(Tensor::Integer(value)); }
+  Value Scalar(DType dtype, double value);
 
   // The call that a node of this builder's graph makes.
   Call CallOf(const Node& node);

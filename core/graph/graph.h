@@ -18,6 +18,9 @@ using ValueIds = std::vector<ValueId>;
 // An optional input or output that is left out.
 inline constexpr ValueId kNoValue = -1;
 
+// On a node with bodies: how many of its last inputs, and theirs, ONNX leaves implicit.
+inline constexpr const char* kCaptured = "captured";
+
 // A size that a model declares: a number, a symbol's name, or "" for unknown.
 using DeclaredSize = std::variant<int64_t, std::string>;
 

@@ -19,4 +19,6 @@ const OpDef& Registry::Get(const std::string& op) const {
   return *def;
 }
 
+OpDef& Registry::Edit(const std::string& op) { return ops_.at(Get(op).name); }
+
 }  // namespace ortt

@@ -33,6 +33,9 @@ struct OpDef {
   std::string name;
   int since = 1;  // The opset from which the operator has the form defined here.
 
+  // Writes a call from a model whose opset is older than `since` in today's operators.
+  std::function<Values(const Call&, int opset)> lift;
+
   // By default, that of the first input.
   std::function<DType(const Call&, int output)> type;
 
@@ -52,6 +55,8 @@ struct OpDef {
   Decomposition simplify;
   // Applied when planning, if no provider takes the call.
   Decomposition lower;
+  // For an operator of ours: the same in standard ones. It may not look at shapes.
+  Decomposition portable;
 
   GradientRule gradient;
   // Whether a gradient passes from an output to an input, given that both are floats. Default: yes.
@@ -65,6 +70,7 @@ struct OpDef {
   bool reads_shape_only = false;  // Its result does not depend on its input's contents.
   bool dynamic = false;           // Its outputs' shapes or presence are known only once it has run.
   bool has_effects = false;       // It is never dropped, merged or repeated.
+  bool expands_late = false;      // `expand` waits for planning, so that `gradient` sees it whole.
 
   bool IsSizeInput(int index) const {
     return std::find(size_inputs.begin(), size_inputs.end(), index) != size_inputs.end();
@@ -81,6 +87,7 @@ class Registry {
   void Add(OpDef def);
   const OpDef* Find(const std::string& op) const;
   const OpDef& Get(const std::string& op) const;
+  OpDef& Edit(const std::string& op);
   const std::unordered_map<std::string, OpDef>& ops() const { return ops_; }
 
  private:

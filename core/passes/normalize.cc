@@ -7,16 +7,31 @@
 namespace ortt {
 namespace {
 
+// An input has no type if it comes from an unknown operator. The model is then refused anyway.
+bool IsTyped(const Call& call) {
+  return std::all_of(call.inputs.begin(), call.inputs.end(),
+                     [](Value v) { return !v || v.dtype() != DType::kUnknown; });
+}
+
 class Expander final : public Builder {
  public:
   using Builder::Builder;
 
   Values Emit(const Call& call) override {
     const OpDef* def = registry().Find(call.op);
-    const bool typed = std::all_of(call.inputs.begin(), call.inputs.end(),
-                                   [](Value v) { return !v || v.dtype() != DType::kUnknown; });
-    const Values expanded = def && def->expand && typed ? def->expand(call) : Values();
+    const bool expands = def && def->expand && !def->expands_late && IsTyped(call);
+    const Values expanded = expands ? def->expand(call) : Values();
     return expanded.empty() ? Builder::Emit(call) : expanded;
+  }
+
+  Values EmitAsOf(int opset, Call call) {
+    if (const OpDef* def = registry().Find(call.op); def && def->since > opset && IsTyped(call)) {
+      if (Values lifted = def->lift ? def->lift(call, opset) : Values(); !lifted.empty()) {
+        return lifted;
+      }
+      call.op += Format(" of opset {}", opset);
+    }
+    return Emit(call);
   }
 };
 
@@ -31,12 +46,9 @@ Graph Normalize(const Model& model, const Registry& registry) {
 
   for (Node node : source.nodes) {
     for (ValueId& value : node.inputs) value = value == kNoValue ? value : renamed[value];
-    if (const OpDef* def = registry.Find(node.op); def && def->since > model.opset) {
-      node.op += Format(" before opset {}", def->since);
-    }
     builder.set_node_name(node.name);
     try {
-      const Values results = builder.Emit(builder.CallOf(node));
+      const Values results = builder.EmitAsOf(model.opset, builder.CallOf(node));
       ORTT_CHECK(results.size() >= node.outputs.size(), "it has too many outputs");
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i] == kNoValue) continue;

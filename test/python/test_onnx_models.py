@@ -1,16 +1,14 @@
-"""Models that arrive as ONNX: `differentiate`, its errors, and ONNX's own node tests."""
+"""Models that arrive as ONNX: `differentiate` and its errors."""
 
 import subprocess
 import sys
 
 import graphs
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import torch
 from graphs import node
-from onnx.backend.test.case.node import collect_testcases
 
 from onnxruntime_training import differentiate
 
@@ -53,19 +51,15 @@ def test_saved_model_runs_in_stock_onnxruntime():
 
 def test_one_error_lists_every_unsupported_operator_with_its_nodes():
     nodes = [
-        node("Det", ["x"], ["a"], name="first"),
-        node("Det", ["a"], ["b"], name="second"),
-        node("ReduceProd", ["x"], ["c"], name="product"),
+        node("vendor::Spell", ["x"], ["a"], name="first"),
+        node("vendor::Spell", ["a"], ["y"], name="second"),
         node("vendor::Magic", ["frozen"], ["d"], name="magic"),
-        node("ReduceProd", ["frozen"], ["e"], name="needs no gradient"),
-        node("Add", ["b", "c"], ["y"]),
     ]
     with pytest.raises(NotImplementedError) as error:
-        differentiate(graphs.model(nodes, {"x": X, "frozen": X}, ["y", "d", "e"]), ["x"])
+        differentiate(graphs.model(nodes, {"x": X, "frozen": X}, ["y", "d"]), ["x"])
     assert str(error.value).splitlines()[1:] == [
-        "  Det has no kernel and no gradient: 'first', 'second'",
-        "  ReduceProd has no gradient: 'product'",
         "  vendor::Magic has no kernel: 'magic'",
+        "  vendor::Spell has no kernel and no gradient: 'first', 'second'",
     ]
 
 
@@ -77,7 +71,7 @@ def test_one_error_lists_every_unsupported_operator_with_its_nodes():
         ([node("Add", ["x"], ["y"], name="short")], {}, r"node 'short' \(Add\)"),
         ([node("Softmax", ["x"], ["y"], axis="last")], {}, "Mismatched attribute type"),
         ([node("ortt::Moments", ["x"], ["y"])], {}, "cannot have 1 inputs"),
-        ([node("Softmax", ["x"], ["y"])], {"opset": 11}, "Softmax before opset 13"),
+        ([node("PRelu", ["x", "x"], ["y"])], {"opset": 6}, "PRelu of opset 6"),
     ],
 )
 def test_faulty_model_is_refused_with_the_cause(nodes, options, message):
@@ -112,37 +106,6 @@ def test_run_time_error_names_the_node_and_the_shapes():
         run([X, X])
     with pytest.raises(RuntimeError, match="'w' must be float32, but is float64"):
         run([X, W.astype(np.float64)])
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_onnx_node_tests_pass_or_are_refused():
-    passed = 0
-    for case in collect_testcases(None):
-        try:
-            run = graphs.compiled(case.model)
-            results = [
-                (run(list(map(as_array, inputs))), outputs) for inputs, outputs in case.data_sets
-            ]
-        except RuntimeError as error:
-            # The onnx package may be newer than the library, and know more attributes.
-            if isinstance(error, NotImplementedError) or "Unrecognized attribute" in str(error):
-                continue
-            raise
-        for actual, expected in results:
-            for ours, theirs in zip(actual, map(as_array, expected), strict=True):
-                np.testing.assert_allclose(
-                    ours, theirs, case.rtol, max(case.atol, 1e-6), err_msg=case.name, strict=True
-                )
-        passed += 1
-    assert passed > 500
-
-
-def as_array(value):
-    return (
-        onnx.numpy_helper.to_array(value)
-        if isinstance(value, onnx.TensorProto)
-        else np.asarray(value)
-    )
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ class CpuProvider final : public Provider, public Device {
   explicit CpuProvider(std::shared_ptr<Allocator> allocator) : allocator_(std::move(allocator)) {
     AddAttentionKernels(kernels_);
     AddConvolutionKernels(kernels_);
+    AddDeterminantKernels(kernels_);
     AddElementwiseKernels(kernels_);
     AddGeneratorKernels(kernels_);
     AddIndexingKernels(kernels_);
@@ -24,6 +25,7 @@ class CpuProvider final : public Provider, public Device {
     AddPatchKernels(kernels_);
     AddRecurrentKernels(kernels_);
     AddReductionKernels(kernels_);
+    AddSelectionKernels(kernels_);
     AddSoftmaxKernels(kernels_);
   }
 
@@ -34,7 +36,11 @@ class CpuProvider final : public Provider, public Device {
 
   bool Takes(const Call& call) const override {
     const auto kernel = kernels_.find(call.op);
-    return kernel != kernels_.end() && (!kernel->second.takes || kernel->second.takes(call));
+    if (kernel == kernels_.end()) return false;
+    for (const Value& input : call.inputs) {
+      if (input && IsHalf(input.dtype()) && !kernel->second.takes_halves) return false;
+    }
+    return !kernel->second.takes || kernel->second.takes(call);
   }
 
   void Optimize(Graph& graph, const Registry& registry) const override {
@@ -55,7 +61,7 @@ class CpuProvider final : public Provider, public Device {
   }
 
   DynamicKernel PrepareDynamic(const Node& node) const override {
-    return kernels_.at(node.op).dynamic;
+    return kernels_.at(node.op).dynamic(node);
   }
 
  private:

@@ -273,6 +273,7 @@ void AddElementwiseKernels(KernelTable& table) {
       return FindLoop(call.op, call.attributes, call.inputs.back().dtype(), output) != nullptr;
     };
   }
+  for (const char* name : {"Cast", "BitCast", "Where"}) table[name].takes_halves = true;
 }
 
 }  // namespace ortt::cpu

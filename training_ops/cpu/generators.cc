@@ -1,6 +1,8 @@
 // Ranges, random numbers, dropout and assertions.
 #include <algorithm>
 #include <array>
+#include <mutex>
+#include <random>
 
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/simd/random.h"
@@ -59,6 +61,24 @@ Kernel Dropout(KernelContext& context) {
       });
 }
 
+DynamicKernel Seed(const Node& node) {
+  struct Source {
+    std::mutex mutex;
+    std::mt19937_64 engine;
+  };
+  const auto source = std::make_shared<Source>();
+  if (node.attributes.Has("start")) {
+    source->engine.seed(node.attributes.Get<int64_t>("start"));
+  } else {
+    std::random_device device;
+    source->engine.seed(uint64_t{device()} << 32 | device());
+  }
+  return [source](std::span<const Tensor>, const RunOptions&) {
+    const std::lock_guard lock(source->mutex);
+    return Tensors{Tensor::Integer(static_cast<int64_t>(source->engine()))};
+  };
+}
+
 Kernel Assert(KernelContext& context) {
   const Attributes& attributes = context.call().attributes;
   const ErrorKind kind =
@@ -75,6 +95,7 @@ Kernel Assert(KernelContext& context) {
 
 void AddGeneratorKernels(KernelTable& table) {
   table["Range"] = ForAllTypes([]<typename T>(T, KernelContext& c) { return Range<T>(c); });
+  table["ortt::Seed"].dynamic = Seed;
   table["ortt::Uniform"] = {Uniform};
   table["ortt::Dropout"] = ForFloats([]<typename T>(T, KernelContext& c) { return Dropout<T>(c); });
   table["ortt::Assert"] = {Assert};

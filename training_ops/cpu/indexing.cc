@@ -1,5 +1,6 @@
-// Kernels that read, write or find elements by index. Each checks every index before it uses it.
+// Kernels that read or write elements by index. Each checks every index before it uses it.
 #include <algorithm>
+#include <cmath>
 
 #include "training_ops/cpu/copy.h"
 #include "training_ops/cpu/kernels.h"
@@ -119,52 +120,52 @@ Kernel GatherElements(KernelContext& context) {
   };
 }
 
+// Null for the reductions that Put serves. A NaN wins either extremum.
 template <typename T>
-Kernel ScatterElements(KernelContext& context) {
-  const std::string reduction = context.call().attributes.Get<std::string>("reduction", "none");
-  if (reduction != "none" && reduction != "add") {
-    Fail<ErrorKind::kUnsupported>("the reduction '{}' is not supported", reduction);
-  }
-  context.RequireRowMajor(2);
-  const ElementWalk walk(context, context.output(0));
-  return [walk, adds = reduction == "add", copy = CopyOfBase(context)](const KernelArgs& args) {
-    copy(args.in(0), args.out(0));
-    walk(args.in<int64_t>(1), [&](int64_t at, int64_t offset) {
-      Put(args.in<T>(2) + at, 1, adds, args.out<T>(0) + offset);
-    });
+std::add_pointer_t<T(T, T)> Combiner(const std::string& reduction) {
+  using Wide = std::conditional_t<std::is_floating_point_v<T>, T, uint64_t>;
+  if (reduction == "max") return [](T a, T b) { return a >= b || std::isnan(+a) ? a : b; };
+  if (reduction == "min") return [](T a, T b) { return a <= b || std::isnan(+a) ? a : b; };
+  if (reduction != "mul") return nullptr;
+  return [](T a, T b) -> T {
+    const Wide product = static_cast<Wide>(+a) * static_cast<Wide>(+b);
+    return static_cast<T>(product);
   };
 }
 
-Tensors NonZero(std::span<const Tensor> inputs, const RunOptions& options) {
-  const Tensor& x = inputs[0];
-  ORTT_CHECK(x, "the input is absent");
-  const Tensor dense = Tensor::Empty(x.dtype(), x.shape());
-  StridedCopy(x.layout(), dense.layout(), options.threads)(x.data(), dense.data());
-  Dims found;
-  Visit(x.dtype(), [&]<typename T>(T zero) {
-    for (int64_t i = 0, count = x.count(); i < count; ++i) {
-      if (dense.data<T>()[i] != zero) found.push_back(i);
-    }
-  });
-  const Tensor result = Tensor::Empty(DType::kInt64, {x.layout().rank(), std::ssize(found)});
-  auto* next = result.data<int64_t>();
-  for (int64_t axis = 0; axis < x.layout().rank(); ++axis) {
-    for (const int64_t i : found) *next++ = i / dense.layout().strides[axis] % x.shape()[axis];
-  }
-  return {result};
+template <typename T>
+Kernel ScatterElements(KernelContext& context) {
+  const std::string reduction = context.call().attributes.Get<std::string>("reduction", "none");
+  context.RequireRowMajor(2);
+  const ElementWalk walk(context, context.output(0));
+  const bool adds = reduction == "add";
+  const auto combine = Combiner<T>(reduction);
+  return [walk, adds, combine, copy = CopyOfBase(context)](const KernelArgs& args) {
+    copy(args.in(0), args.out(0));
+    walk(args.in<int64_t>(1), [&](int64_t at, int64_t offset) {
+      T* place = args.out<T>(0) + offset;
+      if (combine) {
+        *place = combine(*place, args.in<T>(2)[at]);
+      } else {
+        Put(args.in<T>(2) + at, 1, adds, place);
+      }
+    });
+  };
 }
 
 }  // namespace
 
 void AddIndexingKernels(KernelTable& table) {
-  table["Gather"] = ForAllTypes([]<typename T>(T, KernelContext& c) { return Gather<T>(c); });
+  table["Gather"].takes_halves = true;
+  table["Gather"].prepare = [](KernelContext& c) {
+    return VisitWidth(c.input(0).dtype, [&]<typename T>(T) { return Gather<T>(c); });
+  };
   table["ortt::IndexPut"] =
       ForAllTypes([]<typename T>(T, KernelContext& c) { return IndexPut<T>(c); });
   table["GatherElements"] =
       ForAllTypes([]<typename T>(T, KernelContext& c) { return GatherElements<T>(c); });
   table["ScatterElements"] =
       ForAllTypes([]<typename T>(T, KernelContext& c) { return ScatterElements<T>(c); });
-  table["NonZero"].dynamic = NonZero;
 }
 
 }  // namespace ortt::cpu

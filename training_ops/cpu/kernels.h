@@ -11,14 +11,16 @@ namespace ortt::cpu {
 
 struct KernelDef {
   std::function<Kernel(KernelContext&)> prepare;
-  std::function<bool(const Call&)> takes;  // By default, every call.
-  DynamicKernel dynamic;                   // Instead of the two above.
+  std::function<bool(const Call&)> takes;             // By default, every call.
+  std::function<DynamicKernel(const Node&)> dynamic;  // Instead of the two above.
+  bool takes_halves = false;
 };
 
 using KernelTable = std::unordered_map<std::string, KernelDef>;
 
 void AddAttentionKernels(KernelTable& table);
 void AddConvolutionKernels(KernelTable& table);
+void AddDeterminantKernels(KernelTable& table);
 void AddElementwiseKernels(KernelTable& table);
 void AddGeneratorKernels(KernelTable& table);
 void AddIndexingKernels(KernelTable& table);
@@ -27,6 +29,7 @@ void AddMovementKernels(KernelTable& table);
 void AddPatchKernels(KernelTable& table);
 void AddRecurrentKernels(KernelTable& table);
 void AddReductionKernels(KernelTable& table);
+void AddSelectionKernels(KernelTable& table);
 void AddSoftmaxKernels(KernelTable& table);
 
 // A kernel for floats, from `prepare(T{}, context)`, where T is the type of the first input.

@@ -50,8 +50,8 @@ Kernel SliceScatter(KernelContext& context) {
 }  // namespace
 
 void AddMovementKernels(KernelTable& table) {
-  table["Concat"] = {Concat};
-  table["ortt::SliceScatter"] = {SliceScatter};
+  table["Concat"] = {.prepare = Concat, .takes_halves = true};
+  table["ortt::SliceScatter"] = {.prepare = SliceScatter, .takes_halves = true};
 }
 
 }  // namespace ortt::cpu

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <concepts>
+#include <cstring>
 #include <limits>
 #include <map>
 
@@ -19,6 +20,8 @@ template <typename T>
 concept Float = std::floating_point<T>;
 template <typename T>
 concept Number = !std::same_as<T, bool>;
+template <typename T>
+concept Integer = Number<T> && !Float<T>;
 
 // Integers compute in an unsigned type, where overflow wraps as it does in torch.
 template <typename T>
@@ -70,6 +73,9 @@ T Fmod(T a, T b) {
 template <Number T>
 T Modulo(T a, T b) {
   const T rest = Fmod(a, b);
+  if constexpr (Float<T>) {
+    if (rest == 0) return std::copysign(rest, b);
+  }
   return rest != 0 && IsNegative(rest) != IsNegative(b) ? rest + b : rest;
 }
 
@@ -88,10 +94,22 @@ T Power(T base, T exponent) {
   }
 }
 
+template <Integer T>
+bool IsInWord(T shift) {
+  return Wide(shift) < 8 * sizeof(T);
+}
+
+template <Integer T>
+T ShiftRight(T x, T by) {
+  if (IsInWord(by)) return x >> by;
+  return IsNegative(x) ? static_cast<T>(-1) : 0;
+}
+
 // A float that an integer cannot hold becomes the lowest one, as on x86, and is never undefined.
 template <typename To, typename From>
 To Convert(From x) {
   if constexpr (Float<From> && !Float<To> && Number<To>) {
+    if (std::same_as<To, uint64_t> && x >= 0 && x < 0x1p64) return static_cast<To>(x);
     using Via = std::conditional_t<std::same_as<To, int32_t>, int32_t, int64_t>;
     constexpr auto kLowest = static_cast<From>(std::numeric_limits<Via>::min());
     return static_cast<To>(x >= kLowest && x < -kLowest ? static_cast<Via>(x)
@@ -151,7 +169,30 @@ TileLoop WhereLoop(DType dtype) {
   });
 }
 
+TileLoop CopyLoop(DType dtype) {
+  return VisitWidth(dtype, []<typename T>(T) -> TileLoop {
+    return [](const void* a, const void*, const void*, void* out, int64_t count) {
+      std::memmove(out, a, count * sizeof(T));
+    };
+  });
+}
+
+// A half type is cast to and from the other floats only. All else goes by way of one of those.
+template <DType kHalf>
+TileLoop HalfLoop(DType from, DType to) {
+  const DType other = from == kHalf ? to : from;
+  if (!IsFloat(other) || IsHalf(other)) return nullptr;
+  return VisitFloat(other, [&]<typename T>(T) {
+    const auto widen = [](uint16_t bits) -> T { return FromHalf(kHalf, bits); };
+    const auto narrow = [](T x) { return ToHalf(kHalf, x); };
+    return from == kHalf ? LoopOf<decltype(widen), uint16_t>() : LoopOf<decltype(narrow), T>();
+  });
+}
+
 TileLoop CastLoop(DType from, DType to) {
+  using enum DType;
+  if (from == kFloat16 || to == kFloat16) return HalfLoop<kFloat16>(from, to);
+  if (from == kBFloat16 || to == kBFloat16) return HalfLoop<kBFloat16>(from, to);
   return Visit(to,
                [=]<typename To>(To) { return Loops([](auto x) { return Convert<To>(x); })(from); });
 }
@@ -182,6 +223,15 @@ const std::map<std::string, Finder>& Primitives() {
       {"ortt::Log1p", Loops([](Float auto x) { return std::log1p(x); })},
       {"Sin", Loops([](Float auto x) { return std::sin(x); })},
       {"Cos", Loops([](Float auto x) { return std::cos(x); })},
+      {"Tan", Loops([](Float auto x) { return std::tan(x); })},
+      {"Asin", Loops([](Float auto x) { return std::asin(x); })},
+      {"Acos", Loops([](Float auto x) { return std::acos(x); })},
+      {"Atan", Loops([](Float auto x) { return std::atan(x); })},
+      {"Sinh", Loops([](Float auto x) { return std::sinh(x); })},
+      {"Cosh", Loops([](Float auto x) { return std::cosh(x); })},
+      {"Asinh", Loops([](Float auto x) { return std::asinh(x); })},
+      {"Acosh", Loops([](Float auto x) { return std::acosh(x); })},
+      {"Atanh", Loops([](Float auto x) { return std::atanh(x); })},
       {"Tanh", Loops([](Float auto x) { return std::tanh(x); })},
       {"Sigmoid", Loops([](Float auto x) { return 1 / (1 + std::exp(-x)); })},
       {"Erf", Loops([](Float auto x) { return std::erf(x); })},
@@ -193,6 +243,13 @@ const std::map<std::string, Finder>& Primitives() {
       {"Or", Loops([]<std::same_as<bool> T>(T a, T b) { return static_cast<bool>(a | b); })},
       {"Xor", Loops([]<std::same_as<bool> T>(T a, T b) { return a != b; })},
       {"Not", Loops([](std::same_as<bool> auto x) { return !x; })},
+      {"BitwiseAnd", Loops([]<Integer T>(T a, T b) -> T { return a & b; })},
+      {"BitwiseOr", Loops([]<Integer T>(T a, T b) -> T { return a | b; })},
+      {"BitwiseXor", Loops([]<Integer T>(T a, T b) -> T { return a ^ b; })},
+      {"BitwiseNot", Loops([]<Integer T>(T x) -> T { return ~x; })},
+      {"BitShift",
+       Loops([]<Integer T>(T x, T by) -> T { return IsInWord(by) ? Wide(x) << by : 0; })},
+      {"BitCast", CopyLoop},
       {"Where", WhereLoop},
   };
   return primitives;
@@ -213,6 +270,10 @@ TileLoop FindLoop(const std::string& op, const Attributes& attributes, DType inp
   }
   if (op == "Mod" && attributes.Int("fmod", 0) != 0) {
     return Loops([]<Number T>(T a, T b) { return Fmod(a, b); })(input);
+  }
+  if (op == "BitShift" && attributes.Get<std::string>("direction") != "LEFT") {
+    ORTT_CHECK(attributes.Text("direction", "") == "RIGHT", "direction must be LEFT or RIGHT");
+    return Loops([]<Integer T>(T x, T by) { return ShiftRight(x, by); })(input);
   }
   const TileLoop fast = input == DType::kFloat32 ? FindFloatLoop(op) : nullptr;
   return fast ? fast : Primitives().at(op)(input);

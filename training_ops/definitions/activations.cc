@@ -1,9 +1,9 @@
-// Activation functions, softmax, cross-entropy and dropout.
+// Activation functions and softmax.
 #include <cmath>
 #include <numbers>
 
+#include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
-#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {
@@ -14,9 +14,9 @@ constexpr double kInvSqrt2 = 1 / std::numbers::sqrt2;
 constexpr double kInvSqrt2Pi = kInvSqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kGeluCubic = 0.044715;
 
-bool UsesTanh(const Call& c) {
-  return c.attributes.Get<std::string>("approximate", "none") == "tanh";
-}
+float Alpha(const Call& c, float fallback) { return c.attributes.Get("alpha", fallback); }
+
+bool UsesTanh(const Call& c) { return Choice(c, "approximate", {"none", "tanh"}) == "tanh"; }
 
 // GELU is x * (1 + Gate(x)) / 2.
 Value GeluGate(const Call& c) {
@@ -69,7 +69,7 @@ OpDef HardTanh() {
     return {Where(inside, g.dy, 0)};
   });
   def.shapes = nullptr;
-  def.lower = Clamp;
+  def.lower = def.portable = Clamp;
   def.passes = Leading(1);
   return def;
 }
@@ -87,36 +87,68 @@ OpDef Softmax(const char* name, Value (*rule)(G, const Dims& axes)) {
   };
 }
 
-Shapes CrossEntropyShapes(const Call& c) {
-  ORTT_CHECK(c[0].rank() == 2 && c[1].dtype() == DType::kInt64,
-             "the logits must be a matrix, and the labels int64");
-  const int64_t rows = c[0].shape()[0];
-  CheckShape("labels", c[1], {rows});
-  return {{rows}, {rows, 2}};
+// These stay whole until planning, since their own rules need less than their formulas' would.
+void DefineWithSlopes(Registry& registry) {
+  const auto add = [&](const char* name, Value (*formula)(const Call&), Value (*rule)(G)) {
+    OpDef def = Elementwise(name, 1, [rule](G g) { return Values{rule(g)}; });
+    def.lower = [formula](const Call& c) { return Values{formula(c)}; };
+    registry.Add(std::move(def));
+  };
+  using C = const Call&;
+  add(
+      "LeakyRelu", [](C c) { return Where(c[0] < 0, c[0] * Alpha(c, 0.01F), c[0]); },
+      [](G g) { return Where(g.x > 0, g.dy, g.dy * Alpha(g, 0.01F)); });
+  add(
+      "HardSigmoid",
+      [](C c) { return Min(Max(c[0] * Alpha(c, 0.2F) + c.attributes.Get("beta", 0.5F), 0), 1); },
+      [](G g) { return Where((g.y > 0) & (g.y < 1), g.dy * Alpha(g, 0.2F), 0); });
+  add(
+      "HardSwish", [](C c) { return c[0] * Min(Max(c[0] / 6 + 0.5, 0), 1); },
+      [](G g) { return Where(g.x <= -3, 0, Where(g.x < 3, g.dy * (g.x / 3 + 0.5), g.dy)); });
+  add(
+      "Softplus", [](C c) { return Max(c[0], 0) + Unary("ortt::Log1p", Exp(-Abs(c[0]))); },
+      [](G g) { return g.dy * Sigmoid(g.x); });
+  add(
+      "Elu", [](C c) { return Where(c[0] > 0, c[0], Unary("ortt::Expm1", c[0]) * Alpha(c, 1)); },
+      [](G g) { return Where(g.x > 0, g.dy, g.dy * Exp(Where(g.x > 0, 0, g.x)) * Alpha(g, 1)); });
 }
 
-void DefineCrossEntropy(Registry& registry) {
-  registry.Add({
-      .name = "ortt::CrossEntropy",
-      .shapes = CrossEntropyShapes,
-      .gradient =
-          [](G g) {
-            return Values{
-                Op("ortt::CrossEntropyGrad", {g[0], g[1], g.outputs.at(1), g.dy}, g.attributes)};
-          },
-      .passes = Leading(1),
+Value Swish(const Call& c) { return c[0] * Sigmoid(c[0] * Alpha(c, 1)); }
+
+Value Elu(Value x, float alpha) { return Op("Elu", {x}, {{"alpha", alpha}}); }
+
+Value Shrink(const Call& c) {
+  const Value x = IsFloat(c[0].dtype()) ? c[0] : Cast(c[0], DType::kFloat64);
+  const double bias = c.attributes.Get("bias", 0.F);
+  const double bound = c.attributes.Get("lambd", 0.5F);
+  return Cast(Where(x < -bound, x + bias, Where(x > bound, x - bias, 0)), c[0].dtype());
+}
+
+void DefineByFormulas(Registry& registry) {
+  const auto add = [&](const char* name, Value (*formula)(const Call&)) {
+    registry.Add(Expansion(name, [formula](const Call& c) { return Values{formula(c)}; }));
+  };
+  using C = const Call&;
+  add("Celu", [](C c) {
+    return Where(c[0] > 0, c[0], Elu(Where(c[0] > 0, 0, c[0]) / Alpha(c, 1), 1) * Alpha(c, 1));
   });
-  registry.Add({
-      .name = "ortt::CrossEntropyGrad",
-      .shapes =
-          [](const Call& c) {
-            const Shapes forward = CrossEntropyShapes(c);
-            CheckShape("statistics", c[2], forward[1]);
-            CheckShape("dy", c[3], forward[0]);
-            CheckSameType({c[0], c[2], c[3]});
-            return SameShape(c);
-          },
+  add("Selu", [](C c) {
+    return Elu(c[0], Alpha(c, 1.67326319F)) * c.attributes.Get("gamma", 1.05070102F);
   });
+  add("PRelu", [](C c) { return Where(c[0] > 0, c[0], c[0] * c[1]); });
+  add("ThresholdedRelu", [](C c) { return Where(c[0] > Alpha(c, 1), c[0], 0); });
+  add("Softsign", [](C c) { return c[0] / (Abs(c[0]) + 1); });
+  add("Mish", [](C c) { return c[0] * Tanh(Unary("Softplus", c[0])); });
+  add("Shrink", Shrink);
+  add("Swish", Swish);
+  add("SwiGLU", [](C c) { return Swish(c) * c[1]; });
+  add("GeGLU", [](C c) { return Op("Gelu", {c[0]}, c.attributes) * c[1]; });
+  add("Hardmax", [](C c) {
+    const int64_t axis = c.attributes.Int("axis", -1);
+    const Value places = Along(axis, Positions(SizeAlong(c[0], axis)), c[0]);
+    return Cast(Equal(places, Op("ArgMax", {c[0]}, {{"axis", axis}})), c[0].dtype());
+  });
+  registry.Edit("PRelu").since = 7;
 }
 
 }  // namespace
@@ -135,22 +167,8 @@ void DefineActivations(Registry& registry) {
     const Value total = Sum(g.dy, axes, /*keep_axes=*/true);
     return g.dy - Exp(g.y) * total;
   }));
-  DefineCrossEntropy(registry);
-  registry.Add({
-      .name = "ortt::Dropout",
-      .shapes =
-          [](const Call& c) {
-            ORTT_CHECK(c[2].dtype() == DType::kInt64, "the seed must be int64");
-            CheckShape("the seed", c[2], {});
-            return SameShape(c);
-          },
-      .size_inputs = {1},
-      .gradient =
-          [](G g) {
-            return Values{Op(g.op, {g.dy, g[1], g[2]}, g.attributes)};
-          },
-      .passes = Leading(1),
-  });
+  DefineWithSlopes(registry);
+  DefineByFormulas(registry);
 }
 
 }  // namespace ortt

@@ -1,8 +1,8 @@
-// Convolution and pooling. A convolution that no provider takes becomes a product over its patches.
+// Convolutions. One that no provider takes becomes a product over its patches.
 #include <algorithm>
 
+#include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
-#include "training_ops/definitions/formulas.h"
 #include "training_ops/definitions/window.h"
 
 namespace ortt {
@@ -76,12 +76,13 @@ Values SplitOffBias(const Call& c) {
   return {Op("Conv", {c[0], c[1]}, c.attributes) + Reshape(c[2], per_channel)};
 }
 
+Value BiasGradient(G g) {
+  const Value all_but_channels = Concat({g.builder->Integers({0}), AxesFrom(g.y, 2)}, 0);
+  return Op("ReduceSum", {g.dy, all_but_channels}, {{"keepdims", 0}});
+}
+
 Values ConvGradient(G g) {
-  Builder& b = *g.builder;
-  const Value rank = Reshape(ShapeOf(ShapeOf(g.y)), Dims{});
-  const Value space = Op("Range", {ScalarLike(rank, 2), rank, ScalarLike(rank, 1)});
-  const Value all_but_channels = Op("Concat", {b.Integers({0}), space}, {{"axis", 0}});
-  const Value db = Op("ReduceSum", {g.dy, all_but_channels}, {{"keepdims", 0}});
+  const Value db = BiasGradient(g);
   const Value dw = Op("ortt::ConvGradWeight", {g.dy, g[0], ShapeOf(g[1])}, g.attributes);
   return {Op("ortt::ConvGradInput", {g.dy, g[1], ShapeOf(g[0])}, g.attributes), dw, db};
 }
@@ -127,6 +128,10 @@ void DefineConv(Registry& registry) {
         const Matrices m(c);
         return {m.ToW(MatMul(Transposed(m.Outputs(c[0])), m.Patches(c[1])))};
       },
+      .gradient = [](G g) -> Values {
+        return {Op("Conv", {g[1], g.dy}, g.attributes),
+                Op("ortt::ConvGradInput", {g[0], g.dy, ShapeOf(g[1])}, g.attributes)};
+      },
   });
 }
 
@@ -142,6 +147,10 @@ void DefinePatches(Registry& registry) {
         if (!IsPointwise(window)) return {};
         return {Reshape(ToChannelsLast(c[0]), PatchesShape(window))};
       },
+      .gradient =
+          [](G g) {
+            return Values{Op("ortt::Fold", {g.dy, ShapeOf(g.x)}, g.attributes)};
+          },
   });
   registry.Add({
       .name = "ortt::Fold",
@@ -154,12 +163,101 @@ void DefinePatches(Registry& registry) {
         if (!IsPointwise({c.attributes, c[1].integers()})) return {};
         return {FromChannelsLast(c[0], c[1].integers())};
       },
+      .gradient = [](G g) { return Values{Op("ortt::Unfold", {g.dy}, g.attributes)}; },
   });
 }
 
-Dims PooledShape(const Call& c, Value x) {
-  const Window window(c.attributes, x.shape());
-  return window.OutputShape(window.channels);
+// The attributes of the convolution whose transpose a ConvTranspose is.
+Attributes WithoutOutputSizes(Attributes attributes) {
+  attributes.Erase("output_padding");
+  attributes.Erase("output_shape");
+  return attributes;
+}
+
+// Whether that convolution, with the pads as they are given, maps the output's shape to the
+// input's.
+bool IsPlainTranspose(const Call& c) {
+  const Attributes& a = c.attributes;
+  const Dims extra = a.Get("output_padding", Dims());
+  const Dims strides = a.Get("strides", Dims(extra.size(), 1));
+  for (size_t axis = 0; axis < std::min(extra.size(), strides.size()); ++axis) {
+    if (extra[axis] >= strides[axis]) return false;
+  }
+  return !a.Has("output_shape") && !a.Text("auto_pad", "").starts_with("SAME");
+}
+
+Values ConvTranspose(const Call& c) {
+  const Dims x = c[0].shape();
+  const Dims w = c[1].shape();
+  ORTT_CHECK(x.size() > 2 && w.size() == x.size(), "the input and the weights must have one rank");
+  const size_t rank = x.size() - 2;
+  Attributes attributes = WithoutOutputSizes(c.attributes);
+  attributes.Erase("auto_pad");
+  const Window window(attributes, Join(Dims{1, 1}, Dims(rank, INT32_MAX)), SubDims(w, 2));
+  const Dims extra = c.attributes.Get("output_padding", Dims(rank, 0));
+  const Dims asked = c.attributes.Get("output_shape", Dims(rank, -1));
+  ORTT_CHECK(extra.size() == rank && asked.size() >= rank, "an attribute has the wrong length");
+  const std::string auto_pad = c.attributes.Text("auto_pad", "NOTSET");
+
+  Dims whole = {x[0], Product(Dims{w[1], attributes.Int("group", 1)})};
+  Dims shape = whole;
+  Dims margins(2 * x.size());
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const int64_t stretched = Product(Dims{x[axis + 2], window.strides[axis]});
+    whole.push_back(stretched - window.strides[axis] + window.Extent(axis));
+    const int64_t padded = whole.back() + Product(Dims{extra[axis]});
+    int64_t before = window.pads_before[axis];
+    int64_t size = padded - before - window.pads_after[axis];
+    if (c.attributes.Has("output_shape") || auto_pad.starts_with("SAME")) {
+      size = c.attributes.Has("output_shape") ? Product(Dims{asked[asked.size() - rank + axis]})
+                                              : stretched;
+      const int64_t total = std::max<int64_t>(padded - size, 0);
+      before = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
+    }
+    shape.push_back(size);
+    margins[axis + 2] = -before;
+    margins[x.size() + axis + 2] = size + before - whole.back();
+  }
+  const bool is_plain = IsPlainTranspose(c);
+  if (!is_plain) attributes.Erase("pads");
+  Value y = Op("ortt::ConvGradInput", {c[0], c[1], c.builder->Integers(is_plain ? shape : whole)},
+               attributes);
+  if (!is_plain) y = Op("Pad", {y, c.builder->Integers(margins)});
+  return {c[2] ? y + Along(1, c[2], y) : y};
+}
+
+Values ConvTransposeGradient(G g) {
+  if (!IsPlainTranspose(g)) return ThroughLowering(g);
+  const Attributes attributes = WithoutOutputSizes(g.attributes);
+  return {Op("Conv", {g.dy, g[1]}, attributes),
+          Op("ortt::ConvGradWeight", {g[0], g.dy, ShapeOf(g[1])}, attributes), BiasGradient(g)};
+}
+
+Values Col2Im(const Call& c) {
+  const Dims columns = c[0].shape();
+  const int64_t block = Product(c[2].integers());
+  ORTT_CHECK(columns.size() == 3 && block > 0, "the input must have three axes, and blocks a size");
+  const Value x = IsFloat(c[0].dtype()) ? c[0] : Cast(c[0], DType::kFloat64);
+  const Value blocks = Reshape(x, {columns[0], columns[1] / block, block, columns[2]});
+  const Dims shape = Join(SubDims(blocks.shape(), 0, 2), c[1].integers());
+  return {Cast(Op("ortt::Fold", {Transpose(blocks, {0, 3, 1, 2}), c.builder->Integers(shape)},
+                  c.attributes.With("kernel_shape", c[2].integers())),
+               c[0].dtype())};
+}
+
+Values CausalConvWithState(const Call& c) {
+  const Dims x = c[0].shape();
+  ORTT_CHECK(x.size() == 3 && c[1].rank() == 3, "the input and the weights must have three axes");
+  const int64_t dilation = c.attributes.Int("dilation", 1);
+  const int64_t history = Product(Dims{c[1].shape()[2] - 1, dilation});
+  const Dims state = {x[0], x[1], history};
+  if (c[3]) CheckShape("past_state", c[3], state);
+  const Value samples = Concat({c[3] ? c[3] : Filled(c[0], state, 0), c[0]}, 2);
+  Value y = Product(x) == 0 ? c[0]
+                            : Op("Conv", {samples, c[1], c[2]},
+                                 {{"group", x[1]}, {"dilations", Dims{dilation}}});
+  if (Choice(c, "activation", {"none", "silu", "swish"}) != "none") y = y * Sigmoid(y);
+  return {y, Slice(samples, 2, x[2], INT64_MAX)};
 }
 
 }  // namespace
@@ -167,27 +265,10 @@ Dims PooledShape(const Call& c, Value x) {
 void DefineConvolution(Registry& registry) {
   DefineConv(registry);
   DefinePatches(registry);
-  registry.Add({
-      .name = "MaxPool",
-      .type = [](const Call& c, int output) { return output == 0 ? c[0].dtype() : DType::kInt64; },
-      .shapes = [](const Call& c) -> Shapes {
-        if (c.output_count > 1)
-          Fail<ErrorKind::kUnsupported>("the output Indices is not supported");
-        return {PooledShape(c, c[0])};
-      },
-      .gradient =
-          [](G g) {
-            return Values{Op("ortt::MaxPoolGrad", {g.dy, g.x}, g.attributes)};
-          },
-  });
-  registry.Add({
-      .name = "ortt::MaxPoolGrad",
-      .shapes = [](const Call& c) -> Shapes {
-        CheckSameType(c.inputs);
-        CheckShape("dy", c[0], PooledShape(c, c[1]));
-        return {c[1].shape()};
-      },
-  });
+  registry.Add(
+      {.name = "ConvTranspose", .lower = ConvTranspose, .gradient = ConvTransposeGradient});
+  registry.Add(LinearComposite("Col2Im", Col2Im, {1, 2}));
+  registry.Add(Composite("CausalConvWithState", CausalConvWithState));
 }
 
 }  // namespace ortt

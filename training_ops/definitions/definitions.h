@@ -7,15 +7,31 @@
 namespace ortt {
 
 void DefineActivations(Registry& registry);
+void DefineArranging(Registry& registry);
 void DefineAttention(Registry& registry);
+void DefineComposites(Registry& registry);
 void DefineConvolution(Registry& registry);
+void DefineEinsum(Registry& registry);
 void DefineElementwise(Registry& registry);
 void DefineGenerators(Registry& registry);
 void DefineHostCalls(Registry& registry);
 void DefineIndexing(Registry& registry);
+void DefineLosses(Registry& registry);
 void DefineMovement(Registry& registry);
+void DefineNormalization(Registry& registry);
+void DefinePooling(Registry& registry);
 void DefineProducts(Registry& registry);
+void DefineQuantization(Registry& registry);
+void DefineRandom(Registry& registry);
 void DefineRecurrent(Registry& registry);
+void DefineRecurrentLayers(Registry& registry);
 void DefineReductions(Registry& registry);
+void DefineSampling(Registry& registry);
+void DefineSignal(Registry& registry);
+void DefineTransformers(Registry& registry);
+
+// These add to the definitions above, so they come last.
+void DefineOlderVersions(Registry& registry);
+void DefinePortableForms(Registry& registry);
 
 }  // namespace ortt

@@ -1,12 +1,15 @@
 // Arithmetic, comparisons and casts.
+#include <cmath>
 #include <numbers>
 
 #include "core/passes/fuse_elementwise.h"
+#include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
-#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {
+
+DType TargetType(const Call& c, int) { return DTypeFromOnnx(c.attributes.Get<int64_t>("to")); }
 
 void DefineUnary(Registry& registry) {
   const auto add = [&](const char* name, Value (*rule)(const Backward&)) {
@@ -23,10 +26,24 @@ void DefineUnary(Registry& registry) {
   add("ortt::Log1p", [](G g) { return g.dy / (g.x + 1); });
   add("Sin", [](G g) { return g.dy * Unary("Cos", g.x); });
   add("Cos", [](G g) { return -g.dy * Unary("Sin", g.x); });
+  add("Tan", [](G g) { return g.dy * (1 + g.y * g.y); });
+  add("Asin", [](G g) { return g.dy / Sqrt((1 - g.x) * (1 + g.x)); });
+  add("Acos", [](G g) { return -g.dy / Sqrt((1 - g.x) * (1 + g.x)); });
+  add("Atan", [](G g) { return g.dy / (1 + g.x * g.x); });
+  add("Sinh", [](G g) { return g.dy * Unary("Cosh", g.x); });
+  add("Cosh", [](G g) { return g.dy * Unary("Sinh", g.x); });
+  add("Asinh", [](G g) { return g.dy / Sqrt(g.x * g.x + 1); });
+  add("Acosh", [](G g) { return g.dy / Sqrt((g.x - 1) * (g.x + 1)); });
+  add("Atanh", [](G g) { return g.dy / ((1 - g.x) * (1 + g.x)); });
   add("Erf", [](G g) { return g.dy * (2 * std::numbers::inv_sqrtpi) * Exp(-(g.x * g.x)); });
   for (const char* step : {"Sign", "Floor", "Ceil", "Round"}) {
     add(step, [](G g) { return Zeros(g.dy, g.dy); });
   }
+  // Standard from opset 29 on, which is newer than the models that we write.
+  registry.Add(
+      Expansion("Expm1", [](const Call& c) { return Values{Unary("ortt::Expm1", c[0])}; }));
+  registry.Add(
+      Expansion("Log1p", [](const Call& c) { return Values{Unary("ortt::Log1p", c[0])}; }));
 }
 
 // `neutral` is the right-hand operand that changes nothing.
@@ -87,6 +104,15 @@ OpDef Power() {
   return def;
 }
 
+Value SumOf(const Values& terms) {
+  Value total;
+  for (const Value& term : terms) {
+    if (term) total = total ? total + term : term;
+  }
+  ORTT_CHECK(total, "there is nothing to add");
+  return total;
+}
+
 void DefineBinary(Registry& registry) {
   using G = const Backward&;
   registry.Add(Elementwise("Add", 2, [](G g) { return Values{g.dy, g.dy}; }));
@@ -102,6 +128,33 @@ void DefineBinary(Registry& registry) {
   registry.Add(Extremum("Max", /*is_max=*/true));
   registry.Add(Extremum("Min", /*is_max=*/false));
   registry.Add(Power());
+  registry.Add(Expansion("Sum", [](const Call& c) { return Values{SumOf(c.inputs)}; }));
+  registry.Add(
+      Expansion("Mean", [](const Call& c) { return Values{SumOf(c.inputs) / c.inputs.size()}; }));
+}
+
+void DefineBits(Registry& registry) {
+  for (const char* name : {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift"}) {
+    registry.Add(Elementwise(name, 2));
+  }
+  registry.Add(Elementwise("BitwiseNot", 1));
+  registry.Add({
+      .name = "BitCast",
+      .type = TargetType,
+      .shapes =
+          [](const Call& c) {
+            ORTT_CHECK(SizeOf(c[0].dtype()) == SizeOf(TargetType(c, 0)),
+                       "the widths must be equal");
+            return SameShape(c);
+          },
+      .expand = [](const Call& c) -> Values {
+        if (c[0].dtype() == TargetType(c, 0)) return {c[0]};
+        if (TargetType(c, 0) != DType::kBool || SizeOf(c[0].dtype()) != 1) return {};
+        return {Cast(c[0], DType::kBool)};
+      },
+      .passes = Leading(0),
+      .elementwise = true,
+  });
 }
 
 void DefineLogic(Registry& registry) {
@@ -115,6 +168,13 @@ void DefineLogic(Registry& registry) {
   registry.Add({.name = "Greater", .expand = [](const Call& c) { return Values{c[0] > c[1]}; }});
   registry.Add(
       {.name = "GreaterOrEqual", .expand = [](const Call& c) { return Values{c[0] >= c[1]}; }});
+  registry.Add({.name = "IsInf", .expand = [](const Call& c) -> Values {
+                  const auto is = [&](double infinity, const char* flag) {
+                    return Equal(c[0], c.attributes.Flag(flag, true) ? infinity : NAN);
+                  };
+                  ORTT_CHECK(IsFloat(c[0].dtype()), "the input must be a float");
+                  return {is(INFINITY, "detect_positive") | is(-INFINITY, "detect_negative")};
+                }});
   registry.Add({
       .name = "Where",
       .type = [](const Call& c, int) { return c[1].dtype(); },
@@ -141,28 +201,28 @@ void DefineElementwise(Registry& registry) {
   DefineUnary(registry);
   DefineBinary(registry);
   DefineLogic(registry);
+  DefineBits(registry);
   registry.Add({
       .name = "Cast",
       .since = 6,
-      .type = [](const Call& c, int) { return DTypeFromOnnx(c.attributes.Get<int64_t>("to")); },
+      .type = TargetType,
       .shapes = SameShape,
       .simplify =
-          [](const Call& c) {
-            const bool is_same = c[0].dtype() == DTypeFromOnnx(c.attributes.Get<int64_t>("to"));
-            return is_same ? Values{c[0]} : Values();
-          },
+          [](const Call& c) { return c[0].dtype() == TargetType(c, 0) ? Values{c[0]} : Values(); },
+      .lower =
+          [](const Call& c) -> Values {  // Between a half type and one that is not a full float.
+        return {Cast(Cast(c[0], DType::kFloat64), TargetType(c, 0))};
+      },
       .gradient = [](const Backward& g) { return Values{Cast(g.dy, g.x.dtype())}; },
       .elementwise = true,
   });
+  registry.Add({.name = "CastLike",
+                .expand = [](const Call& c) { return Values{Cast(c[0], c[1].dtype())}; }});
+  const auto add_up = [](const Call& c) { return Values{SumOf(c.inputs)}; };
   registry.Add({
       .name = "ortt::Accumulate",
-      .lower = [](const Call& c) -> Values {
-        Value total;
-        for (const Value& term : c.inputs) {
-          if (term) total = total ? total + term : term;
-        }
-        return {total};
-      },
+      .lower = add_up,
+      .portable = add_up,
       .gradient = [](const Backward& g) { return Values(g.inputs.size(), g.dy); },
       .optional_gradients_from = 0,
   });

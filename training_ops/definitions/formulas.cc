@@ -38,10 +38,127 @@ Value Slice(Value x, int64_t axis, int64_t start, int64_t end) {
 
 Value MatMul(Value a, Value b) { return Op("MatMul", {a, b}); }
 
+Value Concat(const Values& parts, int64_t axis) { return Op("Concat", parts, {{"axis", axis}}); }
+
+Value Gather(Value x, Value indices, int64_t axis) {
+  return Op("Gather", {x, indices}, {{"axis", axis}});
+}
+
+Value Unsqueeze(Value x, const Dims& axes) {
+  return Op("Unsqueeze", {x, x.builder().Integers(axes)});
+}
+
+Value Flat(Value x) { return Op("Reshape", {x, x.builder().Integers({-1})}); }
+
+Value Flip(Value x, int64_t axis) {
+  Builder& builder = x.builder();
+  const Value last = builder.Integers({-1});
+  return Op("Slice", {x, last, builder.Integers({INT64_MIN}), builder.Integers({axis}), last});
+}
+
+Value Reduce(const char* op, Value x, Value axes) {
+  return Op(op, {x, axes}, {{"noop_with_empty_axes", 1}});
+}
+
+Value Total(Value x) { return Op("ReduceSum", {x}, {{"keepdims", 0}}); }
+
+Value Accumulate(const Values& terms) {
+  if (terms.size() > 1) return Op("ortt::Accumulate", terms);
+  return terms.empty() ? Value() : terms[0];
+}
+
+Value Root(Value x, double p) {
+  if (p == 1) return x;
+  const Value is_zero = Equal(x, 0);
+  return Where(is_zero, 0, Pow(Where(is_zero, 1, x), 1 / p));
+}
+
+Value Widened(Value x) { return x && IsHalf(x.dtype()) ? Cast(x, DType::kFloat32) : x; }
+
+void Require(Value condition, const char* message) {
+  Op("ortt::Assert", {condition}, {{"message", message}});
+}
+
+Value Count(Value x) { return Op("ReduceProd", {ShapeOf(x)}, {{"keepdims", 0}}); }
+
+Value SizeAlong(Value x, int64_t axis) {
+  return Gather(ShapeOf(x), x.builder().Integers({axis}), 0);
+}
+
+Value ProductOf(Value sizes) { return Unary("ReduceProd", sizes); }
+
+Value AxesFrom(Value x, int64_t first) {
+  Builder& builder = x.builder();
+  const Value end = first < 0 ? builder.Integer(0) : Count(ShapeOf(x));
+  ORTT_CHECK(first > -1024, "axis {} is out of range", first);
+  return Op("Range", {builder.Integer(first), end, builder.Integer(1)});
+}
+
+Value Positions(Value count) {
+  return Op("Range", {ScalarLike(count, 0), Reshape(count, Dims{}), ScalarLike(count, 1)});
+}
+
+Value Along(int64_t axis, Value vector, Value x) {
+  const Value rank = Count(ShapeOf(x));
+  const Value wanted = x.builder().Integer(axis);
+  const Value is_axis = Equal(Positions(rank), axis < 0 ? wanted + rank : wanted);
+  return Reshape(vector, Where(is_axis, Count(vector), 1));
+}
+
+Value SwapLastAxes(Value x) {
+  const Value batch = Slice(ShapeOf(x), 0, 0, -2);
+  const Value rows = Slice(ShapeOf(x), 0, -2, -1);
+  const Value columns = SizeAlong(x, -1);
+  const Value matrices = Reshape(x, Concat({ProductOf(batch), ProductOf(rows), columns}, 0));
+  return Reshape(Transpose(matrices, {0, 2, 1}), Concat({batch, columns, rows}, 0));
+}
+
+Value Positions(Builder& builder, int64_t count) { return Positions(builder.Integer(count)); }
+
+Value Filled(Value like, const Dims& shape, double value) {
+  return Expand(ScalarLike(like, value), like.builder().Integers(shape));
+}
+
+Value Numbers(Builder& builder, DType dtype, const std::vector<double>& values) {
+  const Tensor tensor = Tensor::Empty(dtype, {std::ssize(values)});
+  VisitFloat(dtype,
+             [&]<typename T>(T) { std::copy(values.begin(), values.end(), tensor.data<T>()); });
+  return builder.Constant(tensor);
+}
+
+Value MoveAxis(Value x, int64_t from, int64_t to) {
+  Dims order = Iota(x.rank());
+  from = NormalizeAxis(from, x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + NormalizeAxis(to, x.rank()), from);
+  return Transpose(x, order);
+}
+
+// By halves, so that the gradient does not fill a whole tensor for each part.
+Values Unstacked(Value x) {
+  const int64_t count = x.shape().at(0);
+  if (count < 2) return Values(count, count == 0 ? x : Reshape(x, SubDims(x.shape(), 1)));
+  Values parts = Unstacked(Slice(x, 0, 0, count / 2));
+  for (const Value& part : Unstacked(Slice(x, 0, count / 2, count))) parts.push_back(part);
+  return parts;
+}
+
+Value Stacked(Values parts) {
+  for (Value& part : parts) part = Unsqueeze(part, {0});
+  return Concat(parts, 0);
+}
+
+Value Mirrored(Value indices, int64_t size, bool repeats_edge) {
+  const int64_t period = std::max<int64_t>(repeats_edge ? 2 * size : 2 * size - 2, 1);
+  const Value phase = Binary("Mod", indices, period);
+  return Where(phase < size, phase, (repeats_edge ? period - 1 : period) - phase);
+}
+
 Value Zeros(Value gradient, Value like) { return Expand(ScalarLike(gradient, 0), ShapeOf(like)); }
 
 std::optional<double> KnownScalar(Value x) {
   if (!x || !x.constant() || x.constant()->count() != 1) return std::nullopt;
+  if (IsHalf(x.dtype())) return FromHalf(x.dtype(), *x.constant()->data<uint16_t>());
   return x.constant()->ToScalar();
 }
 
@@ -63,6 +180,14 @@ void CheckShape(const char* role, Value x, const Dims& expected) {
 void CheckIndexType(Value indices) {
   ORTT_CHECK(indices.dtype() == DType::kInt64 || indices.dtype() == DType::kInt32,
              "indices must be int32 or int64, but are {}", Name(indices.dtype()));
+}
+
+std::string Choice(const Call& call, const char* name, const std::vector<std::string>& choices) {
+  std::string given = call.attributes.Text(name, choices[0]);
+  if (std::find(choices.begin(), choices.end(), given) != choices.end()) return given;
+  std::string known;
+  for (const std::string& choice : choices) known += (known.empty() ? "" : ", ") + choice;
+  Fail("{} is '{}', but must be one of {}", name, given, known);
 }
 
 OpDef Elementwise(std::string name, size_t arity, GradientRule gradient) {

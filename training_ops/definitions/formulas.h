@@ -36,6 +36,17 @@ inline Value operator|(Value a, Value b) { return Binary("Or", a, b); }
 inline Value operator-(Value x) { return Unary("Neg", x); }
 inline Value Equal(Operand a, Operand b) { return Binary("Equal", a, b); }
 inline Value Exp(Value x) { return Unary("Exp", x); }
+inline Value Log(Value x) { return Unary("Log", x); }
+inline Value Sqrt(Value x) { return Unary("Sqrt", x); }
+inline Value Abs(Value x) { return Unary("Abs", x); }
+inline Value Floor(Value x) { return Unary("Floor", x); }
+inline Value Not(Value x) { return Unary("Not", x); }
+inline Value Sigmoid(Value x) { return Unary("Sigmoid", x); }
+inline Value Tanh(Value x) { return Unary("Tanh", x); }
+inline Value Detach(Value x) { return Unary("ortt::Detach", x); }
+inline Value Pow(Operand a, Operand b) { return Binary("Pow", a, b); }
+inline Value Max(Operand a, Operand b) { return Binary("Max", a, b); }
+inline Value Min(Operand a, Operand b) { return Binary("Min", a, b); }
 inline Value ShapeOf(Value x) { return Unary("Shape", x); }
 
 Value Where(Value condition, Operand yes, Operand no);
@@ -48,6 +59,45 @@ Value SumToShape(Value x, const Dims& shape);
 Value Sum(Value x, const Dims& axes, bool keep_axes);
 Value Slice(Value x, int64_t axis, int64_t start, int64_t end);
 Value MatMul(Value a, Value b);
+Value Concat(const Values& parts, int64_t axis);
+Value Gather(Value x, Value indices, int64_t axis);
+Value Unsqueeze(Value x, const Dims& axes);
+Value Flat(Value x);
+Value Flip(Value x, int64_t axis);
+
+// Over exactly these axes, which are kept.
+Value Reduce(const char* op, Value x, Value axes);
+// The sum of all elements, as a scalar.
+Value Total(Value x);
+// The sum of gradients that may be absent at run time. False for no terms.
+Value Accumulate(const Values& terms);
+
+// x^(1/p), whose gradient at 0 is taken as 0, as suits a norm.
+Value Root(Value x, double p);
+// As float32 if it is of a half type.
+Value Widened(Value x);
+// Fails the run unless every element is true.
+void Require(Value condition, const char* message);
+
+// Arithmetic on shapes, for formulas that may not look at them.
+Value Count(Value x);                              // The number of elements, as a scalar.
+Value SizeAlong(Value x, int64_t axis);            // A list of one size.
+Value ProductOf(Value sizes);                      // A list of one size.
+Value AxesFrom(Value x, int64_t first);            // The axes of x from `first` on.
+Value Positions(Value count);                      // 0, 1, ..., count - 1
+Value Along(int64_t axis, Value vector, Value x);  // Made to broadcast along that axis of x.
+Value SwapLastAxes(Value x);                       // A vector stays as it is.
+
+// These know their shapes.
+Value Positions(Builder& builder, int64_t count);
+Value Filled(Value like, const Dims& shape, double value);
+Value Numbers(Builder& builder, DType dtype, const std::vector<double>& values);
+Value MoveAxis(Value x, int64_t from, int64_t to);
+// Between a list and a tensor whose first axis runs over it.
+Values Unstacked(Value x);
+Value Stacked(Values parts);
+// Any indices, reflected back and forth into [0, size).
+Value Mirrored(Value indices, int64_t size, bool repeats_edge);
 
 // Zeros of the type of `gradient` and the shape of `like`.
 Value Zeros(Value gradient, Value like);
@@ -62,6 +112,9 @@ Shapes SameShape(const Call& call);
 void CheckSameType(const Values& values);
 void CheckShape(const char* role, Value x, const Dims& expected);
 void CheckIndexType(Value indices);
+
+// A text attribute that must be one of `choices`, the first of which is its default.
+std::string Choice(const Call& call, const char* name, const std::vector<std::string>& choices);
 
 inline auto AlwaysType(DType dtype) {
   return [dtype](const Call&, int) { return dtype; };

@@ -15,11 +15,12 @@ Values ConstantOf(const Call& c) {
   if (a.Has("value_float")) {
     return {c.builder->Constant(Tensor::Scalar(DType::kFloat32, a.Get<float>("value_float")))};
   }
-  if (!a.Has("value_floats")) return {c.builder->Constant(a.Get<Tensor>("value"))};
+  if (a.Has("value")) return {c.builder->Constant(a.Get<Tensor>("value"))};
+  if (!a.Has("value_floats")) {
+    Fail<ErrorKind::kUnsupported>("strings and sparse tensors are not supported");
+  }
   const auto& values = a.Get<std::vector<float>>("value_floats");
-  const Tensor tensor = Tensor::Empty(DType::kFloat32, {std::ssize(values)});
-  std::copy(values.begin(), values.end(), tensor.data<float>());
-  return {c.builder->Constant(tensor)};
+  return {Numbers(*c.builder, DType::kFloat32, {values.begin(), values.end()})};
 }
 
 Shapes RangeShapes(const Call& c) {
@@ -56,16 +57,17 @@ void DefineGenerators(Registry& registry) {
       },
       .reads_shape_only = true,
   });
-  registry.Add({.name = "Range", .shapes = RangeShapes, .size_inputs = {0, 1, 2}});
+  registry.Add({.name = "Size", .expand = [](const Call& c) { return Values{Count(c[0])}; }});
   registry.Add({
-      .name = "ortt::Uniform",
-      .type = AlwaysType(DType::kFloat32),
-      .shapes = [](const Call& c) -> Shapes {
-        ORTT_CHECK(c[0].dtype() == DType::kInt64, "the seed must be int64");
-        CheckShape("the seed", c[0], {});
-        return {c[1].integers()};
+      .name = "Range",
+      .shapes = RangeShapes,
+      .size_inputs = {0, 1, 2},
+      .gradient = [](const Backward& g) -> Values {
+        const Value steps = Cast(Positions(Count(g.y)), g.dy.dtype());
+        return {
+            Reshape(Total(g.dy), ShapeOf(g[0])), {}, Reshape(Total(g.dy * steps), ShapeOf(g[2]))};
       },
-      .size_inputs = {1},
+      .passes = [](const Call&, int input, int) { return input != 1; },
   });
   registry.Add({
       .name = "ortt::Assert",
@@ -73,6 +75,12 @@ void DefineGenerators(Registry& registry) {
         ORTT_CHECK(c[0].dtype() == DType::kBool, "the condition must be bool");
         return {{}};
       },
+      .simplify = [](const Call& c) -> Values {
+        const Tensor* known = c[0].constant();
+        if (!known || known->ToBytes().find('\0') != std::string::npos) return {};
+        return {ScalarLike(c[0], 1)};
+      },
+      .portable = [](const Call& c) { return Values{ScalarLike(c[0], 1)}; },
       .has_effects = true,
   });
 }

@@ -1,6 +1,6 @@
 // Operators that read, write or find elements by index.
+#include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
-#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {
@@ -37,6 +37,80 @@ Values WidenIndices(const Call& c) {
   return {Op(c.op, inputs, c.attributes)};
 }
 
+std::string ReductionOf(const Call& c) {
+  return Choice(c, "reduction", {"none", "add", "mul", "max", "min", "mean"});
+}
+
+// The elements that a ScatterElements combines: each of the data's, with the updates that name it.
+class Groups {
+ public:
+  explicit Groups(const Call& scatter) : scatter_(scatter) {}
+
+  Value Combine(const char* reduction, Value data, Value updates) const {
+    return Op("ScatterElements", {data, scatter_[1], updates},
+              {AxisOf(scatter_), {"reduction", reduction}});
+  }
+  Value Count(Value in_data, Value in_updates) const {
+    const DType dtype = scatter_[0].dtype();
+    return Combine("add", Cast(in_data, dtype), Cast(in_updates, dtype));
+  }
+  // For each update, the element of `x` that stands for its group.
+  Value Read(Value x) const { return Op("GatherElements", {x, scatter_[1]}, {AxisOf(scatter_)}); }
+
+ private:
+  const Call& scatter_;
+};
+
+// Equal extrema share the gradient evenly.
+Values ScatterExtremumGradient(G g) {
+  const Groups groups(g);
+  const auto hits = [](Value x, Value y) { return Equal(x, y) | Unary("IsNaN", x); };
+  const Value data_wins = hits(g.x, g.y);
+  const Value update_wins = hits(g[2], groups.Read(g.y));
+  const Value share = g.dy / groups.Count(data_wins, update_wins);
+  return {Where(data_wins, share, 0), {}, Where(update_wins, groups.Read(share), 0)};
+}
+
+// Each factor's slope is the product of the others, which takes a division only if it is not 0. A
+// single other zero stays a factor, so that the second derivative is right too.
+Values ScatterProductGradient(G g) {
+  const Groups groups(g);
+  const auto nonzero = [](Value x) { return Where(Equal(x, 0), 1, x); };
+  const auto zero = [](Value x) { return Where(Equal(x, 0), x, 0); };
+  const auto slope = [&](Value x, Value product, Value zeros, Value sum_of_zeros) {
+    const Value others = zeros - Cast(Equal(x, 0), x.dtype());
+    return product / nonzero(x) *
+           Where(Equal(others, 0), 1, Where(Equal(others, 1), sum_of_zeros - zero(x), 0));
+  };
+  const Value product = g.dy * groups.Combine("mul", nonzero(g.x), nonzero(g[2]));
+  const Value zeros = groups.Count(Equal(g.x, 0), Equal(g[2], 0));
+  const Value sum = groups.Combine("add", zero(g.x), zero(g[2]));
+  return {slope(g.x, product, zeros, sum),
+          {},
+          slope(g[2], groups.Read(product), groups.Read(zeros), groups.Read(sum))};
+}
+
+// Integers round down. Their quotients and remainders are added apart, so that nothing overflows.
+Values ScatterMean(const Call& c) {
+  if (ReductionOf(c) != "mean") return {};
+  const Groups groups(c);
+  const DType wide = IsFloat(c[0].dtype())            ? DType::kFloat64
+                     : c[0].dtype() == DType::kUInt64 ? DType::kUInt64
+                                                      : DType::kInt64;
+  const Value data = Cast(c[0], wide);
+  const Value updates = Cast(c[2], wide);
+  const auto ones = [](Value x) { return Expand(ScalarLike(x, 1), ShapeOf(x)); };
+  const Value count = groups.Combine("add", ones(data), ones(updates));
+  const Value own_count = groups.Read(count);
+  Value mean = groups.Combine("add", data / count, updates / own_count);
+  if (!IsFloat(wide)) {
+    const auto rest = [](Value x, Value n) { return x - x / n * n; };
+    const Value left = groups.Combine("add", rest(data, count), rest(updates, own_count));
+    mean = mean + (left - Binary("Mod", left, count)) / count;
+  }
+  return {Cast(mean, c[0].dtype())};
+}
+
 // A pair of operators that read and write the same elements: each is the other's gradient.
 struct IndexPair {
   const char* read;
@@ -65,10 +139,9 @@ void DefinePair(Registry& registry, const IndexPair& pair) {
           },
       .simplify = WidenIndices,
       .gradient = [pair](G g) -> Values {
-        const std::string reduction = g.attributes.Get<std::string>("reduction", "none");
-        if (reduction != "none" && reduction != "add") {
-          Fail<ErrorKind::kUnsupported>("the reduction '{}' has no gradient", reduction);
-        }
+        const std::string reduction = ReductionOf(g);
+        if (reduction == "mul") return ScatterProductGradient(g);
+        if (reduction == "max" || reduction == "min") return ScatterExtremumGradient(g);
         const bool adds = reduction == "add" || g.attributes.Int("accumulate", 0) != 0;
         return {adds ? g.dy : Op(pair.write, {g.dy, g[1], Zeros(g.dy, g[2])}, {AxisOf(g)}),
                 {},
@@ -99,6 +172,86 @@ OpDef TopK(const char* name) {
   };
 }
 
+// The data of GatherND or ScatterND with the indexed axes as one, and the indices into that axis.
+struct Rows {
+  Rows(const Call& c, int64_t batch_rank) {
+    CheckIndexType(c[1]);
+    const Dims shape = c[0].shape();
+    const Dims tuples = c[1].shape();
+    ORTT_CHECK(batch_rank >= 0 && batch_rank < std::ssize(tuples) &&
+                   tuples.back() <= std::ssize(shape) - batch_rank,
+               "indices of shape {} do not fit data of shape {}", ToString(tuples),
+               ToString(shape));
+    const Dims batch = SubDims(shape, 0, batch_rank);
+    ORTT_CHECK(batch == SubDims(tuples, 0, batch_rank), "the batch axes differ");
+    const int64_t indexed = batch_rank + tuples.back();
+    data = Reshape(c[0], Join(Dims{Product(SubDims(shape, 0, indexed))}, SubDims(shape, indexed)));
+    indices = Reshape(Positions(*c.builder, Product(batch)),
+                      Join(batch, Dims(tuples.size() - 1 - batch_rank, 1)));
+    indices = Expand(indices, c.builder->Integers(SubDims(tuples, 0, -1)));
+    for (int64_t axis = batch_rank; axis < indexed; ++axis) {
+      // Looking an index up checks its range, and counts a negative one from the end.
+      const Value given = Gather(c[1], c.builder->Integer(axis - batch_rank), -1);
+      indices = indices * shape[axis] + Gather(Positions(*c.builder, shape[axis]), given, 0);
+    }
+  }
+
+  Value data, indices;
+};
+
+Values GatherNd(const Call& c) {
+  const Rows rows(c, c.attributes.Int("batch_dims", 0));
+  return {Gather(rows.data, rows.indices, 0)};
+}
+
+Values ScatterNd(const Call& c) {
+  const Rows rows(c, 0);
+  const std::string reduction = ReductionOf(c);
+  if (reduction == "none" || reduction == "add") {
+    return {Reshape(
+        Op("ortt::IndexPut", {rows.data, rows.indices, c[2]}, {{"accumulate", reduction == "add"}}),
+        c[0].shape())};
+  }
+  const Dims row = SubDims(rows.data.shape(), 1);
+  CheckShape("updates", c[2], Join(rows.indices.shape(), row));
+  const Value updates = Reshape(c[2], Join(Dims{Product(rows.indices.shape())}, row));
+  const Value indices = Expand(Along(0, rows.indices, updates), ShapeOf(updates));
+  return {
+      Reshape(Op("ScatterElements", {rows.data, indices, updates}, c.attributes), c[0].shape())};
+}
+
+Values TensorScatter(const Call& c) {
+  const int64_t axis = c.attributes.Int("axis", -2);
+  Value places = Along(axis, Positions(SizeAlong(c[1], axis)), c[1]);
+  if (c[2]) places = places + Along(0, c[2], c[1]);
+  if (Choice(c, "mode", {"linear", "circular"}) == "circular") {
+    places = Binary("Mod", places, SizeAlong(c[0], axis));
+  }
+  return {Op("ScatterElements", {c[0], Expand(places, ShapeOf(c[1])), c[1]}, {{"axis", axis}})};
+}
+
+Values OneHot(const Call& c) {
+  const Value depth = Reshape(Cast(c[1], DType::kInt64), Dims{});
+  const int64_t axis = c.attributes.Int("axis", -1);
+  const Value given = Unsqueeze(Cast(c[0], DType::kInt64), {axis});
+  const Value is_hot =
+      Equal(Where(given < 0, given + depth, given), Along(axis, Positions(depth), given));
+  const Value values = Reshape(c[2], Dims{2});
+  return {Where(is_hot, Slice(values, 0, 1, 2), Slice(values, 0, 0, 1))};
+}
+
+Values Compress(const Call& c) {
+  const Value x = c.attributes.Has("axis") ? c[0] : Flat(c[0]);
+  return {Gather(x, Flat(Unary("NonZero", Flat(c[1]))), c.attributes.Int("axis", 0))};
+}
+
+// The gradient of each distinct element goes to its first occurrence.
+Values Unique(const Call& c) {
+  const Value x = c.attributes.Has("axis") ? c[0] : Flat(c[0]);
+  const Values found = Ops(3, "ortt::Occurrences", {Widened(x)}, c.attributes);
+  return {Gather(x, found[0], c.attributes.Int("axis", 0)), found[0], found[1], found[2]};
+}
+
 }  // namespace
 
 void DefineIndexing(Registry& registry) {
@@ -106,7 +259,19 @@ void DefineIndexing(Registry& registry) {
   DefinePair(registry, {"GatherElements", "ScatterElements", ElementsShape, {"reduction", "add"}});
   registry.Add(TopK("TopK"));
   registry.Add(TopK("ortt::UnstableTopK"));
-  registry.Add({.name = "NonZero", .type = AlwaysType(DType::kInt64), .dynamic = true});
+  registry.Edit("ScatterElements").expand = ScatterMean;
+  registry.Add(LinearComposite("GatherND", GatherNd));
+  registry.Add(Composite("ScatterND", ScatterNd));
+  registry.Add({.name = "TensorScatter", .expand = TensorScatter});
+  registry.Add({.name = "OneHot", .expand = OneHot});
+  registry.Add({.name = "Compress", .expand = Compress});
+  registry.Add({.name = "Unique", .expand = Unique});
+  for (const char* name : {"NonZero", "NonMaxSuppression", "ortt::Occurrences"}) {
+    registry.Add({.name = name, .type = AlwaysType(DType::kInt64), .dynamic = true});
+  }
+  registry.Edit("NonZero").expand = [](const Call& c) {
+    return IsHalf(c[0].dtype()) ? Values{Unary("NonZero", Cast(c[0], DType::kBool))} : Values();
+  };
 }
 
 }  // namespace ortt

@@ -1,8 +1,9 @@
-// Matrix products.
+// Matrix products and determinants.
+#include <cmath>
 #include <utility>
 
+#include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
-#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {
@@ -32,7 +33,7 @@ Dims ProductShape(const Call& c) {
   return shape;
 }
 
-Value SwapLastAxes(Value x) {
+Value Transposed(Value x) {
   Dims order = Iota(x.rank());
   std::swap(order[order.size() - 2], order.back());
   return Transpose(x, order);
@@ -52,7 +53,7 @@ Values SimplifyProduct(const Call& c) {
 Values LeftGradient(const Call& c) {
   const Dims shape = c[2].integers();
   const Value dy = Reshape(c[0], FullShape(shape, c[1].shape()));
-  const Value product = MatMul(dy, SwapLastAxes(Reshape(c[1], AsRight(c[1].shape()))));
+  const Value product = MatMul(dy, Transposed(Reshape(c[1], AsRight(c[1].shape()))));
   return {Reshape(SumToShape(product, AsLeft(shape)), shape)};
 }
 
@@ -64,16 +65,69 @@ Values RightGradient(const Call& c) {
     dy = AsRows(dy);
     a = AsRows(a);
   }
-  return {Reshape(SumToShape(MatMul(SwapLastAxes(a), dy), AsRight(shape)), shape)};
+  return {Reshape(SumToShape(MatMul(Transposed(a), dy), AsRight(shape)), shape)};
 }
 
 Values Gemm(const Call& c) {
-  const auto side = [&](size_t index, const char* flag) {
-    return Transpose(c[index], c.attributes.Int(flag, 0) != 0 ? Dims{1, 0} : Dims{0, 1});
+  const double alpha = c.attributes.Get("alpha", 1.F);
+  const double beta = c.attributes.Get("beta", 1.F);
+  const DType dtype = c[0].dtype();
+  const bool fits = IsFloat(dtype) || (alpha == std::trunc(alpha) && beta == std::trunc(beta) &&
+                                       std::min(alpha, beta) >= 0 && std::max(alpha, beta) < 128);
+  const auto scaled = [&](Value x, double by) {
+    return (fits ? x : Cast(x, DType::kFloat64)) * by;
   };
-  const Value product =
-      MatMul(side(0, "transA"), side(1, "transB")) * c.attributes.Get("alpha", 1.F);
-  return {c[2] ? product + c[2] * c.attributes.Get("beta", 1.F) : product};
+  const Value a = c.attributes.Flag("transA") ? SwapLastAxes(c[0]) : c[0];
+  const Value b = Transpose(c[1], c.attributes.Flag("transB") ? Dims{1, 0} : Dims{0, 1});
+  const Value product = scaled(MatMul(a, b), alpha);
+  return {Cast(c[2] && beta != 0 ? product + scaled(c[2], beta) : product, dtype)};
+}
+
+// Every group's product is taken, which spares a copy of the weights for each row.
+Values GroupedMatMul(const Call& c) {
+  const Value weights = c.attributes.Flag("transB") ? Transpose(c[1], {0, 2, 1}) : c[1];
+  Value all = Transpose(MatMul(c[0], weights), {1, 0, 2});
+  if (c[3]) all = all + c[3];
+  return {Op("GatherND", {all, Unsqueeze(c[2], {2})}, {{"batch_dims", 1}})};
+}
+
+Dims SquareBatch(const Call& c) {
+  const Dims shape = c[0].shape();
+  ORTT_CHECK(shape.size() >= 2 && shape.back() == shape[shape.size() - 2],
+             "the matrices must be square");
+  return SubDims(shape, 0, -2);
+}
+
+// The signed determinants of the minors. It is slow, and serves for higher derivatives.
+Values CofactorsByMinors(const Call& c) {
+  const int64_t size = c[0].shape().back();
+  const Value line = Unsqueeze(Positions(*c.builder, size), {1});
+  const Value kept = Positions(*c.builder, size - 1);
+  const Value others = Where(kept < line, kept, kept + 1);
+  const Value minors = MoveAxis(Gather(Gather(c[0], others, -2), others, -1), -2, -3);
+  const Value determinants = Unary("Det", minors);
+  return {Where(Equal(Binary("Mod", line + Flat(line), 2), 0), determinants, -determinants)};
+}
+
+void DefineDeterminant(Registry& registry) {
+  registry.Add({
+      .name = "Det",
+      .shapes = [](const Call& c) { return Shapes{SquareBatch(c)}; },
+      .gradient =
+          [](G g) {
+            return Values{Unsqueeze(g.dy, {-1, -2}) * Unary("ortt::Cofactors", g.x)};
+          },
+  });
+  registry.Add({
+      .name = "ortt::Cofactors",
+      .shapes =
+          [](const Call& c) {
+            SquareBatch(c);
+            return SameShape(c);
+          },
+      .lower = CofactorsByMinors,
+      .gradient = ThroughLowering,
+  });
 }
 
 }  // namespace
@@ -89,9 +143,25 @@ void DefineProducts(Registry& registry) {
                 Op("ortt::MatMulGradB", {g.dy, g[0], ShapeOf(g[1])})};
       },
   });
-  registry.Add({.name = "ortt::MatMulGradA", .size_inputs = {2}, .lower = LeftGradient});
-  registry.Add({.name = "ortt::MatMulGradB", .size_inputs = {2}, .lower = RightGradient});
-  registry.Add({.name = "Gemm", .since = 7, .expand = Gemm});
+  registry.Add({
+      .name = "ortt::MatMulGradA",
+      .size_inputs = {2},
+      .lower = LeftGradient,
+      .gradient = [](G g) -> Values {
+        return {MatMul(g.dy, g[1]), Op("ortt::MatMulGradB", {g[0], g.dy, ShapeOf(g[1])})};
+      },
+  });
+  registry.Add({
+      .name = "ortt::MatMulGradB",
+      .size_inputs = {2},
+      .lower = RightGradient,
+      .gradient = [](G g) -> Values {
+        return {MatMul(g[1], g.dy), Op("ortt::MatMulGradA", {g[0], g.dy, ShapeOf(g[1])})};
+      },
+  });
+  registry.Add(Expansion("Gemm", Gemm));
+  registry.Add(Expansion("GroupedMatMul", GroupedMatMul));
+  DefineDeterminant(registry);
 }
 
 }  // namespace ortt

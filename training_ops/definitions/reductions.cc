@@ -1,6 +1,8 @@
-// Sums, means, extrema and running sums.
+// Sums, means, products, norms and extrema, and their running forms.
+#include <cmath>
+
+#include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
-#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {
@@ -30,11 +32,8 @@ Value WithAxes(G g, Value reduced) {
 }
 
 // How many elements of `x` each element of `reduced` stands for.
-Value ShareCount(Value x, Value reduced) {
-  const auto count = [](Value v) {
-    return Cast(Op("ReduceProd", {ShapeOf(v)}, {{"keepdims", 0}}), DType::kFloat64);
-  };
-  return Cast(count(x) / count(reduced), x.dtype());
+Value ShareCount(Value x, Value reduced, DType dtype) {
+  return Cast(Cast(Count(x), DType::kFloat64) / Cast(Count(reduced), DType::kFloat64), dtype);
 }
 
 // Kernels see only the form that keeps its axes, and read them off the output's shape.
@@ -90,13 +89,20 @@ void DefineSums(Registry& registry) {
   registry.Add(std::move(sum));
 
   OpDef mean = Reduction("ReduceMean", 18, [](G g) {
-    return Values{Expand(WithAxes(g, g.dy) / ShareCount(g.x, g.y), ShapeOf(g.x))};
+    const Value dy = Widened(WithAxes(g, g.dy));  // A half type cannot hold the count.
+    return Values{Expand(Cast(dy / ShareCount(g.x, g.y, dy.dtype()), g.x.dtype()), ShapeOf(g.x))};
   });
   mean.lower = [](const Call& c) -> Values {
     const Value total = Op("ReduceSum", c.inputs, c.attributes);
-    return {total / ShareCount(c[0], total)};
+    return {total / ShareCount(c[0], total, total.dtype())};
   };
   registry.Add(std::move(mean));
+}
+
+Values PlainMoments(const Call& c) {
+  const Value mean = Reduce("ReduceMean", c[0], c[1]);
+  const Value centred = c[0] - mean;
+  return {mean, Reduce("ReduceMean", centred * centred, c[1])};
 }
 
 // Every normalisation layer is these moments and element-wise arithmetic. Unlike two separate
@@ -110,13 +116,11 @@ OpDef Moments() {
           const Value zeros = Sum(c[0], c[1].integers(), /*keep_axes=*/true);
           return {zeros, zeros};
         }
-        const Attributes exact_axes = {{"noop_with_empty_axes", 1}};
-        const Value mean = Op("ReduceMean", c.inputs, exact_axes);
-        const Value centred = c[0] - mean;
-        return {mean, Op("ReduceMean", {centred * centred, c[1]}, exact_axes)};
+        return PlainMoments(c);
       },
+      .portable = PlainMoments,
       .gradient = [](G g) -> Values {
-        const Value count = ShareCount(g.x, g.y);
+        const Value count = ShareCount(g.x, g.y, g.x.dtype());
         Values terms;
         if (g.dy) terms.push_back(Expand(g.dy / count, ShapeOf(g.x)));
         if (const Value d_variance = g.gradients.back(); g.gradients.size() > 1 && d_variance) {
@@ -140,6 +144,75 @@ OpDef ArgExtremum(const char* name) {
   };
 }
 
+// Halves each axis until one element is left. Unlike a division, that differentiates at zeros too.
+Values PairwiseProduct(const Call& c) {
+  Value x = c[0];
+  for (const int64_t given : ReducedAxes(c)) {
+    const int64_t axis = NormalizeAxis(given, x.rank());
+    if (x.shape()[axis] == 0) x = Sum(x, {axis}, /*keep_axes=*/true) + 1;
+    for (int64_t size = x.shape()[axis]; size > 1; size = x.shape()[axis]) {
+      const int64_t half = size / 2;
+      const Value pairs = Slice(x, axis, 0, half) * Slice(x, axis, half, 2 * half);
+      x = Concat({pairs, Slice(x, axis, 2 * half, size)}, axis);
+    }
+  }
+  return {Reshape(x, ReducedShape(c[0].shape(), ReducedAxes(c), KeepsAxes(c)))};
+}
+
+Value IsInfinite(Value x) { return Equal(Abs(x), INFINITY); }
+
+// What to take from exponents so that none overflows. The result does not depend on it.
+Value ShiftBy(Value largest) { return Detach(Where(IsInfinite(largest), 0, largest)); }
+
+Value LogAddExp(Value a, Value b) {
+  const Value shift = ShiftBy(Max(a, b));
+  const Value sum = Exp(a - shift) + Exp(b - shift);
+  return Where(Equal(sum, 0), -INFINITY, Log(Where(Equal(sum, 0), 1, sum)) + shift);
+}
+
+// Each round doubles the number of elements that each place has combined.
+Value Running(Value x, int64_t axis, Value (*combine)(Value, Value)) {
+  const int64_t size = x.shape()[NormalizeAxis(axis, x.rank())];
+  for (int64_t reach = 1; reach < size; reach *= 2) {
+    const Value combined = combine(Slice(x, axis, 0, size - reach), Slice(x, axis, reach, size));
+    x = Concat({Slice(x, axis, 0, reach), combined}, axis);
+  }
+  return x;
+}
+
+Values CumProd(const Call& c) {
+  ORTT_CHECK(c[1].integers().size() == 1, "the axis must be a scalar");
+  const int64_t axis = c[1].integers()[0];
+  const auto turned = [&](Value x) { return c.attributes.Flag("reverse") ? Flip(x, axis) : x; };
+  Value x = turned(c[0]);
+  if (c.attributes.Flag("exclusive")) {
+    x = Concat({Filled(x, Slice(x, axis, 0, 1).shape(), 1), Slice(x, axis, 0, -1)}, axis);
+  }
+  return {turned(Running(x, axis, [](Value a, Value b) { return a * b; }))};
+}
+
+// The sum of `x` over the axes that the call reduces.
+Value SumLike(const Call& c, Value x) { return Op("ReduceSum", {x, c[1]}, c.attributes); }
+
+void DefineNorms(Registry& registry) {
+  const auto add = [&](const char* name, bool needs_floats, Value (*formula)(Value, const Call&)) {
+    registry.Add(Expansion(name, [=](const Call& c) {
+      const bool converts = needs_floats && !IsFloat(c[0].dtype());
+      return Values{Cast(formula(converts ? Cast(c[0], DType::kFloat64) : c[0], c), c[0].dtype())};
+    }));
+  };
+  using C = const Call&;
+  add("ReduceL1", false, [](Value x, C c) { return SumLike(c, Abs(x)); });
+  add("ReduceSumSquare", false, [](Value x, C c) { return SumLike(c, Pow(x, 2)); });
+  add("ReduceL2", true, [](Value x, C c) { return Root(SumLike(c, Pow(x, 2)), 2); });
+  add("ReduceLogSum", true, [](Value x, C c) { return Log(SumLike(c, x)); });
+  add("ReduceLogSumExp", true, [](Value x, C c) {
+    const Value shift = ShiftBy(Op("ReduceMax", {x, c[1]}, c.attributes.With("keepdims", 1)));
+    const Value sum = SumLike(c, Exp(x - shift));
+    return Log(sum) + Reshape(shift, ShapeOf(sum));
+  });
+}
+
 }  // namespace
 
 void DefineReductions(Registry& registry) {
@@ -147,7 +220,13 @@ void DefineReductions(Registry& registry) {
   registry.Add(Moments());
   registry.Add(Reduction("ReduceMax", 18, ExtremumGradient));
   registry.Add(Reduction("ReduceMin", 18, ExtremumGradient));
-  registry.Add(Reduction("ReduceProd", 18, nullptr));
+  registry.Add(Reduction("ReduceProd", 18, ThroughLowering));
+  registry.Edit("ReduceProd").lower = PairwiseProduct;
+  DefineNorms(registry);
+  registry.Add(Composite("CumProd", CumProd, {1}));
+  registry.Add(Composite("LogCumSumExp", [](const Call& c) {
+    return Values{Running(c[0], c.attributes.Int("axis", 0), LogAddExp)};
+  }));
   registry.Add(ArgExtremum("ArgMax"));
   registry.Add(ArgExtremum("ArgMin"));
   registry.Add({

@@ -29,7 +29,7 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
   const std::string auto_pad = attributes.Get<std::string>("auto_pad", "NOTSET");
   for (size_t axis = 0; axis < rank; ++axis) {
     const int64_t stride = strides[axis];
-    const int64_t extent = (kernel[axis] - 1) * dilations[axis] + 1;
+    const int64_t extent = Extent(axis);
     int64_t before = pads[axis];
     int64_t after = pads[rank + axis];
     if (auto_pad.starts_with("SAME")) {

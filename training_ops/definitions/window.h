@@ -18,6 +18,9 @@ struct Window {
     return Join(Dims{batch, output_channels}, output);
   }
 
+  // How many input elements one window spans.
+  int64_t Extent(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
+
   int64_t batch = 0;
   int64_t channels = 0;
   Dims input, output, kernel, strides, dilations, pads_before, pads_after;

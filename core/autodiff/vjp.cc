@@ -1,0 +1,78 @@
+#include "core/autodiff/vjp.h"
+
+#include <numeric>
+
+#include "core/autodiff/sweep.h"
+
+namespace ortt {
+namespace {
+
+// Passes each call on to the planner's builder, and keeps it as it was written. That builder folds,
+// merges and lowers, so its own graph no longer shows what depends on what.
+class Tape final : public Builder {
+ public:
+  Tape(Builder& planner, Graph& graph) : Builder(planner.registry(), graph), planner_(planner) {}
+
+  Value Import(Value value) {
+    if (!value) return {};
+    exported_.push_back(value);
+    return Get(graph().AddValue(planner_.graph().values[value.id()]));
+  }
+
+  Value Export(Value value) const { return value ? exported_[value.id()] : Value(); }
+
+  Value Constant(Tensor tensor) override { return Import(planner_.Constant(std::move(tensor))); }
+
+  Values Emit(const Call& call) override {
+    if (const OpDef& def = registry().Get(call.op); def.expand && !def.expands_late) {
+      if (Values expanded = def.expand(call); !expanded.empty()) return expanded;
+    }
+    Call passed = call;
+    passed.builder = &planner_;
+    for (Value& input : passed.inputs) input = Export(input);
+    Values outputs = planner_.Emit(passed);
+    outputs.resize(call.output_count);
+    for (Value& output : outputs) output = Import(output);
+    graph().nodes.push_back({call.op, IdsOf(call.inputs), IdsOf(outputs), call.attributes});
+    return outputs;
+  }
+
+ private:
+  Builder& planner_;
+  Values exported_;
+};
+
+}  // namespace
+
+Values VectorJacobianProduct(const Call& call, const Decomposition& decomposition, int64_t output,
+                             Value gradient, DimsView wrt) {
+  Graph graph;
+  Tape tape(*call.builder, graph);
+  Call taped = call;
+  taped.builder = &tape;
+  for (Value& input : taped.inputs) input = tape.Import(input);
+  const Values results = decomposition(taped);
+  ORTT_CHECK(output >= 0 && output < std::ssize(results), "{} has no output {}", call.op, output);
+  const Value result = results[output];
+  ORTT_CHECK(gradient.shape() == result.shape(), "the gradient must have the shape {}, but has {}",
+             ToString(result.shape()), ToString(gradient.shape()));
+  const Value seed =
+      Op("Cast", {tape.Import(gradient)}, {{"to", static_cast<int64_t>(result.dtype())}});
+
+  Values sources;
+  for (const int64_t index : wrt) {
+    ORTT_CHECK(taped[index], "{} has no input {}", call.op, index);
+    sources.push_back(taped[index]);
+  }
+  std::vector<int> indices(graph.nodes.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  const Activity activity(graph, tape.registry(), IdsOf(sources), {result.id()});
+  const Gradients found = Sweep(tape, activity, indices, {{result.id(), seed}});
+  Values gradients;
+  for (const Value& source : sources) {
+    gradients.push_back(tape.Export(GradientOrZeros(found, source)));
+  }
+  return gradients;
+}
+
+}  // namespace ortt

@@ -1,0 +1,123 @@
+#include "training_ops/definitions/composite.h"
+
+#include "core/autodiff/vjp.h"
+#include "training_ops/definitions/definitions.h"
+
+namespace ortt {
+namespace {
+
+// The inputs of ortt::Vjp are the gradient, room for the forward call's size inputs once more, so
+// that planning knows to read them, and from here on the forward call's inputs.
+constexpr int kFirstForwardInput = 5;
+constexpr std::string_view kForwardPrefix = "forward_";
+
+Values LowerVjp(const Call& c) {
+  const Call forward = Differentiated(c);
+  const OpDef& def = c.builder->registry().Get(forward.op);
+  ORTT_CHECK(def.lower, "{} has no decomposition to differentiate", forward.op);
+  if (def.shapes) def.shapes(forward);
+  return VectorJacobianProduct(forward, def.lower, c.attributes.Get<int64_t>("output"), c[0],
+                               c.attributes.Get<Dims>("wrt"));
+}
+
+Values ThroughLinearLowering(const Backward& g) {
+  const OpDef& def = g.builder->registry().Get(g.op);
+  Backward at_zero = g;
+  for (int index = 0; index < std::ssize(g.inputs); ++index) {
+    if (!g[index] || !IsFloat(g[index].dtype()) || def.IsSizeInput(index)) continue;
+    at_zero.inputs[index] = Zeros(g[index], g[index]);
+  }
+  return ThroughLowering(at_zero);
+}
+
+}  // namespace
+
+Values ThroughLowering(const Backward& g) {
+  const OpDef& def = g.builder->registry().Get(g.op);
+  Values inputs = {Value()};
+  for (const int index : def.size_inputs) inputs.push_back(g[index]);
+  ORTT_CHECK(inputs.size() <= kFirstForwardInput, "it has too many size inputs");
+  inputs.resize(kFirstForwardInput);
+  inputs.insert(inputs.end(), g.inputs.begin(), g.inputs.end());
+
+  Dims wrt;
+  for (int index = 0; index < std::ssize(g.needs); ++index) {
+    if (!g.needs[index]) continue;
+    if (def.IsSizeInput(index)) {
+      Fail<ErrorKind::kUnsupported>("input {} decides a shape, so it cannot be trained", index);
+    }
+    wrt.push_back(index);
+  }
+  Attributes attributes = {{"op", g.op}, {"outputs", g.output_count}, {"wrt", wrt}};
+  for (const auto& [name, value] : g.attributes.entries()) {
+    attributes.Set(std::string(kForwardPrefix) + name, value);
+  }
+
+  // A node for each output, since any one's gradient may be absent at run time.
+  std::vector<Values> terms(g.inputs.size());
+  for (int output = 0; output < g.output_count; ++output) {
+    if (inputs[0] = g.gradients[output]; !inputs[0]) continue;
+    const Values parts =
+        Ops(static_cast<int>(wrt.size()), "ortt::Vjp", inputs, attributes.With("output", output));
+    for (size_t i = 0; i < wrt.size(); ++i) terms[wrt[i]].push_back(parts[i]);
+  }
+  Values gradients;
+  for (const Values& parts : terms) gradients.push_back(Accumulate(parts));
+  return gradients;
+}
+
+Call Differentiated(const Call& vjp) {
+  const int64_t outputs = vjp.attributes.Get<int64_t>("outputs");
+  ORTT_CHECK(outputs > 0 && outputs <= 1024, "an operator cannot have {} outputs", outputs);
+  Call forward{vjp.builder, vjp.attributes.Get<std::string>("op")};
+  forward.output_count = static_cast<int>(outputs);
+  for (size_t i = kFirstForwardInput; i < vjp.inputs.size(); ++i) forward.inputs.push_back(vjp[i]);
+  for (const auto& [name, value] : vjp.attributes.entries()) {
+    if (!name.starts_with(kForwardPrefix)) continue;
+    forward.attributes.Set(name.substr(kForwardPrefix.size()), value);
+  }
+  return forward;
+}
+
+OpDef Expansion(std::string name, Decomposition formula) {
+  return {.name = std::move(name), .expand = [formula = std::move(formula)](const Call& c) {
+            Call wide = c;
+            for (Value& input : wide.inputs) input = Widened(input);
+            Values results = formula(wide);
+            if (c[0] && IsHalf(c[0].dtype())) results[0] = Cast(results[0], c[0].dtype());
+            return results;
+          }};
+}
+
+OpDef Composite(std::string name, Decomposition formula, std::vector<int> size_inputs) {
+  return {.name = std::move(name),
+          .size_inputs = std::move(size_inputs),
+          .lower = std::move(formula),
+          .gradient = ThroughLowering};
+}
+
+OpDef LinearComposite(std::string name, Decomposition formula, std::vector<int> size_inputs) {
+  OpDef def = Composite(std::move(name), std::move(formula), std::move(size_inputs));
+  def.gradient = ThroughLinearLowering;
+  return def;
+}
+
+void DefineComposites(Registry& registry) {
+  OpDef vjp = Composite("ortt::Vjp", LowerVjp, {1, 2, 3, 4});
+  vjp.type = [](const Call& c, int output) {
+    const Dims& wrt = c.attributes.Get<Dims>("wrt");
+    ORTT_CHECK(output < std::ssize(wrt), "it has more outputs than `wrt` has entries");
+    return Differentiated(c)[wrt[output]].dtype();
+  };
+  // What the forward call holds fixed, its gradient holds fixed too.
+  vjp.passes = [](const Call& c, int input, int) {
+    if (input < kFirstForwardInput) return input == 0;
+    const Call forward = Differentiated(c);
+    const auto& passes = c.builder->registry().Get(forward.op).passes;
+    return !passes || passes(forward, input - kFirstForwardInput,
+                             static_cast<int>(c.attributes.Get<int64_t>("output")));
+  };
+  registry.Add(std::move(vjp));
+}
+
+}  // namespace ortt

@@ -1,0 +1,133 @@
+// Cross-entropy and negative log-likelihood.
+#include "training_ops/definitions/composite.h"
+#include "training_ops/definitions/definitions.h"
+
+namespace ortt {
+namespace {
+
+using G = const Backward&;
+
+Value IsCounted(Value labels, int64_t ignored) {
+  return Not(Equal(labels, labels.builder().Integer(ignored)));
+}
+
+// For each row of `scores`, the element that its label names.
+Value Picked(Value scores, Value labels) {
+  return Flat(Op("GatherElements", {scores, Unsqueeze(labels, {1})}, {{"axis", 1}}));
+}
+
+Shapes CrossEntropyShapes(const Call& c) {
+  ORTT_CHECK(c[0].rank() == 2 && c[1].dtype() == DType::kInt64,
+             "the logits must be a matrix, and the labels int64");
+  const int64_t rows = c[0].shape()[0];
+  CheckShape("labels", c[1], {rows});
+  return {{rows}, {rows, 2}};
+}
+
+Values PlainCrossEntropy(const Call& c) {
+  const Value counted = IsCounted(c[1], c.attributes.Get<int64_t>("ignore_index"));
+  const Value largest = Reduce("ReduceMax", c[0], c.builder->Integers({1}));
+  const Value statistics = Concat({largest, 1 / Sum(Exp(c[0] - largest), {1}, true)}, 1);
+  return {Where(counted, -Picked(Unary("LogSoftmax", c[0]), Where(counted, c[1], 0)), 0),
+          Where(Unsqueeze(counted, {1}), statistics, 0)};
+}
+
+// It leaves the statistics aside, so that its own gradient need not pass through them.
+Values PlainCrossEntropyGrad(const Call& c) {
+  const Value labels = Unsqueeze(c[1], {1});
+  const Value is_label = Equal(Positions(SizeAlong(c[0], 1)), labels);
+  return {Where(IsCounted(labels, c.attributes.Get<int64_t>("ignore_index")),
+                (Unary("Softmax", c[0]) - Cast(is_label, c[0].dtype())) * Unsqueeze(c[3], {1}), 0)};
+}
+
+void DefineCrossEntropy(Registry& registry) {
+  registry.Add({
+      .name = "ortt::CrossEntropy",
+      .shapes = CrossEntropyShapes,
+      .lower = PlainCrossEntropy,
+      .portable = PlainCrossEntropy,
+      .gradient =
+          [](G g) {
+            return Values{
+                Op("ortt::CrossEntropyGrad", {g[0], g[1], g.outputs.at(1), g.dy}, g.attributes)};
+          },
+      .passes = Leading(1),
+  });
+  registry.Add({
+      .name = "ortt::CrossEntropyGrad",
+      .shapes =
+          [](const Call& c) {
+            const Shapes forward = CrossEntropyShapes(c);
+            CheckShape("statistics", c[2], forward[1]);
+            CheckShape("dy", c[3], forward[0]);
+            CheckSameType({c[0], c[2], c[3]});
+            return SameShape(c);
+          },
+      .lower = PlainCrossEntropyGrad,
+      .portable = PlainCrossEntropyGrad,
+      .gradient = ThroughLowering,
+      .passes = [](const Call&, int input, int) { return input != 2; },
+  });
+}
+
+// Scores of [batch, classes, more...] as [rows, classes], with a label for each row.
+class Labelled {
+ public:
+  explicit Labelled(const Call& c)
+      : call_(c), ignored_(c.attributes.Int("ignore_index", INT64_MIN)) {
+    CheckIndexType(c[1]);
+    const Value batch = SizeAlong(c[0], 0);
+    const Value classes = SizeAlong(c[0], 1);
+    const Value more = ProductOf(Slice(ShapeOf(c[0]), 0, 2, INT64_MAX));
+    const Value planes = Reshape(Widened(c[0]), Concat({batch, classes, more}, 0));
+    scores_ = Reshape(Transpose(planes, {0, 2, 1}), Concat({batch * more, classes}, 0));
+    labels_ = Reshape(Cast(c[1], DType::kInt64), batch * more);
+    counted_ = IsCounted(labels_, ignored_);
+  }
+
+  Value CrossEntropy() const {
+    return Reduced(
+        Ops(2, "ortt::CrossEntropy", {scores_, labels_}, {{"ignore_index", ignored_}})[0]);
+  }
+
+  Value NegativeLogLikelihood() const {
+    Require(SafeLabels() >= 0, "a label is negative");
+    return Reduced(Where(counted_, -Picked(scores_, SafeLabels()), 0));
+  }
+
+ private:
+  Value SafeLabels() const { return Where(counted_, labels_, 0); }
+
+  Value Reduced(Value losses) const {
+    const std::string reduction = Choice(call_, "reduction", {"mean", "sum", "none"});
+    Value weights = Cast(counted_, losses.dtype());
+    if (call_[2]) {
+      weights = Where(counted_, Gather(Widened(call_[2]), SafeLabels(), 0), 0);
+      losses = losses * weights;
+    }
+    if (reduction == "none") {
+      losses = Reshape(losses, ShapeOf(call_[1]));
+    } else {
+      losses = reduction == "sum" ? Total(losses) : Total(losses) / Total(weights);
+    }
+    return Cast(losses, call_[0].dtype());
+  }
+
+  const Call& call_;
+  int64_t ignored_;
+  Value scores_, labels_, counted_;
+};
+
+}  // namespace
+
+void DefineLosses(Registry& registry) {
+  DefineCrossEntropy(registry);
+  registry.Add({.name = "SoftmaxCrossEntropyLoss", .expand = [](const Call& c) -> Values {
+                  return {Labelled(c).CrossEntropy(), Op("LogSoftmax", {c[0]}, {{"axis", 1}})};
+                }});
+  registry.Add({.name = "NegativeLogLikelihoodLoss", .expand = [](const Call& c) {
+                  return Values{Labelled(c).NegativeLogLikelihood()};
+                }});
+}
+
+}  // namespace ortt

@@ -1,0 +1,133 @@
+// Normalisation layers, as moments and element-wise arithmetic that fuses with its neighbours.
+#include "training_ops/definitions/composite.h"
+#include "training_ops/definitions/definitions.h"
+
+namespace ortt {
+namespace {
+
+struct Moments {
+  Moments(Value x, Value axes) {
+    const Values both = Ops(2, "ortt::Moments", {x, axes});
+    mean = both[0];
+    variance = both[1];
+  }
+
+  Value mean, variance;
+};
+
+Value InverseDeviation(const Call& c, Value variance) {
+  return Pow(variance + c.attributes.Get("epsilon", 1e-5F), -0.5);
+}
+
+// A weight that varies along the same axes as the statistics is folded into them.
+Value Standardized(const Call& c, Value x, Value mean, Value variance, Value weight, Value bias) {
+  return (x - mean) * (InverseDeviation(c, variance) * weight) + bias;
+}
+
+Values BatchNormalization(const Call& c) {
+  const bool trains = c.attributes.Flag("training_mode");
+  const Value x = Widened(c[0]);
+  const auto per_channel = [&](size_t index) { return Along(1, Cast(c[index], x.dtype()), x); };
+  Value mean = per_channel(3);
+  Value variance = per_channel(4);
+  Values results = {Value()};
+  if (trains) {
+    const Moments batch(x, Concat({c.builder->Integers({0}), AxesFrom(x, 2)}, 0));
+    const double momentum = c.attributes.Get("momentum", 0.9F);
+    const auto moved = [&](Value running, Value seen) {
+      return Cast(Cast(running, x.dtype()) * momentum + Flat(seen) * (1 - momentum),
+                  running.dtype());
+    };
+    mean = batch.mean;
+    variance = batch.variance;
+    results.insert(results.end(), {moved(c[3], mean), moved(c[4], variance)});
+  }
+  results[0] =
+      Cast(Standardized(c, x, mean, variance, per_channel(1), per_channel(2)), c[0].dtype());
+  return results;
+}
+
+Values InstanceNormalization(const Call& c) {
+  const Value x = c[0];
+  const Moments m(x, AxesFrom(x, 2));
+  return {Standardized(c, x, m.mean, m.variance, Along(1, c[1], x), Along(1, c[2], x))};
+}
+
+Values GroupNormalization(const Call& c) {
+  const int64_t count = c.attributes.Get<int64_t>("num_groups");
+  ORTT_CHECK(count > 0, "num_groups must be positive");
+  const Value groups = c.builder->Integers({count});
+  const Value x = Reshape(c[0], Concat({SizeAlong(c[0], 0), groups, SizeAlong(c[0], 1) / groups,
+                                        ProductOf(Slice(ShapeOf(c[0]), 0, 2, INT64_MAX))},
+                                       0));
+  const Moments m(x, c.builder->Integers({2, 3}));
+  const Dims grouped = {count, -1, 1};
+  return {Reshape(
+      Standardized(c, x, m.mean, m.variance, Reshape(c[1], grouped), Reshape(c[2], grouped)),
+      ShapeOf(c[0]))};
+}
+
+// The statistics are computed in the wider of `stash_type` and the input's type.
+Value Stashed(const Call& c) {
+  const bool doubles = DTypeFromOnnx(c.attributes.Int("stash_type", 1)) == DType::kFloat64;
+  return doubles ? Cast(c[0], DType::kFloat64) : Widened(c[0]);
+}
+
+Values LayerNormalization(const Call& c) {
+  const Value x = Stashed(c);
+  const Moments m(x, AxesFrom(x, c.attributes.Int("axis", -1)));
+  const Value scale = InverseDeviation(c, m.variance);
+  const Value scaled = (x - m.mean) * scale * Cast(c[1], x.dtype());
+  const DType stash = DTypeFromOnnx(c.attributes.Int("stash_type", 1));
+  return {Cast(c[2] ? scaled + Cast(c[2], x.dtype()) : scaled, c[0].dtype()), Cast(m.mean, stash),
+          Cast(scale, stash)};
+}
+
+Values RmsNormalization(const Call& c) {
+  const Value x = Stashed(c);
+  const Value power = Reduce("ReduceMean", Pow(x, 2), AxesFrom(x, c.attributes.Int("axis", -1)));
+  return {Cast(x * InverseDeviation(c, power) * Cast(c[1], x.dtype()), c[1].dtype())};
+}
+
+Values MeanVarianceNormalization(const Call& c) {
+  const Dims axes = c.attributes.Get("axes", Dims{0, 2, 3});
+  const Moments m(c[0], axes.empty() ? AxesFrom(c[0], 0) : c.builder->Integers(axes));
+  return {(c[0] - m.mean) / (Root(m.variance, 2) + c.attributes.Get("epsilon", 1e-9F))};
+}
+
+Values LpNormalization(const Call& c) {
+  const int64_t p = c.attributes.Int("p", 2);
+  ORTT_CHECK(p == 1 || p == 2, "p must be 1 or 2");
+  const Value norm = Op(p == 1 ? "ReduceL1" : "ReduceL2",
+                        {c[0], c.builder->Integers({c.attributes.Int("axis", -1)})});
+  return {c[0] / Where(Equal(norm, 0), 1, norm)};
+}
+
+// The sum over neighbouring channels is a pooling, with the channels as one more spatial axis.
+Values LocalResponseNormalization(const Call& c) {
+  const Attributes& a = c.attributes;
+  const int64_t size = a.Get<int64_t>("size");
+  ORTT_CHECK(size > 0, "size must be positive");
+  const Value planes = Op("Reshape", {Pow(c[0], 2), c.builder->Integers({0, 0, -1})});
+  const Value mean = Op("AveragePool", {Unsqueeze(planes, {1})},
+                        {{"kernel_shape", Dims{size, 1}},
+                         {"pads", Dims{(size - 1) / 2, 0, size / 2, 0}},
+                         {"count_include_pad", 1}});
+  const Value base = Reshape(mean, ShapeOf(c[0])) * a.Get("alpha", 1e-4F) + a.Get("bias", 1.F);
+  return {c[0] * Pow(base, -a.Get("beta", 0.75F))};
+}
+
+}  // namespace
+
+void DefineNormalization(Registry& registry) {
+  registry.Add({.name = "BatchNormalization", .expand = BatchNormalization});
+  registry.Add({.name = "LayerNormalization", .expand = LayerNormalization});
+  registry.Add({.name = "RMSNormalization", .expand = RmsNormalization});
+  registry.Add(Expansion("InstanceNormalization", InstanceNormalization));
+  registry.Add(Expansion("GroupNormalization", GroupNormalization));
+  registry.Add(Expansion("MeanVarianceNormalization", MeanVarianceNormalization));
+  registry.Add(Expansion("LpNormalization", LpNormalization));
+  registry.Add(Expansion("LRN", LocalResponseNormalization));
+}
+
+}  // namespace ortt

@@ -1,0 +1,156 @@
+// Quantisation. A value that is quantised and then dequantised trains by the straight-through rule:
+// rounding counts as the identity, and saturation stops the gradient.
+#include <limits>
+
+#include "training_ops/definitions/composite.h"
+#include "training_ops/definitions/definitions.h"
+
+namespace ortt {
+namespace {
+
+// A cast of whole numbers to an integer type, which dequantisation looks behind.
+constexpr const char* kToLevels = "ortt::ToLevels";
+
+Value Quantized(Value scaled, Value zero_point, DType dtype) {
+  if (IsFloat(dtype) || SizeOf(dtype) > 2) {
+    Fail<ErrorKind::kUnsupported>("quantising to {} is not supported", Name(dtype));
+  }
+  Value levels = Op("ortt::WithGradientOf", {Unary("Round", scaled), scaled});
+  if (zero_point) levels = levels + Cast(zero_point, levels.dtype());
+  Visit(dtype, [&]<typename T>(T) {
+    using Limits = std::numeric_limits<T>;
+    levels =
+        Op("Clip", {levels, ScalarLike(levels, Limits::min()), ScalarLike(levels, Limits::max())});
+  });
+  return Op(kToLevels, {levels}, {{"to", static_cast<int64_t>(dtype)}});
+}
+
+// The float that quantised `x` was cast from, after the same moves and clips. False if it has none.
+Value LevelsBehind(Value x) {
+  Builder& builder = x.builder();
+  const std::vector<Node>& nodes = builder.graph().nodes;
+  const auto writer = std::find_if(nodes.rbegin(), nodes.rend(), [&](const Node& node) {
+    return !node.outputs.empty() && node.outputs[0] == x.id();
+  });
+  if (writer == nodes.rend()) return {};
+  Call call = builder.CallOf(*writer);
+  if (call.op == kToLevels) return call[0];
+  if (call.op == "Cast") return IsFloat(call[0].dtype()) ? Value() : Value(LevelsBehind(call[0]));
+  const OpDef* def = builder.registry().Find(call.op);
+  const bool joins = call.op == "Concat" || call.op == "Clip" || call.op == "Pad";
+  if (!def || !(def->rearranges || joins || call.op == "Gather" || call.op == "MaxPool")) return {};
+  Values behind(call.inputs.size());
+  Value found;
+  for (size_t i = 0; i < (call.op == "Concat" ? behind.size() : 1); ++i) {
+    if (behind[i] = LevelsBehind(call[i]); behind[i]) found = behind[i];
+  }
+  if (!found) return {};
+  for (size_t i = 0; i < behind.size(); ++i) {
+    const bool holds_levels = call[i] && (i == 0 || (joins && call[i].dtype() == x.dtype()));
+    if (holds_levels) call.inputs[i] = Cast(behind[i] ? behind[i] : call[i], found.dtype());
+  }
+  return builder.Emit(call)[0];
+}
+
+// The scale or the zero point, made to broadcast against the input.
+Value Parameter(const Call& c, size_t index) {
+  if (!c[index]) return {};
+  const int64_t axis = c.attributes.Int("axis", 1);
+  const int64_t block = c.attributes.Int("block_size", 0);
+  ORTT_CHECK(block >= 0, "block_size must not be negative");
+  if (block == 0) return Along(axis, c[index], c[0]);
+  return Gather(c[index], Positions(SizeAlong(c[0], axis)) / block, axis);
+}
+
+DType TypeOr(const Call& c, const char* attribute, DType fallback) {
+  const int64_t given = c.attributes.Int(attribute, 0);
+  return given == 0 ? fallback : DTypeFromOnnx(given);
+}
+
+Values QuantizeLinear(const Call& c) {
+  const DType precision =
+      TypeOr(c, "precision", IsFloat(c[1].dtype()) ? c[1].dtype() : DType::kFloat64);
+  const Value scaled = Cast(c[0], precision) / Cast(Parameter(c, 1), precision);
+  return {Quantized(Widened(scaled), Parameter(c, 2),
+                    c[2] ? c[2].dtype() : TypeOr(c, "output_dtype", DType::kUInt8))};
+}
+
+Values DequantizeLinear(const Call& c) {
+  const Value scale = Widened(Parameter(c, 1));
+  const Value behind = LevelsBehind(c[0]);
+  Value levels = Cast(behind ? behind : c[0], scale.dtype());
+  if (c[2]) levels = levels - Cast(Parameter(c, 2), scale.dtype());
+  return {Cast(levels * scale, TypeOr(c, "output_dtype", c[1].dtype()))};
+}
+
+Values DynamicQuantizeLinear(const Call& c) {
+  const Value low = Min(Op("ReduceMin", {c[0]}, {{"keepdims", 0}}), 0);
+  const Value high = Max(Op("ReduceMax", {c[0]}, {{"keepdims", 0}}), 0);
+  const Value scale = Where(Equal(high, low), 1, (high - low) / 255);
+  const Value zero_point = Quantized(-low / scale, {}, DType::kUInt8);
+  return {Quantized(c[0] / scale, zero_point, DType::kUInt8), scale, zero_point};
+}
+
+// A quantised operand of a product, less its zero point. float64 holds the products' sums exactly.
+Value Centred(Value x, Value zero_point, int64_t axis) {
+  const Value real = Cast(x, DType::kFloat64);
+  return zero_point ? real - Along(axis, Cast(zero_point, DType::kFloat64), x) : real;
+}
+
+// A matrix's parameters are a scalar, a vector along `axis`, or of a shape that broadcasts.
+Value OfMatrix(Value parameter, Value matrix, int64_t axis) {
+  if (!parameter) return matrix.builder().Scalar(DType::kFloat64, 0);
+  const Value real = Cast(parameter, DType::kFloat64);
+  const Value rank = Count(ShapeOf(real));
+  const Value is_column = Equal(rank, 1) & (Count(real) > 1);
+  const Value extra = Flat(Where(is_column, ScalarLike(rank, axis == -2 ? 1 : 0), 0));
+  return Reshape(real, Concat({ShapeOf(real), Expand(real.builder().Integers({1}), extra)}, 0));
+}
+
+Value IntegerProduct(Value a, Value a_zero, Value b, Value b_zero) {
+  return MatMul(Cast(a, DType::kFloat64) - OfMatrix(a_zero, a, -2),
+                Cast(b, DType::kFloat64) - OfMatrix(b_zero, b, -1));
+}
+
+// Integer kernels have no gradient, so what they give is cut off from the scales.
+Value Requantized(Value scaled, Value zero_point) {
+  return Quantized(Detach(scaled), Reshape(zero_point, Dims{}), zero_point.dtype());
+}
+
+Values QLinearMatMul(const Call& c) {
+  const Value scale =
+      OfMatrix(c[1], c[0], -2) * OfMatrix(c[4], c[3], -1) / OfMatrix(c[6], c[0], -2);
+  return {Requantized(IntegerProduct(c[0], c[2], c[3], c[5]) * scale, c[7])};
+}
+
+Values QLinearConv(const Call& c) {
+  const Value bias = c[8] ? Cast(c[8], DType::kFloat64) : Value();
+  const Value sums =
+      Op("Conv", {Centred(c[0], c[2], 1), Centred(c[3], c[5], 0), bias}, c.attributes);
+  return {Requantized(sums * Along(1, Cast(c[1] * c[4] / c[6], DType::kFloat64), sums), c[7])};
+}
+
+// Sums wrap, as they do in 32 bits.
+Value AsInt32(Value sums) { return Cast(Cast(sums, DType::kInt64), DType::kInt32); }
+
+}  // namespace
+
+void DefineQuantization(Registry& registry) {
+  const auto cast = [](const Call& c) { return Values{Op("Cast", c.inputs, c.attributes)}; };
+  registry.Add(
+      {.name = kToLevels, .type = registry.Get("Cast").type, .lower = cast, .portable = cast});
+  registry.Add({.name = "QuantizeLinear", .expand = QuantizeLinear});
+  registry.Add({.name = "DequantizeLinear", .expand = DequantizeLinear});
+  registry.Add({.name = "DynamicQuantizeLinear", .expand = DynamicQuantizeLinear});
+  registry.Add({.name = "QLinearMatMul", .expand = QLinearMatMul});
+  registry.Add({.name = "QLinearConv", .expand = QLinearConv});
+  registry.Add({.name = "MatMulInteger", .expand = [](const Call& c) {
+                  return Values{AsInt32(IntegerProduct(c[0], c[2], c[1], c[3]))};
+                }});
+  registry.Add({.name = "ConvInteger", .expand = [](const Call& c) -> Values {
+                  const Values operands = {Centred(c[0], c[2], 1), Centred(c[1], c[3], 0)};
+                  return {AsInt32(Op("Conv", operands, c.attributes))};
+                }});
+}
+
+}  // namespace ortt
