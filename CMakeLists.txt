@@ -21,6 +21,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 # `make deps` fills this folder. A CMAKE_PREFIX_PATH of the user's comes first.
 list(APPEND CMAKE_PREFIX_PATH "${PROJECT_SOURCE_DIR}/.deps")
+find_package(flatbuffers REQUIRED)
 find_package(fmt REQUIRED)
 find_package(ONNX 1.22 REQUIRED)
 find_package(dnnl 3 REQUIRED)
@@ -46,6 +47,19 @@ target_compile_definitions(ortt_training_ops PRIVATE
 target_compile_options(ortt_training_ops PRIVATE -fopenmp -ftree-vectorize)
 
 ortt_layer(api ABOVE training_ops)
+target_include_directories(ortt_api PUBLIC api/include)
+target_compile_definitions(ortt_api PUBLIC ORTT_INTERNAL)
+
+ortt_layer(on_device ABOVE api)
+add_custom_command(OUTPUT odtc_generated.h DEPENDS on_device/odtc.fbs
+  COMMAND flatbuffers::flatc --cpp "${PROJECT_SOURCE_DIR}/on_device/odtc.fbs")
+add_custom_target(ortt_generated DEPENDS odtc_generated.h)
+add_dependencies(ortt_on_device ortt_generated)
+target_include_directories(ortt_on_device PUBLIC on_device/include PRIVATE "${PROJECT_BINARY_DIR}")
+target_link_libraries(ortt_on_device PRIVATE flatbuffers::flatbuffers)
+
+include(cmake/Install.cmake)
+add_subdirectory(tools)
 
 if(ORTT_PYTHON)
   add_subdirectory(python)

@@ -5,18 +5,23 @@
 
 VENV ?= .venv
 DEPS ?= .deps
+PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-CXX_FOLDERS := onnx_schemas core training_ops api python tools test
+CXX_FOLDERS := onnx_schemas core training_ops api on_device python tools test examples
 CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
 
-.PHONY: build deps demo test bench lint format clean
+.PHONY: build install deps demo test bench lint format clean
 
 build: build/build.ninja
 	@cmake --build build --parallel $(JOBS)
 	@cmake --install build --prefix . --component python > /dev/null
+	@ln -sf $(CURDIR)/onnxruntime_training/_bin/ortt $(BIN)/ortt
+
+install: build
+	cmake --install build --prefix $(PREFIX) --component cpp
 
 demo: build
 	$(PYTHON) examples/digits.py
@@ -29,6 +34,7 @@ bench: build
 	$(PYTHON) tools/bench.py $(ARGS)
 
 lint: build/build.ninja
+	cmake --build build --target ortt_generated
 	clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
@@ -42,7 +48,7 @@ format: $(VENV)/.ortt-ready
 	$(BIN)/ruff format
 
 clean:
-	rm -rf build onnxruntime_training/_libs onnxruntime_training/*.so
+	rm -rf build onnxruntime_training/_bin onnxruntime_training/_libs onnxruntime_training/*.so
 
 build/build.ninja: $(VENV)/.ortt-ready | deps
 	cmake -S . -B build -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja -DORTT_PYTHON=ON -DORTT_TESTS=ON \

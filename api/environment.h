@@ -16,4 +16,7 @@ struct Environment {
 // Every built-in operator, with the host and CPU providers.
 Environment MakeEnvironment();
 
+// 0 stands for OpenMP's number. Throws for a negative one.
+int ThreadsOrDefault(int threads);
+
 }  // namespace ortt

@@ -58,6 +58,37 @@ TrainingProgram::TrainingProgram(TrainingGraphs graphs, const Environment& envir
   }
 }
 
+std::optional<StepForecast> TrainingProgram::Preview(const Tensors& inputs, int threads) const {
+  const auto forward = forward_.Preview(inputs, std::vector<bool>(inputs.size()), threads);
+  if (!forward) return std::nullopt;
+  StepForecast step{inputs, forward->peak_bytes};
+  step.slots.insert(step.slots.end(), forward->outputs.begin(), forward->outputs.end());
+  const int64_t first_link = std::ssize(inputs) + graphs_.output_count;
+  int64_t held = forward->output_bytes;
+  for (size_t index = backward_.size(); index-- > 0;) {
+    const BackwardStage& stage = graphs_.stages[index];
+    Tensors given;
+    for (const int slot : stage.results) {
+      const Dims shape =
+          slot < first_link ? step.slots[slot].shape() : step.slots[slot].ToIntegers();
+      const DType dtype = stage.graph.values[stage.graph.inputs[given.size()]].dtype;
+      given.emplace_back(Layout::RowMajor(dtype, shape), nullptr);
+    }
+    std::vector<bool> is_freed(given.size());
+    int64_t freed = 0;
+    for (const int slot : stage.saved) {
+      const Tensor& saved = given.emplace_back(step.slots[slot]);
+      is_freed.push_back(slot >= first_link && !saved.data());
+      freed += is_freed.back() ? saved.layout().bytes() : 0;
+    }
+    const auto backward = backward_[index].Preview(given, is_freed, threads);
+    if (!backward) return std::nullopt;
+    step.peak_bytes = std::max(step.peak_bytes, held + backward->peak_bytes);
+    held += backward->output_bytes - freed;
+  }
+  return step;
+}
+
 Graph Differentiate(const Model& model, const std::vector<std::string>& wrt,
                     const std::optional<std::vector<std::string>>& outputs,
                     const Environment& environment) {

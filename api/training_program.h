@@ -12,6 +12,12 @@
 
 namespace ortt {
 
+// What a forward run and its backward would take.
+struct StepForecast {
+  Tensors slots;           // As Forecast::outputs.
+  int64_t peak_bytes = 0;  // Beyond the inputs, and with the gradients.
+};
+
 // A forward program, and one for each stage of backward. It keeps nothing between their runs.
 class TrainingProgram {
  public:
@@ -24,6 +30,9 @@ class TrainingProgram {
   const TrainingGraphs& graphs() const { return graphs_; }
   const Program& forward() const { return forward_; }
   const Program& backward(size_t stage) const { return backward_.at(stage); }
+
+  // As Program::Preview.
+  std::optional<StepForecast> Preview(const Tensors& inputs, int threads) const;
 
  private:
   TrainingProgram(TrainingGraphs graphs, const Environment& environment);

@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._differentiate import differentiate
+from ._schemas import register_schemas
+from ._trainer import Trainer
 
 if TYPE_CHECKING:
     from .ortmodule import (
@@ -18,8 +20,10 @@ __all__ = [
     "DebugOptions",
     "LogLevel",
     "ORTModule",
+    "Trainer",
     "differentiate",
     "enable_custom_autograd_support",
+    "register_schemas",
     "report",
 ]
 

@@ -116,14 +116,20 @@ def load_tracing() -> None:
     importlib.import_module("torch.export._trace")
 
 
+def shape_guard_source(fakes: Sequence[torch.Tensor]) -> str:
+    """All that a trace assumed about `fakes`, in Python, where they are `L['t0']` and so on."""
+    if not fakes:
+        return "True"
+    environment = fakes[0].fake_mode.shape_env  # type: ignore[attr-defined]
+    return environment.produce_guards_expression(fakes, ignore_static=False) or "True"
+
+
 def compile_shape_guard(fakes: Sequence[torch.Tensor]) -> Callable[[Sequence[Any]], bool]:
     """A test of whether all that a trace assumed about `fakes` holds for other tensors."""
     if not fakes:
         return lambda _: True
-    environment = fakes[0].fake_mode.shape_env  # type: ignore[attr-defined]
-    source = environment.produce_guards_expression(fakes, ignore_static=False)
-    code = compile(source or "True", "<shape guard>", "eval")
-    evaluate = type(environment).evaluate_guards_expression
+    code = compile(shape_guard_source(fakes), "<shape guard>", "eval")
+    evaluate = type(fakes[0].fake_mode.shape_env).evaluate_guards_expression  # type: ignore[attr-defined]
     return lambda tensors: bool(evaluate(None, code, tensors))
 
 

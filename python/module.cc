@@ -9,6 +9,7 @@
 #include "onnx_schemas/schemas.h"
 #include "python/dlpack.h"
 #include "python/interpreter.h"
+#include "python/training.h"
 
 namespace py = pybind11;
 
@@ -194,4 +195,5 @@ PYBIND11_MODULE(_C, module) {  // NOLINT
   ortt::python::BindErrors(module);
   ortt::python::BindEnvironment(module);
   ortt::python::BindProgram(module);
+  ortt::python::BindTraining(module);
 }

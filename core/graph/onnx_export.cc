@@ -68,6 +68,17 @@ Names PruneNodes(onnx::GraphProto& graph, const NamedTensors& weights) {
 
 }  // namespace
 
+void SaveWithWeights(std::string_view bytes, const NamedTensors& weights, const Path& path) {
+  onnx::ModelProto proto;
+  ORTT_CHECK(proto.ParseFromString(bytes), "this is not an ONNX model");
+  onnx::GraphProto& graph = *proto.mutable_graph();
+  NamedTensors tensors = weights;
+  for (const auto& constant : graph.initializer()) tensors[constant.name()] = LoadTensor(constant);
+  for (const auto& [name, weight] : weights) graph.add_initializer()->set_name(name);
+  EraseIf(*graph.mutable_input(), [&](const auto& input) { return weights.contains(input.name()); });
+  WriteModel(proto, tensors, path);
+}
+
 void SaveForInference(const Model& model, const NamedTensors& weights,
                       const std::vector<std::string>& outputs, const Path& path) {
   onnx::ModelProto proto;

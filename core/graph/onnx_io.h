@@ -39,8 +39,11 @@ std::vector<Node> LoadOnnxNodes(std::string_view bytes);
 
 std::string SaveOnnx(const Graph& graph);
 
-// These two write atomically. Past 2 GB, the tensors go to a second file, `path` + ".data".
+// These three write atomically. Past 2 GB, the tensors go to a second file, `path` + ".data".
 void SaveOnnxFile(const Graph& graph, const Metadata& metadata, const Path& path);
+
+// Writes a serialized model, with `weights` as initializers in place of the inputs of their names.
+void SaveWithWeights(std::string_view bytes, const NamedTensors& weights, const Path& path);
 
 // Writes the model in its own opset and operators, with dropout off and running batch-norm
 // statistics. `weights` replace the initializers or inputs of their names. With `outputs`, it keeps

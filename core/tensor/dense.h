@@ -28,4 +28,12 @@ std::string_view BytesOf(const Tensor& tensor);
 // Rounds to a float type. Throws for an element that `dtype` cannot hold otherwise.
 Tensor Converted(const Tensor& tensor, DType dtype);
 
+// The position of the first element, in row-major order, for which `test` holds; or -1.
+int64_t FindElement(const Tensor& tensor, bool (*test)(double));
+
+bool IsFinite(const Tensor& tensor);
+
+// The type that Name gives this name. Throws if there is none.
+DType DTypeNamed(std::string_view name);
+
 }  // namespace ortt

@@ -29,25 +29,34 @@ class Lowered:
     host_calls: list[HostCall]
 
 
+class Interpreted:
+    """A trace's nodes in a graph that has no outputs yet. `names` are those of its inputs."""
+
+    def __init__(self, trace: Trace, names: Sequence[str]) -> None:
+        self.graph = graph = Graph()
+        self.references: dict[int, Reference] = {}  # By index among the trace's inputs.
+        for index, tensor in enumerate(trace.inputs):
+            if id(tensor) in trace.used:
+                value = graph.declare(names[index], carrier_of(tensor.dtype), tensor.requires_grad)
+                position = len(self.references)
+                self.references[index] = Reference.fresh(value, trace.placeholders[index], position)
+        values = [reference.read() for reference in self.references.values()]
+        self.trainable = [value.name for value in values if value.requires_grad]
+
+        specs = trace.program.graph_signature.input_specs
+        constants = [_constant(graph, trace, spec.target) for spec in specs if spec.target]
+        inputs = [*constants, *map(self.references.get, range(len(trace.inputs)))]
+        interpreter = Interpreter(graph, trace)
+        self.leaves = interpreter.run(trace.program.graph_module, inputs)
+        self.hosts = interpreter.hosts
+
+
 def lower(trace: Trace, names: Sequence[str]) -> Lowered:
     """`names` are those of the trace's inputs."""
-    graph = Graph()
-    interpreter = Interpreter(graph, trace)
-    inputs = [index for index, tensor in enumerate(trace.inputs) if id(tensor) in trace.used]
-    references = {}
-    for position, index in enumerate(inputs):
-        tensor = trace.inputs[index]
-        value = graph.declare(names[index], carrier_of(tensor.dtype), tensor.requires_grad)
-        references[index] = Reference.fresh(value, trace.placeholders[index], position)
-    trainable = [r.read().name for r in references.values() if r.read().requires_grad]
-
-    module = trace.program.graph_module
-    specs = trace.program.graph_signature.input_specs
-    constants = [_constant(graph, trace, spec.target) for spec in specs if spec.target]
-    outputs = interpreter.run(module, [*constants, *map(references.get, range(len(trace.inputs)))])
-    results = Results(outputs, [reference.storage for reference in references.values()], graph.read)
+    done = Interpreted(trace, names)
+    graph, hosts, inputs, trainable = done.graph, done.hosts, list(done.references), done.trainable
+    results = Results(done.leaves, [r.storage for r in done.references.values()], graph.read)
     model = graph.model(results.take_values())
-    hosts = interpreter.hosts
     is_complex = any(trace.inputs[index].is_complex() for index in inputs)
     return Lowered(
         model,

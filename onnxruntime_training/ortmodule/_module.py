@@ -1,12 +1,15 @@
 """The wrapper, which looks like its module in everything but how forward runs."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import nn
 
 from .. import _torch_private as private
+from .._export import export
 from ._options import DebugOptions
 from ._report import Report
 from ._runner import Runner
@@ -71,6 +74,15 @@ class ORTModule(nn.Module):
         if torch.compiler.is_dynamo_compiling() or private.interception.handler is not None:
             return self.module(*args, **kwargs)
         return vars(self)[_OWN](args, kwargs)
+
+    def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Writes forward, backward and the weights as one model, for `Trainer` and `ortt train`.
+
+        `args` and `kwargs` are those of an example call. Its tensors become inputs that are named
+        after forward's parameters, and everything else is fixed. The weights keep their
+        `state_dict` names.
+        """
+        export(self.module, Path(path), args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         # Copying and pickling must not find the module's own special methods.

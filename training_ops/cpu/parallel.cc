@@ -28,6 +28,8 @@ void Workers::RunTeam(const void* task, void (*call)(const void*, int)) const {
   if (failure) std::rethrow_exception(failure);
 }
 
+int DefaultThreads() { return omp_get_max_threads(); }
+
 ScopedThreads::ScopedThreads(int threads) : previous_(omp_get_max_threads()) {
   omp_set_num_threads(threads);
 }

@@ -58,6 +58,9 @@ class Workers {
   int size_;
 };
 
+// OpenMP's: the cores that the process may use, unless OMP_NUM_THREADS says otherwise.
+int DefaultThreads();
+
 // Sets the size of the teams that oneDNN starts from this thread.
 class ScopedThreads {
  public:

@@ -1,0 +1,29 @@
+// Conversions between the public types and the library's own.
+#pragma once
+
+#include "api/loaded_model.h"
+#include "ortt/model.h"
+
+namespace ortt::v1 {
+
+struct Access {
+  // The public tensor shares the memory, so nothing may write to it afterwards.
+  static Tensor Wrap(const ortt::Tensor& tensor);
+  static std::vector<Tensor> Wrap(std::span<const ortt::Tensor> tensors);
+  static TensorMap Wrap(const NamedTensors& tensors);
+  static Value Wrap(ortt::Value value);
+  static Model Wrap(LoadedModel model);
+
+  static ortt::Tensor Unwrap(const Tensor& tensor);
+  static Tensors Unwrap(const std::vector<Tensor>& tensors);
+  static NamedTensors Unwrap(const TensorMap& tensors);
+  static ortt::Value Unwrap(Value value);
+  static const LoadedModel& Unwrap(const Model& model);
+
+  static std::vector<TensorInfo> Describe(const Graph& graph, std::span<const ValueId> values);
+};
+
+// The built-in operators, and the user's.
+Environment MakeEnvironment(const Extensions& extensions);
+
+}  // namespace ortt::v1

@@ -1,0 +1,22 @@
+// Runs host nodes without Python, through functions that the user has registered by name.
+#pragma once
+
+#include <memory>
+
+#include "core/graph/graph.h"
+#include "ortt/operators.h"
+#include "training_ops/host/interpreter.h"
+
+namespace ortt {
+
+using HostFunctions = std::map<std::string, v1::HostFunction>;
+
+bool IsHostCall(const Node& node);
+
+// The name of the Function or the torch operator behind a host call.
+std::string CalleeOf(const Node& node);
+
+// Throws, naming each callee that has no function. Several runs may share the result.
+std::unique_ptr<Interpreter> MakeInterpreter(const Graph& graph, const HostFunctions& functions);
+
+}  // namespace ortt

@@ -1,0 +1,71 @@
+// Forward and backward as separate calls, for a loop that has its own loss and optimizer.
+#pragma once
+
+#include "ortt/model.h"
+
+namespace ORTT_NAMESPACE {
+
+// Which statistics batch norm uses in training. Evaluation always uses the running ones.
+enum class BatchNorm {
+  kAsExported,
+  kFrozen,  // The running ones, which stay as they are.
+  kLive,    // The batch's, with which it updates the running ones.
+};
+
+struct SessionOptions {
+  // Names, or shell patterns such as "layer4.*". By default, all of Model::weights.
+  std::optional<std::vector<std::string>> trainable;
+  std::vector<std::string> frozen;  // Taken out of those.
+  BatchNorm batch_norm = BatchNorm::kAsExported;
+  uint64_t seed = 0;  // For dropout and other random operators.
+  int threads = 0;    // By default, OpenMP's number.
+};
+
+// Any number of threads may use one session. Inputs are converted to the types that the model
+// declares, unless that would change an integer or overflow a float.
+class ORTT_EXPORT Session {
+ public:
+  // The results of one Forward, and what Backward needs of it. Any number may be pending.
+  class ORTT_EXPORT Pass {
+   public:
+    const TensorMap& outputs() const;
+
+   private:
+    friend Session;
+    struct Inner;
+
+    Pass() = default;
+
+    std::shared_ptr<const Inner> inner_;
+  };
+
+  // Backward gives the gradients of the trainable weights, and of the inputs named here.
+  explicit Session(const Model& model, const SessionOptions& options = {},
+                   const std::vector<std::string>& input_gradients = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+
+  Pass Forward(const TensorMap& inputs);
+
+  // Takes gradients for some of the outputs. A value that they do not reach gets zeros. It uses the
+  // weights as they were in Forward.
+  TensorMap Backward(const Pass& pass, const TensorMap& output_gradients) const;
+
+  // Without dropout, and with running batch-norm statistics.
+  TensorMap Predict(const TensorMap& inputs) const;
+
+  // Frozen weights and statistics included. SetWeights takes any of them, and sets all or none.
+  TensorMap Weights() const;
+  void SetWeights(const TensorMap& weights);
+
+ private:
+  struct Inner;
+
+  std::unique_ptr<Inner> inner_;
+};
+
+}  // namespace ORTT_NAMESPACE

@@ -1,0 +1,110 @@
+// A whole training loop but for the data: loss, gradients, optimizer and checkpoints.
+#pragma once
+
+#include "ortt/session.h"
+
+namespace ORTT_NAMESPACE {
+
+// Each is a mean over the batch. All but the first add an input: "labels" for cross-entropy, and
+// "target" for the others.
+enum class Loss {
+  kOutput,        // The model's output is the loss, and has one element.
+  kCrossEntropy,  // Over the last axis. The label -100 is ignored.
+  kMse,
+  kL1,
+  kBceWithLogits,
+};
+
+// Both follow PyTorch's formulas.
+struct AdamW {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0.01;
+};
+
+struct Sgd {
+  double momentum = 0;
+  double weight_decay = 0;
+};
+
+enum class Decay { kNone, kLinear, kCosine };
+
+// The rate rises from 0 over the warm-up. A decay then brings it back to 0 at `total_steps`.
+struct Schedule {
+  double learning_rate = 1e-3;
+  int64_t warmup_steps = 0;
+  Decay decay = Decay::kNone;
+  int64_t total_steps = 0;
+};
+
+struct TrainerOptions {
+  // A Model as the loss has one output, of one element. Its inputs that are named like an output or
+  // an input of the trained model read that. If none is named like an output, the first reads
+  // `output`. The rest come from each batch.
+  std::variant<Loss, Model> loss = Loss::kOutput;
+  std::string output;  // What the loss reads. By default, the first output.
+  std::variant<AdamW, Sgd> optimizer;
+  Schedule schedule;
+  int accumulation = 1;          // An update takes the mean gradient of this many batches.
+  double max_gradient_norm = 0;  // Over all gradients together. 0 does not clip.
+  SessionOptions session;
+};
+
+struct Evaluation {
+  double loss = 0;
+  TensorMap outputs;
+};
+
+// For one thread at a time. A call that throws leaves the trainer as it was.
+class ORTT_EXPORT Trainer {
+ public:
+  using Notes = std::map<std::string, std::string>;
+
+  explicit Trainer(const Model& model, const TrainerOptions& options = {});
+  Trainer(Trainer&&) noexcept;
+  Trainer& operator=(Trainer&&) noexcept;
+  ~Trainer();
+
+  // What a batch holds: the model's inputs, and then the loss's.
+  std::vector<TensorInfo> inputs() const;
+  const std::vector<std::string>& trainable() const;
+
+  // Returns the batch's loss, and updates the weights on every `accumulation`-th call. Throws if
+  // the loss is not finite.
+  double Step(const TensorMap& batch);
+
+  // The gradients that Step would use for this batch, before clipping. It changes nothing.
+  TensorMap Gradients(const TensorMap& batch) const;
+
+  // These run without dropout, and with running batch-norm statistics.
+  Evaluation Evaluate(const TensorMap& batch) const;
+  TensorMap Predict(const TensorMap& inputs) const;
+
+  // How many updates have been made, and the rate of the next.
+  int64_t step() const;
+  double learning_rate() const;
+  void SetSchedule(const Schedule& schedule);
+
+  // As on Session.
+  TensorMap Weights() const;
+  void SetWeights(const TensorMap& weights);
+
+  // A checkpoint restores the weights, the optimizer's state, the step, the schedule and the random
+  // state, into a trainer whose other options are the same. `notes` come back from Load.
+  void Save(const std::filesystem::path& path, const Notes& notes = {}) const;
+  Notes Load(const std::filesystem::path& path);
+
+  // A safetensors file. For a model from ORTModule.export, it is the module's whole state_dict.
+  void ExportWeights(const std::filesystem::path& path) const;
+
+  // The model with the present weights, for inference in any ONNX runtime.
+  void ExportModel(const std::filesystem::path& path) const;
+
+ private:
+  struct Inner;
+
+  std::unique_ptr<Inner> inner_;
+};
+
+}  // namespace ORTT_NAMESPACE

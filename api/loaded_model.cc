@@ -1,0 +1,75 @@
+#include "api/loaded_model.h"
+
+#include <algorithm>
+
+namespace ortt {
+
+LoadedModel::LoadedModel(Model model, Environment environment, HostFunctions functions)
+    : model_(std::move(model)),
+      environment_(std::move(environment)),
+      functions_(std::move(functions)),
+      manifest_(ReadManifest(model_)) {
+  if (!manifest_) {
+    UntieDuplicates(model_);
+    roles_ = FindRoles(model_.graph);
+    return;
+  }
+  for (const std::string& name : manifest_->state) {
+    roles_[name] = Contains(manifest_->differentiated, name) ? Role::kWeight : Role::kFrozen;
+  }
+  for (const std::string& name : manifest_->updates) roles_.emplace(name, Role::kFrozen);
+}
+
+NamedTensors LoadedModel::Weights(const Names& trainable) const {
+  NamedTensors weights;
+  for (const ValueInfo& info : model_.graph.values) {
+    const auto role = roles_.find(info.name);
+    if (!info.constant || role == roles_.end()) continue;
+    if (role->second != Role::kConstant || Contains(trainable, info.name)) {
+      weights[info.name] = info.constant;
+    }
+  }
+  for (const std::string& name : trainable) {
+    ORTT_CHECK(weights.contains(name), "the model has no initializer named '{}'", name);
+  }
+  return weights;
+}
+
+Network LoadedModel::MakeNetwork(const NamedTensors& weights, Mode mode) const {
+  const Registry& registry = *environment_.registry;
+  if (!manifest_) return ortt::MakeNetwork(model_, KeysOf(weights), {}, mode, registry);
+  if (mode == Mode::kAsExported) return MakeStoredNetwork(model_, *manifest_, registry);
+  ORTT_CHECK(mode == Mode::kEvaluation,
+             "batch norm in an exported training model stays as it was in the module");
+  Model model = LoadOnnxFunction(model_, kEvaluationFunction);
+  ValueIds& inputs = model.graph.inputs;
+  inputs.resize(inputs.size() - std::min(inputs.size(), manifest_->seeded.size()));
+  return ortt::MakeNetwork(std::move(model), KeysOf(weights), {}, mode, registry);
+}
+
+void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path) const {
+  ORTT_CHECK(!manifest_,
+             "a model from ORTModule.export cannot be exported for inference. Export its weights, "
+             "load them into the module, and export that");
+  ortt::SaveForInference(model_, weights, {}, path);
+}
+
+Names KeysOf(const NamedTensors& tensors) {
+  Names names;
+  for (const auto& [name, tensor] : tensors) names.push_back(name);
+  return names;
+}
+
+void ReplaceWeights(NamedTensors& weights, const NamedTensors& given) {
+  NamedTensors replaced = weights;
+  for (const auto& [name, tensor] : given) {
+    const auto old = replaced.find(name);
+    ORTT_CHECK(old != replaced.end(), "the model has no weight named '{}'", name);
+    ORTT_CHECK(tensor.shape() == old->second.shape(), "the weight '{}' has the shape {}, not {}",
+               name, ToString(old->second.shape()), ToString(tensor.shape()));
+    old->second = CopyOf(Converted(tensor, old->second.dtype()));
+  }
+  weights = std::move(replaced);
+}
+
+}  // namespace ortt

@@ -1,0 +1,171 @@
+#include "api/losses.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/access.h"
+#include "core/passes/prune.h"
+#include "training_ops/definitions/formulas.h"
+
+namespace ortt {
+namespace {
+
+constexpr int64_t kIgnoredLabel = -100;
+constexpr std::array kNames = {"output", "cross-entropy", "mse", "l1", "bce-with-logits"};
+
+Value Conform(Value x, Value shape, const std::string& what) {
+  return Op("ortt::Conform", {x, shape}, {{"what", what}});
+}
+
+Value Mean(Value x) { return Op("ReduceMean", {x}, {{"keepdims", 0}}); }
+
+Value CrossEntropy(Value logits, Value labels) {
+  Builder& b = logits.builder();
+  const Value shape = ShapeOf(logits);
+  const Value rows = Reshape(Conform(labels, Slice(shape, 0, 0, -1), "the labels"), Dims{-1});
+  const Value matrix = Reshape(
+      logits, Op("Concat", {b.Integers({-1}), Slice(shape, 0, -1, INT64_MAX)}, {{"axis", 0}}));
+  const Value losses =
+      Ops(2, "ortt::CrossEntropy", {matrix, rows}, {{"ignore_index", kIgnoredLabel}})[0];
+  return Total(losses) / Total(Cast(Unary("Not", Equal(rows, kIgnoredLabel)), logits.dtype()));
+}
+
+// softplus(x) - x * target. Both branches have the same slope at 0, which abs and max would lose.
+Value BinaryCrossEntropy(Value x, Value target) {
+  const Value is_positive = x > 0;
+  return Where(is_positive, x, 0) - x * target +
+         Unary("ortt::Log1p", Exp(Where(is_positive, -x, x)));
+}
+
+class LossBuilder {
+ public:
+  LossBuilder(Network& network, const std::string& output, const Registry& registry)
+      : network_(network), graph_(network.graph), builder_(registry, graph_) {
+    ORTT_CHECK(!network.outputs().empty(), "the model has no outputs");
+    const ValueId chosen =
+        output.empty() ? graph_.outputs[0] : FindValue(graph_, network.outputs(), output, "output");
+    name_ = graph_.values[chosen].name;
+    y_ = builder_.Get(chosen);
+    builder_.set_node_name("loss");
+  }
+
+  Value operator()(v1::Loss kind) {
+    ORTT_CHECK(IsFloat(y_.dtype()), "the output '{}' is {}, so it has no gradient", name_,
+               Name(y_.dtype()));
+    if (kind == v1::Loss::kOutput) {
+      return Single(y_, Format("with no other loss chosen, the output '{}'", name_));
+    }
+    if (kind == v1::Loss::kCrossEntropy) {
+      return CrossEntropy(Before("Softmax"), AddInput({"labels", DType::kInt64}));
+    }
+    const Value target = Conform(AddInput({"target", y_.dtype()}), ShapeOf(y_), "the target");
+    if (kind == v1::Loss::kBceWithLogits)
+      return Mean(BinaryCrossEntropy(Before("Sigmoid"), target));
+    const Value error = y_ - target;
+    return Mean(kind == v1::Loss::kL1 ? Unary("Abs", error) : error * error);
+  }
+
+  Value operator()(const v1::Model& model) {
+    const Network inner = v1::Access::Unwrap(model).MakeNetwork({}, Mode::kEvaluation);
+    const Graph& loss = inner.graph;
+    ORTT_CHECK(!loss.inputs.empty() && loss.outputs.size() == 1,
+               "a loss graph must have an input, and one output");
+    ValueIds renamed;
+    for (const ValueInfo& info : loss.values) renamed.push_back(graph_.AddValue(info));
+    const bool names_output = std::any_of(loss.inputs.begin(), loss.inputs.end(), [&](ValueId v) {
+      return !!Find(network_.outputs(), loss.values[v].name);
+    });
+    for (const ValueId value : loss.inputs) {
+      const ValueInfo& info = loss.values[value];
+      const bool is_prediction = !names_output && value == loss.inputs[0];
+      renamed[value] = Cast(is_prediction ? y_ : Source(info), info.dtype).id();
+    }
+    for (Node node : loss.nodes) {
+      for (ValueIds* values : {&node.inputs, &node.outputs}) {
+        for (ValueId& value : *values) value = value == kNoValue ? value : renamed[value];
+      }
+      graph_.nodes.push_back(std::move(node));
+    }
+    return Single(builder_.Get(renamed[loss.outputs[0]]), "the output of the loss graph");
+  }
+
+ private:
+  Value Single(Value x, const std::string& what) {
+    return Reshape(x, ShapeOf(Conform(x, builder_.Integers({}), what)));
+  }
+
+  Value Find(std::span<const ValueId> among, const std::string& name) {
+    const auto found = std::find_if(among.begin(), among.end(),
+                                    [&](ValueId v) { return graph_.values[v].name == name; });
+    return found == among.end() ? Value() : builder_.Get(*found);
+  }
+
+  Value Source(const ValueInfo& input) {
+    if (const Value output = Find(network_.outputs(), input.name)) return output;
+    if (const Value weight_or_data = Find(graph_.inputs, input.name)) return weight_or_data;
+    return AddInput(input);
+  }
+
+  Value AddInput(ValueInfo info) {
+    ORTT_CHECK(!Find(graph_.inputs, info.name),
+               "the model has an input named '{}' already, so it may compute a loss itself",
+               info.name);
+    const ValueId value = graph_.AddValue(std::move(info));
+    graph_.inputs.insert(graph_.inputs.begin() + std::ssize(network_.data()), value);
+    return builder_.Get(value);
+  }
+
+  // Many exported classifiers end in probabilities. The loss wants the scores before them.
+  Value Before(const std::string& activation) {
+    const std::vector<int> producers = graph_.Producers();
+    for (ValueId value = y_.id(); producers[value] >= 0;) {
+      const Node& node = graph_.nodes[producers[value]];
+      if (node.op == activation && IsOverLastAxis(node)) {
+        return Reshape(builder_.Get(node.inputs[0]), ShapeOf(y_));
+      }
+      if (node.op != "Identity" && node.op != "Reshape" && node.op != "Squeeze") break;
+      value = node.inputs[0];
+    }
+    return y_;
+  }
+
+  bool IsOverLastAxis(const Node& node) const {
+    const auto& declared = graph_.values[y_.id()].declared_shape;
+    const int64_t axis = node.attributes.Int("axis", -1);
+    return axis == -1 || (declared && axis == std::ssize(*declared) - 1);
+  }
+
+  Network& network_;
+  Graph& graph_;
+  Builder builder_;
+  std::string name_;
+  Value y_;
+};
+
+}  // namespace
+
+Network WithLoss(Network network, const v1::TrainerOptions& options, bool keep_outputs,
+                 const Registry& registry) {
+  const ValueId loss =
+      std::visit(LossBuilder(network, options.output, registry), options.loss).id();
+  ValueIds& outputs = network.graph.outputs;
+  if (!keep_outputs)
+    outputs.erase(outputs.begin(), outputs.begin() + std::ssize(network.outputs()));
+  outputs.insert(outputs.begin(), loss);
+  Prune(network.graph, registry);
+  return network;
+}
+
+v1::Loss LossNamed(const std::string& name) {
+  const auto* found = std::find(kNames.begin(), kNames.end(), name);
+  ORTT_CHECK(found != kNames.end(), "the loss '{}' is none of {}, and not an .onnx graph", name,
+             Listed({kNames.begin(), kNames.end()}));
+  return static_cast<v1::Loss>(found - kNames.begin());
+}
+
+std::string_view LossName(const v1::TrainerOptions& options) {
+  const auto* kind = std::get_if<v1::Loss>(&options.loss);
+  return kind ? kNames.at(static_cast<size_t>(*kind)) : "graph";
+}
+
+}  // namespace ortt

@@ -1,0 +1,52 @@
+#include "api/access.h"
+#include "api/training_program.h"
+
+namespace ortt::v1 {
+
+struct Model::Inner : LoadedModel {};
+
+namespace {
+
+Model Adopt(ortt::Model model, const Extensions& extensions) {
+  MakeInterpreter(model.graph, extensions.functions);
+  return Access::Wrap(
+      LoadedModel(std::move(model), MakeEnvironment(extensions), extensions.functions));
+}
+
+}  // namespace
+
+Model Access::Wrap(LoadedModel model) {
+  Model wrapped;
+  wrapped.inner_ = std::make_shared<Model::Inner>(Model::Inner{std::move(model)});
+  return wrapped;
+}
+
+const LoadedModel& Access::Unwrap(const Model& model) {
+  ORTT_CHECK(model.inner_, "this Model has been moved from");
+  return *model.inner_;
+}
+
+Model Model::Load(const std::filesystem::path& path, const Extensions& extensions) {
+  ortt::Model model = LoadOnnxFile(path);
+  return AtFile(path, [&] { return Adopt(std::move(model), extensions); });
+}
+
+Model Model::FromBytes(std::string_view bytes, const Extensions& extensions) {
+  return Adopt(LoadOnnx(bytes), extensions);
+}
+
+std::vector<std::string> Model::weights() const {
+  return ChooseTrainable(Access::Unwrap(*this).roles(), std::nullopt, {});
+}
+
+void Differentiate(const Model& model, const std::filesystem::path& result,
+                   const DifferentiateOptions& options) {
+  const LoadedModel& loaded = Access::Unwrap(model);
+  ORTT_CHECK(!loaded.manifest(), "this is a training model, which has its backward pass already");
+  const Names wrt = options.wrt.value_or(model.weights());
+  ORTT_CHECK(!wrt.empty(), "the model has no weights. Name the inputs to differentiate by");
+  SaveOnnxFile(ortt::Differentiate(loaded.onnx(), wrt, options.outputs, loaded.environment()), {},
+               result);
+}
+
+}  // namespace ortt::v1

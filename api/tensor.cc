@@ -1,0 +1,88 @@
+#include "api/access.h"
+
+namespace ortt::v1 {
+
+struct Tensor::Inner : ortt::Tensor {};
+
+namespace {
+
+ortt::Tensor Present(const Tensor& tensor) {
+  ORTT_CHECK(tensor, "this Tensor is empty");
+  return Access::Unwrap(tensor);
+}
+
+}  // namespace
+
+Tensor::Tensor(DType dtype, const Shape& shape, std::span<const std::byte> bytes)
+    : Tensor(Access::Wrap(
+          TensorOfBytes(DTypeFromOnnx(static_cast<int64_t>(dtype)), shape,
+                        {reinterpret_cast<const char*>(bytes.data()), bytes.size()}))) {}
+
+DType Tensor::dtype() const { return static_cast<DType>(Present(*this).dtype()); }
+
+const Shape& Tensor::shape() const {
+  Present(*this);
+  return inner_->shape();
+}
+
+std::span<const std::byte> Tensor::bytes() const {
+  return std::as_bytes(std::span(BytesOf(Present(*this))));
+}
+
+std::span<const std::byte> Tensor::BytesAs(DType expected) const {
+  ORTT_CHECK(dtype() == expected, "the tensor holds {}, not {}", Name(inner_->dtype()),
+             Name(static_cast<ortt::DType>(expected)));
+  return bytes();
+}
+
+Tensor Access::Wrap(const ortt::Tensor& tensor) {
+  Tensor wrapped;
+  if (tensor) wrapped.inner_ = std::make_shared<Tensor::Inner>(Tensor::Inner{RowMajor(tensor)});
+  return wrapped;
+}
+
+std::vector<Tensor> Access::Wrap(std::span<const ortt::Tensor> tensors) {
+  std::vector<Tensor> wrapped;
+  for (const ortt::Tensor& tensor : tensors) wrapped.push_back(Wrap(tensor));
+  return wrapped;
+}
+
+TensorMap Access::Wrap(const NamedTensors& tensors) {
+  TensorMap wrapped;
+  for (const auto& [name, tensor] : tensors) wrapped[name] = Wrap(tensor);
+  return wrapped;
+}
+
+ortt::Tensor Access::Unwrap(const Tensor& tensor) {
+  return tensor ? ortt::Tensor(*tensor.inner_) : ortt::Tensor();
+}
+
+Tensors Access::Unwrap(const std::vector<Tensor>& tensors) {
+  Tensors unwrapped;
+  for (const Tensor& tensor : tensors) unwrapped.push_back(Unwrap(tensor));
+  return unwrapped;
+}
+
+NamedTensors Access::Unwrap(const TensorMap& tensors) {
+  NamedTensors unwrapped;
+  for (const auto& [name, tensor] : tensors) {
+    ORTT_CHECK(tensor, "the Tensor for '{}' is empty", name);
+    unwrapped[name] = Unwrap(tensor);
+  }
+  return unwrapped;
+}
+
+std::vector<TensorInfo> Access::Describe(const Graph& graph, std::span<const ValueId> values) {
+  std::vector<TensorInfo> infos;
+  for (const ValueId value : values) {
+    const ValueInfo& info = graph.values[value];
+    infos.push_back({info.name, static_cast<DType>(info.dtype), info.declared_shape.has_value()});
+    for (const DeclaredSize& size : info.declared_shape.value_or(std::vector<DeclaredSize>())) {
+      const int64_t* fixed = std::get_if<int64_t>(&size);
+      infos.back().shape.push_back(fixed && *fixed >= 0 ? *fixed : -1);
+    }
+  }
+  return infos;
+}
+
+}  // namespace ortt::v1

@@ -1,0 +1,169 @@
+#include "api/trainer_state.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/losses.h"
+
+namespace ortt {
+namespace {
+
+constexpr std::string_view kNotePrefix = "notes/";
+constexpr std::array<std::string_view, 3> kDecayNames = {"none", "linear", "cosine"};
+constexpr std::array<std::string_view, 3> kBatchNormNames = {"as-exported", "frozen", "live"};
+
+std::string StateName(const std::string& weight, const std::string& part) {
+  return Format("optimizer/{}/{}", weight, part);
+}
+
+// The options that a checkpoint and the trainer that loads it must agree on.
+Metadata Recipe(const TrainerState& state) {
+  const v1::TrainerOptions& options = state.options;
+  Metadata fields = {
+      {"loss", std::string(LossName(options))},
+      {"batch_norm",
+       std::string(kBatchNormNames.at(static_cast<size_t>(options.session.batch_norm)))},
+      {"accumulation", Format("{}", options.accumulation)},
+      {"max_gradient_norm", Format("{}", options.max_gradient_norm)},
+  };
+  if (const auto* adam = std::get_if<v1::AdamW>(&options.optimizer)) {
+    fields["optimizer"] = Format("adamw beta1={} beta2={} epsilon={} weight_decay={}", adam->beta1,
+                                 adam->beta2, adam->epsilon, adam->weight_decay);
+  } else {
+    const auto& sgd = std::get<v1::Sgd>(options.optimizer);
+    fields["optimizer"] = Format("sgd momentum={} weight_decay={}", sgd.momentum, sgd.weight_decay);
+  }
+  return fields;
+}
+
+std::string Lines(const Names& names) {
+  std::string text;
+  for (const std::string& name : names) text += name + "\n";
+  return text;
+}
+
+Schedule ScheduleOf(const Checkpoint& checkpoint) {
+  const auto* decay = std::find(kDecayNames.begin(), kDecayNames.end(), checkpoint.Text("decay"));
+  ORTT_CHECK(decay != kDecayNames.end(), "'{}' is not a kind of decay", checkpoint.Text("decay"));
+  return Checked({checkpoint.Number<double>("learning_rate"),
+                  checkpoint.Number<int64_t>("warmup_steps"),
+                  static_cast<v1::Decay>(decay - kDecayNames.begin()),
+                  checkpoint.Number<int64_t>("total_steps")});
+}
+
+// Hands out a checkpoint's tensors, each once, and each only in the form that is expected.
+class Unpacker {
+ public:
+  explicit Unpacker(NamedTensors tensors) : rest_(std::move(tensors)) {}
+
+  bool Has(const std::string& name) const { return rest_.contains(name); }
+
+  Tensor Take(const std::string& name, const Tensor& like) {
+    ORTT_CHECK(Has(name), "the checkpoint is for another model: it has no '{}'", name);
+    Tensor tensor = std::move(rest_.extract(name).mapped());
+    ORTT_CHECK(tensor.dtype() == like.dtype() && tensor.shape() == like.shape(),
+               "the checkpoint is for another model: its '{}' is {}, not {}", name,
+               ToString(tensor.dtype(), tensor.shape()), ToString(like.dtype(), like.shape()));
+    return tensor;
+  }
+
+  void Finish() const {
+    ORTT_CHECK(rest_.empty(), "the checkpoint is for another model: it also has {}",
+               Listed(KeysOf(rest_)));
+  }
+
+ private:
+  NamedTensors rest_;
+};
+
+}  // namespace
+
+Schedule Checked(const v1::Schedule& schedule) {
+  const Schedule checked{schedule.learning_rate, schedule.warmup_steps,
+                         static_cast<Schedule::Decay>(schedule.decay), schedule.total_steps};
+  checked.Check();
+  return checked;
+}
+
+TrainerState::TrainerState(const v1::Model& from, const v1::TrainerOptions& given)
+    : options(given),
+      rule{.method = given.optimizer,
+           .gradient_scale = 1.0 / std::max(given.accumulation, 1),
+           .max_gradient_norm = given.max_gradient_norm},
+      model(from, given.session),
+      schedule(Checked(given.schedule)) {
+  ORTT_CHECK(given.accumulation > 0, "accumulation must be 1 or more, not {}", given.accumulation);
+  ORTT_CHECK(!model.trainable.empty(), "there are no weights to train");
+  // Updates are made in place, and the model's own tensors are shared.
+  for (const std::string& name : model.trainable) model.weights[name] = CopyOf(model.weights[name]);
+}
+
+Checkpoint TrainerState::ToCheckpoint(const v1::Trainer::Notes& notes) const {
+  Checkpoint checkpoint{{model.weights, Recipe(*this)}};
+  checkpoint.metadata.insert({
+      {"trainable", Lines(model.trainable)},
+      {"step", Format("{}", step)},
+      {"pending", Format("{}", pending)},
+      {"seed", Format("{}", model.seed)},
+      {"draws", Format("{}", model.draws)},
+      {"learning_rate", Format("{}", schedule.learning_rate)},
+      {"warmup_steps", Format("{}", schedule.warmup_steps)},
+      {"decay", std::string(kDecayNames.at(static_cast<size_t>(schedule.decay)))},
+      {"total_steps", Format("{}", schedule.total_steps)},
+  });
+  for (const auto& [key, text] : notes) checkpoint.metadata[std::string(kNotePrefix) + key] = text;
+  const auto add = [&](const NamedTensors& tensors, const std::string& part) {
+    for (const auto& [name, tensor] : tensors) {
+      ORTT_CHECK(checkpoint.tensors.emplace(StateName(name, part), tensor).second,
+                 "a checkpoint cannot hold a weight named '{}'", StateName(name, part));
+    }
+  };
+  for (size_t index = 0; index < moments.size(); ++index)
+    add(moments[index], rule.Moments()[index]);
+  add(totals, "gradient_sum");
+  return checkpoint;
+}
+
+v1::Trainer::Notes TrainerState::Restore(const Checkpoint& checkpoint) {
+  Unpacker tensors(checkpoint.tensors);
+  NamedTensors new_weights, new_totals;
+  for (const auto& [name, weight] : model.weights) new_weights[name] = tensors.Take(name, weight);
+  for (const auto& [field, text] : Recipe(*this)) {
+    ORTT_CHECK(checkpoint.Text(field) == text, "the checkpoint's {} is '{}', not '{}'", field,
+               checkpoint.Text(field), text);
+  }
+  ORTT_CHECK(checkpoint.Text("trainable") == Lines(model.trainable),
+             "the checkpoint trains other weights than {}", Listed(model.trainable));
+  const Names parts = rule.Moments();
+  Optimizer::State new_moments(parts.size());
+  for (const std::string& name : model.trainable) {
+    for (size_t index = 0; index < parts.size(); ++index) {
+      new_moments[index][name] = tensors.Take(StateName(name, parts[index]), new_weights[name]);
+    }
+    const std::string total = StateName(name, "gradient_sum");
+    if (tensors.Has(total)) new_totals[name] = tensors.Take(total, new_weights[name]);
+  }
+  tensors.Finish();
+  auto fields =
+      std::tuple(ScheduleOf(checkpoint), checkpoint.Number<int64_t>("step"),
+                 checkpoint.Number<int64_t>("pending"), checkpoint.Number<uint64_t>("seed"),
+                 checkpoint.Number<uint64_t>("draws"));
+  ORTT_CHECK(std::get<1>(fields) >= 0 && std::get<2>(fields) >= 0,
+             "the checkpoint's step is negative");
+
+  std::tie(schedule, step, pending, model.seed, model.draws) = fields;
+  model.weights = std::move(new_weights);
+  moments = std::move(new_moments);
+  totals = std::move(new_totals);
+  return NotesOf(checkpoint);
+}
+
+v1::Trainer::Notes NotesOf(const Checkpoint& checkpoint) {
+  v1::Trainer::Notes notes;
+  for (const auto& [key, text] : checkpoint.metadata) {
+    if (key.starts_with(kNotePrefix)) notes[key.substr(kNotePrefix.size())] = text;
+  }
+  return notes;
+}
+
+}  // namespace ortt

@@ -1,0 +1,28 @@
+# The component "cpp" is the shared library with its headers and CMake package, and the command.
+include(CMakePackageConfigHelpers)
+find_program(PATCHELF patchelf REQUIRED)
+
+# Installs a target into `folder`, and the libraries that it needs into `private_folder`.
+function(ortt_install target folder private_folder component)
+  cmake_path(SET libraries NORMALIZE "${dnnl_DIR}/../..")
+  target_link_options(${target} PRIVATE "LINKER:--as-needed")
+  install(CODE "
+    cmake_policy(VERSION 3.25)
+    set(PATCHELF \"${PATCHELF}\")
+    set(LIBRARIES \"${libraries}\")
+    include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")
+    set(root \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\")
+    ortt_bundle(\"$<TARGET_FILE:${target}>\" \"\${root}/${folder}/$<TARGET_FILE_NAME:${target}>\"
+      \"\${root}/${private_folder}\")"
+    COMPONENT ${component})
+endfunction()
+
+add_library(ortt SHARED $<TARGET_OBJECTS:ortt_api> $<TARGET_OBJECTS:ortt_on_device>)
+target_link_libraries(ortt PRIVATE ortt_on_device)
+target_link_options(ortt PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+ortt_install(ortt lib lib/ortt cpp)
+
+install(DIRECTORY api/include/ on_device/include/ DESTINATION include COMPONENT cpp)
+write_basic_package_version_file(orttConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/orttConfig.cmake "${PROJECT_BINARY_DIR}/orttConfigVersion.cmake"
+  DESTINATION lib/cmake/ortt COMPONENT cpp)

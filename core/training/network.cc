@@ -1,0 +1,123 @@
+#include "core/training/network.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/passes/normalize.h"
+
+namespace ortt {
+namespace {
+
+// Moves the named values to the end of the inputs, and returns those that the graph has.
+Names LiftWeights(Graph& graph, const Names& names) {
+  const std::set<std::string_view> wanted(names.begin(), names.end());
+  std::erase_if(graph.inputs, [&](ValueId v) { return wanted.contains(graph.values[v].name); });
+  const std::vector<int> producers = graph.Producers();
+  Names lifted;
+  for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
+    ValueInfo& info = graph.values[value];
+    if (producers[value] >= 0 || !wanted.contains(info.name)) continue;
+    if (info.shape) info.declared_shape.emplace(info.shape->begin(), info.shape->end());
+    info.constant = {};
+    info.shape.reset();
+    graph.inputs.push_back(value);
+    lifted.push_back(info.name);
+  }
+  return lifted;
+}
+
+bool UsesBatchStatistics(const Node& norm, int opset, Mode mode) {
+  if (mode != Mode::kAsExported) return mode == Mode::kLiveStatistics;
+  return norm.attributes.Int("training_mode", opset < 14 && norm.outputs.size() > 1 ? 1 : 0) != 0;
+}
+
+void ExposeRunningStatistics(Graph& graph, Node& norm, const Names& weights, Names& updates) {
+  norm.outputs.resize(3, kNoValue);
+  for (const size_t index : {1, 2}) {
+    const std::string name = graph.values.at(norm.inputs.at(index + 2)).name;
+    ORTT_CHECK(Contains(weights, name) && !Contains(updates, name),
+               "node '{}' cannot update its statistic '{}', which is computed, constant or shared "
+               "with another node. Train with frozen statistics",
+               norm.name, name);
+    if (norm.outputs[index] == kNoValue) norm.outputs[index] = graph.AddValue({name + "_updated"});
+    graph.outputs.push_back(norm.outputs[index]);
+    updates.push_back(name);
+  }
+}
+
+void SetMode(Model& model, Mode mode, const Names& weights, Names& updates) {
+  for (Node& node : model.graph.nodes) {
+    if (node.op == "Dropout" && mode == Mode::kEvaluation && node.inputs.size() > 2) {
+      node.inputs.pop_back();
+    }
+    if (node.op != "BatchNormalization") continue;
+    const bool is_live = UsesBatchStatistics(node, model.opset, mode);
+    node.attributes.Set("training_mode", is_live ? 1 : 0);
+    if (is_live) {
+      ExposeRunningStatistics(model.graph, node, weights, updates);
+    } else {
+      node.outputs.resize(1);
+    }
+  }
+}
+
+}  // namespace
+
+Network MakeNetwork(Model model, const Names& weights, Names updates, Mode mode,
+                    const Registry& registry) {
+  Names lifted = LiftWeights(model.graph, weights);
+  SetMode(model, mode, lifted, updates);
+  Verify(model.graph);
+  Network network{Normalize(model, registry), std::move(lifted), std::move(updates)};
+  Builder builder(registry, network.graph);
+  for (ValueId& value : std::span(network.graph.outputs).last(network.updates.size())) {
+    value = Op("ortt::Detach", {builder.Get(value)}).id();
+  }
+  return network;
+}
+
+void BindSeeds(Graph& graph, const Registry& registry) {
+  Builder builder(registry, graph);
+  graph.inputs.push_back(graph.AddValue({"seed", DType::kInt64}));
+  int64_t draws = 0;
+  for (Node& node : graph.nodes) {
+    if (node.op != "ortt::Seed") continue;
+    // The generator gives unrelated numbers for any two seeds, however close.
+    const Value offset = builder.Constant(Tensor::Integer(draws++));
+    node = {"Add", {graph.inputs.back(), offset.id()}, node.outputs, {}, node.name};
+  }
+}
+
+Names NamesOf(const Graph& graph, std::span<const ValueId> values) {
+  Names names;
+  for (const ValueId value : values) names.push_back(graph.values[value].name);
+  return names;
+}
+
+ValueId FindValue(const Graph& graph, std::span<const ValueId> among, const std::string& name,
+                  std::string_view what) {
+  for (const ValueId value : among) {
+    if (graph.values[value].name == name) return value;
+  }
+  Fail("the model has no {} named '{}'. It has {}", what, name, Listed(NamesOf(graph, among)));
+}
+
+std::string ToString(const std::vector<DeclaredSize>& shape) {
+  std::string text;
+  for (const DeclaredSize& size : shape) {
+    const std::string part = std::visit([](const auto& held) { return Format("{}", held); }, size);
+    text += (text.empty() ? "" : ", ") + (part.empty() ? "?" : part);
+  }
+  return "[" + text + "]";
+}
+
+std::string Listed(const Names& names, size_t most) {
+  std::string text;
+  for (const std::string& name : std::span(names).first(std::min(names.size(), most))) {
+    text += Format("{}'{}'", text.empty() ? "" : ", ", name);
+  }
+  if (names.size() > most) text += Format(" and {} more", names.size() - most);
+  return names.empty() ? "none" : text;
+}
+
+}  // namespace ortt

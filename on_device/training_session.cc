@@ -1,0 +1,285 @@
+#include <algorithm>
+#include <random>
+
+#include "api/access.h"
+#include "api/network_program.h"
+#include "api/trainer_state.h"
+#include "on_device/artifacts.h"
+#include "on_device/shared_state.h"
+
+namespace ortt::v1::on_device {
+namespace {
+
+// A training or eval model, bound to the parameters of a checkpoint.
+class Runner {
+ public:
+  Runner(const Path& path, const DeviceCheckpoint& state, bool trains,
+         const Environment& environment, int threads)
+      : artifact_(LoadOnnxFile(path), *environment.registry) {
+    AtFile(path, [&] {
+      ORTT_CHECK(!trains || !artifact_.trainable.empty(), "this is not a training model");
+      FindParameters(state);
+      Names names = KeysOf(layouts_);
+      for (const auto& [name, role] : FindRoles(artifact_.model.graph)) {
+        if (trains && role == Role::kStatistic) names.push_back(name);
+      }
+      for (const ValueInfo& info : artifact_.model.graph.values) {
+        if (info.constant && Contains(names, info.name)) own_statistics_[info.name] = info.constant;
+      }
+      if (trains) CheckTrainable(state);
+      const Mode mode = trains ? Mode::kAsExported : Mode::kEvaluation;
+      program_.emplace(MakeNetwork(artifact_.model, names, {}, mode, *environment.registry),
+                       trains ? trainable_ : Names(), environment, HostFunctions(), threads);
+    });
+  }
+
+  const Artifact& artifact() const { return artifact_; }
+  const NetworkProgram& program() const { return *program_; }
+  const Names& parameters(bool only_trainable) const {
+    return only_trainable ? trainable_ : parameters_;
+  }
+  const NamedTensors& layouts() const { return layouts_; }
+  Names inputs() const { return NamesOf(network().graph, network().data()); }
+  Names outputs() const { return NamesOf(network().graph, network().outputs()); }
+
+  NetworkProgram::Pass Forward(const std::vector<Tensor>& given,
+                               const DeviceCheckpoint& state) const {
+    ORTT_CHECK(!state.IsNominal(), "the checkpoint is nominal: load all the parameters first");
+    const Names names = inputs();
+    ORTT_CHECK(given.size() == names.size(), "the model takes {} inputs ({}), but got {}",
+               names.size(), Listed(names), given.size());
+    TensorMap data;
+    for (size_t index = 0; index < names.size(); ++index) data[names[index]] = given[index];
+    NamedTensors weights = own_statistics_;
+    weights.insert(state.parameters.begin(), state.parameters.end());
+    return program_->Forward(Access::Unwrap(data), weights, SeedOf(seed_, draws_++));
+  }
+
+  std::vector<Tensor> Results(const NetworkProgram::Pass& pass) const {
+    const NamedTensors named = program_->Outputs(pass);
+    std::vector<Tensor> results;
+    for (const std::string& name : outputs()) results.push_back(Access::Wrap(named.at(name)));
+    return results;
+  }
+
+  void Apply(const NamedTensors& updates, DeviceCheckpoint& state) {
+    for (const auto& [name, tensor] : updates) {
+      (own_statistics_.contains(name) ? own_statistics_ : state.parameters).at(name) = tensor;
+    }
+  }
+
+ private:
+  const Network& network() const { return program_->network(); }
+
+  void FindParameters(const DeviceCheckpoint& state) {
+    const Graph& graph = artifact_.model.graph;
+    for (const TensorInfo& input : Access::Describe(graph, graph.inputs)) {
+      const auto stored = state.parameters.find(input.name);
+      if (stored == state.parameters.end()) continue;
+      const auto dtype = static_cast<ortt::DType>(input.dtype);
+      const ortt::Tensor& value = stored->second;
+      ORTT_CHECK(!value || (value.dtype() == dtype && value.shape() == input.shape),
+                 "the model's '{}' is {}, but the checkpoint's is {}", input.name,
+                 ToString(dtype, input.shape), ToString(value.dtype(), value.shape()));
+      layouts_[input.name] = {Layout::RowMajor(dtype, input.shape), nullptr};
+      parameters_.push_back(input.name);
+      if (state.trainable.contains(input.name)) trainable_.push_back(input.name);
+    }
+  }
+
+  void CheckTrainable(const DeviceCheckpoint& state) const {
+    ORTT_CHECK(!trainable_.empty(), "the checkpoint has none of the model's parameters, {}",
+               Listed(artifact_.trainable));
+    for (const auto& [name, value] : state.parameters) {
+      ORTT_CHECK(layouts_.contains(name), "the model lacks the checkpoint's parameter '{}'", name);
+      ORTT_CHECK(state.trainable.contains(name) == Contains(artifact_.trainable, name),
+                 "the model and the checkpoint disagree on whether '{}' is trained", name);
+    }
+  }
+
+  Artifact artifact_;
+  Names parameters_, trainable_;  // In the order of the model's inputs.
+  NamedTensors layouts_;          // Of the parameters. These have no memory.
+  NamedTensors own_statistics_;   // Those of batch norm that the checkpoint does not hold.
+  std::optional<NetworkProgram> program_;
+  uint64_t seed_ = std::random_device()();
+  mutable uint64_t draws_ = 0;
+};
+
+}  // namespace
+
+struct TrainingSession::Inner {
+  Inner(std::shared_ptr<CheckpointState::Inner> shared, const Path& training_model, int threads)
+      : state(std::move(shared)),
+        training(training_model, *state, /*trains=*/true, environment, threads),
+        accumulator(training.parameters(true), training.layouts(), environment) {
+    state->gradients = WithZeros({}, training.parameters(true), training.layouts());
+  }
+
+  const Runner& RunnerFor(bool trains) const {
+    ORTT_CHECK(trains || evaluation, "this needs an eval model, and none was given");
+    return trains ? training : *evaluation;
+  }
+
+  DeviceCheckpoint::OptimizerState& OptimizerState() const {
+    ORTT_CHECK(optimizer, "this needs an optimizer model, and none was given");
+    return *state->optimizer;
+  }
+
+  Environment environment = MakeOnDeviceEnvironment();
+  std::shared_ptr<CheckpointState::Inner> state;
+  Runner training;
+  Accumulator accumulator;
+  std::optional<Runner> evaluation;
+  std::optional<Optimizer> optimizer;
+  std::optional<ortt::Schedule> schedule;
+  float learning_rate = 1e-3F;
+  bool resets_gradients = true;
+};
+
+TrainingSession::TrainingSession(const CheckpointState& state, const Path& training_model,
+                                 const Path& eval_model, const Path& optimizer_model, int threads)
+    : inner_(std::make_unique<Inner>(state.inner_, training_model, threads)) {
+  if (!eval_model.empty()) {
+    inner_->evaluation.emplace(eval_model, *state.inner_, /*trains=*/false, inner_->environment,
+                               threads);
+  }
+  if (!optimizer_model.empty()) LoadOptimizer(optimizer_model);
+}
+
+TrainingSession::TrainingSession(TrainingSession&&) noexcept = default;
+TrainingSession& TrainingSession::operator=(TrainingSession&&) noexcept = default;
+TrainingSession::~TrainingSession() = default;
+
+void TrainingSession::LoadOptimizer(const Path& optimizer_model) {
+  Inner& s = *inner_;
+  const UpdateRule rule = ReadOptimizerModel(optimizer_model);
+  const Names& trainable = s.training.parameters(true);
+  DeviceCheckpoint::OptimizerState stored =
+      s.state->optimizer.value_or(DeviceCheckpoint::OptimizerState());
+  // The format has a first moment even for SGD, which does not use it.
+  const size_t kept = std::max<size_t>(rule.Moments().size(), 1);
+  ORTT_CHECK(stored.moments.empty() || stored.moments.size() == kept,
+             "the checkpoint holds the state of another kind of optimizer");
+  while (stored.moments.size() < kept)
+    stored.moments.push_back(WithZeros({}, trainable, s.training.layouts()));
+  for (const NamedTensors& moment : stored.moments) {
+    for (const std::string& name : trainable) {
+      ORTT_CHECK(moment.contains(name) &&
+                     moment.at(name).layout() == s.training.layouts().at(name).layout(),
+                 "the checkpoint's optimizer state does not fit '{}'", name);
+    }
+  }
+  s.optimizer.emplace(rule, trainable, s.training.layouts(), s.environment);
+  s.state->optimizer = std::move(stored);
+}
+
+Names TrainingSession::InputNames(bool training) const {
+  return inner_->RunnerFor(training).inputs();
+}
+Names TrainingSession::OutputNames(bool training) const {
+  return inner_->RunnerFor(training).outputs();
+}
+
+std::vector<Tensor> TrainingSession::TrainStep(const std::vector<Tensor>& inputs) {
+  Inner& s = *inner_;
+  const NetworkProgram& program = s.training.program();
+  NetworkProgram::Pass pass = s.training.Forward(inputs, *s.state);
+  std::vector<Tensor> results = s.training.Results(pass);
+  const NamedTensors updates = program.Updates(pass);
+  const ortt::Tensor loss = Access::Unwrap(results[0]);
+  const ortt::Tensor seed =
+      ortt::Tensor::Scalar(loss.dtype(), s.training.artifact().loss_scale)
+          .Viewed({{loss.dtype(), loss.shape(), Dims(loss.shape().size(), 0)}});
+  NamedTensors gradients =
+      WithZeros(program.Backward(std::move(pass), {{s.training.outputs()[0], seed}}),
+                s.training.parameters(true), s.training.layouts());
+  if (std::exchange(s.resets_gradients, false)) s.state->gradients.clear();
+  s.accumulator.Add(s.state->gradients, std::move(gradients), program.options());
+  s.training.Apply(updates, *s.state);
+  return results;
+}
+
+std::vector<Tensor> TrainingSession::EvalStep(const std::vector<Tensor>& inputs) const {
+  const Runner& runner = inner_->RunnerFor(false);
+  return runner.Results(runner.Forward(inputs, *inner_->state));
+}
+
+void TrainingSession::LazyResetGrad() { inner_->resets_gradients = true; }
+
+void TrainingSession::OptimizerStep() {
+  Inner& s = *inner_;
+  DeviceCheckpoint::OptimizerState& stored = s.OptimizerState();
+  ORTT_CHECK(!s.state->IsNominal(), "the checkpoint is nominal: load all the parameters first");
+  s.optimizer->Update(s.state->parameters, stored.moments, s.state->gradients, s.learning_rate,
+                      stored.step + 1, s.training.program().options());
+  ++stored.step;
+}
+
+void TrainingSession::SetLearningRate(float learning_rate) {
+  inner_->OptimizerState();
+  inner_->learning_rate = learning_rate;
+}
+
+float TrainingSession::GetLearningRate() const {
+  inner_->OptimizerState();
+  return inner_->learning_rate;
+}
+
+void TrainingSession::RegisterLinearLRScheduler(int64_t warmup_step_count, int64_t total_step_count,
+                                                float initial_lr) {
+  DeviceCheckpoint::OptimizerState& stored = inner_->OptimizerState();
+  inner_->schedule = Checked({initial_lr, warmup_step_count, Decay::kLinear, total_step_count});
+  stored.initial_learning_rate = initial_lr;
+  SchedulerStep();
+}
+
+void TrainingSession::SchedulerStep() {
+  ORTT_CHECK(inner_->schedule, "no scheduler has been registered");
+  inner_->learning_rate = static_cast<float>(inner_->schedule->At(inner_->OptimizerState().step));
+}
+
+int64_t TrainingSession::ParametersSize(bool only_trainable) const {
+  int64_t size = 0;
+  for (const std::string& name : inner_->training.parameters(only_trainable)) {
+    size += inner_->training.layouts().at(name).count();
+  }
+  return size;
+}
+
+Tensor TrainingSession::ToBuffer(bool only_trainable) const {
+  ORTT_CHECK(!inner_->state->IsNominal(), "the checkpoint is nominal, so it has no values yet");
+  const auto buffer = ortt::Tensor::Empty(ortt::DType::kFloat32, {ParametersSize(only_trainable)});
+  auto* next = buffer.data<float>();
+  for (const std::string& name : inner_->training.parameters(only_trainable)) {
+    const ortt::Tensor part = Converted(inner_->state->parameters.at(name), buffer.dtype());
+    next = std::copy_n(part.data<float>(), part.count(), next);
+  }
+  return Access::Wrap(buffer);
+}
+
+void TrainingSession::FromBuffer(const Tensor& buffer, bool only_trainable) {
+  const Runner& runner = inner_->training;
+  const ortt::Tensor flat = Access::Unwrap(buffer);
+  const int64_t size = ParametersSize(only_trainable);
+  ORTT_CHECK(std::ssize(buffer.values<float>()) == size, "the buffer must have {} elements, not {}",
+             size, flat.count());
+  NamedTensors parameters = inner_->state->parameters;
+  int64_t offset = 0;
+  for (const std::string& name : runner.parameters(only_trainable)) {
+    const Layout& layout = runner.layouts().at(name).layout();
+    const View part{Layout::RowMajor(flat.dtype(), layout.shape),
+                    std::exchange(offset, offset + layout.count())};
+    parameters[name] = CopyOf(Converted(flat.Viewed(part), layout.dtype));
+  }
+  inner_->state->parameters = std::move(parameters);
+}
+
+void TrainingSession::ExportModelForInferencing(const Path& path, const Names& output_names) const {
+  ORTT_CHECK(!inner_->state->IsNominal(), "the checkpoint is nominal, so it has no values yet");
+  ORTT_CHECK(!output_names.empty(), "the exported model needs at least one output");
+  SaveForInference(inner_->RunnerFor(false).artifact().model, inner_->state->parameters,
+                   output_names, path);
+}
+
+}  // namespace ortt::v1::on_device

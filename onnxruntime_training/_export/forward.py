@@ -1,0 +1,153 @@
+"""One mode of a module's forward as an ONNX model, with the names that its user knows."""
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+import torch
+from onnx import helper
+from torch import nn
+
+from .. import _C
+from .. import _torch_private as private
+from .._capture.applications import NeedsRecordingError
+from .._capture.arguments import Arguments
+from .._capture.functions import Recording
+from .._capture.snapshot import Scope
+from .._capture.template import Filling
+from .._capture.trace import Trace, snapshot_of_module, trace
+from .._element_types import ONNX_TYPES
+from .._errors import CaptureError
+from .._lowering.graph import Value
+from .._lowering.model import Interpreted
+from ..ortmodule._host import Journal
+from ..ortmodule._recording import run_eagerly
+from .assumptions import add_size_checks
+
+
+@dataclasses.dataclass
+class Forward:
+    """Its inputs are the call's tensors. Its outputs are the results, and then `updates`."""
+
+    model: onnx.ModelProto
+    results: list[str]
+    updates: list[str]  # The tensors of `held` that it changes.
+    held: dict[str, torch.Tensor]  # What it reads of the module, under the names that nodes use.
+    seeded: list[str]  # The results that have a gradient.
+    differentiated: list[str]
+
+
+def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """The tensors or graph values in a structure, as "name.key.0" and the like."""
+    if isinstance(value, torch.Tensor | Value):
+        yield name, value
+        return
+    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+        value = vars(value)
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from named_tensors(item, f"{name}.{key}")
+
+
+def capture_forward(
+    module: nn.Module, arguments: Arguments, known: dict[int, str]
+) -> Forward:
+    """`known` names the module's tensors by id, and gains those that are not in its state_dict."""
+    traced = _trace(module, arguments)
+    given = len(arguments.tensors)
+    if any(id(tensor) in known for tensor in arguments.tensors):
+        raise CaptureError("an argument is one of the module's own tensors")
+    if any(tensor.dtype not in ONNX_TYPES for tensor in traced.inputs if id(tensor) in traced.used):
+        raise CaptureError("forward reads a complex tensor")
+    traced.used.update(map(id, arguments.tensors))
+    for tensor in traced.inputs[given:]:
+        known.setdefault(id(tensor), f"constant:{len(known)}")
+    names = _argument_names(module, arguments) + [known[id(t)] for t in traced.inputs[given:]]
+    done = Interpreted(traced, names)
+    graph = done.graph
+
+    changed = {i: r.storage.value.detach() for i, r in done.references.items() if r.storage.is_changed}
+    if min(changed, default=given) < given:
+        raise CaptureError(f"forward changes its argument {names[min(changed)]}")
+    results = _results(traced, done.leaves)
+    inputs = [Value(graph, names[i], tensor.dtype) for i, tensor in enumerate(arguments.tensors)]
+    add_size_checks(graph, traced.placeholders[:given], inputs)
+
+    outputs = {**results, **{f"{names[index]}:updated": value for index, value in changed.items()}}
+    if clash := outputs.keys() & set(names):
+        raise CaptureError(f"a result and an input would both be named {min(clash)}")
+    model = graph.model([dataclasses.replace(value, name=name) for name, value in outputs.items()])
+    model.graph.node.extend(helper.make_node("Identity", [v.name], [n], n) for n, v in outputs.items())
+    del model.graph.input[given:]
+    if graph.streams:
+        model.graph.node.insert(0, helper.make_node("Seed", [], ["seed"], "seed", domain=_C.DOMAIN))
+    examples = [*traced.placeholders[:given], *(value.example for value in results.values())]
+    for info, example in zip([*model.graph.input, *model.graph.output], examples, strict=False):
+        _declare_shape(info, example)
+    return Forward(
+        model,
+        list(results),
+        [names[index] for index in changed],
+        {names[index]: traced.inputs[index] for index in done.references if index >= given},
+        [name for name, value in results.items() if value.requires_grad],
+        done.trainable,
+    )
+
+
+def _trace(module: nn.Module, arguments: Arguments) -> Trace:
+    scope, recording = Scope(), Recording()
+    with contextlib.suppress(NeedsRecordingError):
+        return trace(module, arguments, scope, recording)
+    # Only running a custom Function shows what it returns. The step must leave no mark.
+    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            run_eagerly(snapshot_of_module(module, scope), module, arguments, recording, Journal())
+    finally:
+        with torch.no_grad():
+            for buffer, before in buffers:
+                buffer.copy_(before)
+    return trace(module, arguments, scope, recording)
+
+
+def _argument_names(module: nn.Module, arguments: Arguments) -> list[str]:
+    bound = inspect.signature(module.forward).bind(*arguments.args, **arguments.kwargs)
+    by_name: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        is_rest = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        by_name |= value if is_rest else {name: value}
+    found = [pair for name, value in by_name.items() for pair in named_tensors(value, name)]
+    names = {id(tensor): name for name, tensor in reversed(found)}
+    for name, tensor in found:
+        if names[id(tensor)] != name:
+            raise CaptureError(
+                f"{names[id(tensor)]} and {name} are one tensor, so they would be one input. "
+                "Pass a clone"
+            )
+    return [names.get(id(tensor), f"input.{i}") for i, tensor in enumerate(arguments.tensors)]
+
+
+def _results(traced: Trace, leaves: list[Any]) -> dict[str, Value]:
+    result, _ = traced.result(Filling(leaves, traced.objects))
+    is_keyed = isinstance(result, Mapping) or dataclasses.is_dataclass(result) or hasattr(result, "_asdict")
+    found = dict(named_tensors(result, "output"))
+    if not found:
+        raise CaptureError("forward returns no tensor")
+    if any(value.example is not None and getattr(value.example, "is_complex", bool)() for value in found.values()):
+        raise CaptureError("forward returns a complex tensor")
+    return {name.removeprefix("output.") if is_keyed else name: value for name, value in found.items()}
+
+
+def _declare_shape(info: onnx.ValueInfoProto, example: Any) -> None:
+    shape = info.type.tensor_type.shape
+    shape.SetInParent()
+    for size in getattr(example, "shape", ()):
+        fixed = private.fixed_size(size)
+        shape.dim.add(dim_param=str(size)) if fixed is None else shape.dim.add(dim_value=fixed)

@@ -1,0 +1,1 @@
+"""The Python side of onnxruntime-training's on-device API."""

@@ -1,0 +1,167 @@
+#include "python/training.h"
+
+#include "api/access.h"
+#include "api/losses.h"
+#include "core/graph/catalog.h"
+#include "ortt/on_device.h"
+#include "python/arrays.h"
+#include "python/dlpack.h"
+
+namespace py = pybind11;
+
+namespace ortt::python {
+namespace {
+
+using NoGil = py::call_guard<py::gil_scoped_release>;
+
+v1::Model Load(const py::object& source, const Environment& environment) {
+  Model model = py::isinstance<py::bytes>(source) ? LoadOnnx(source.cast<std::string_view>())
+                                                  : LoadOnnxFile(source.cast<Path>());
+  MakeInterpreter(model.graph, {});
+  return v1::Access::Wrap(LoadedModel(std::move(model), environment));
+}
+
+// The Python class has checked the names of the choices.
+v1::TrainerOptions OptionsOf(const py::dict& given, const Environment& environment) {
+  v1::TrainerOptions options;
+  const auto read = [&]<typename T>(const char* key, T& field) {
+    if constexpr (std::is_enum_v<T>) {
+      field = static_cast<T>(given[key].cast<int>());
+    } else if (!given[key].is_none()) {
+      field = given[key].cast<T>();
+    }
+  };
+  if (py::isinstance<py::str>(given["loss"])) {
+    options.loss = LossNamed(given["loss"].cast<std::string>());
+  } else {
+    options.loss = Load(given["loss"], environment);
+  }
+  if (given["optimizer"].cast<std::string>() == "sgd") {
+    auto& sgd = options.optimizer.emplace<v1::Sgd>();
+    read("momentum", sgd.momentum);
+    read("weight_decay", sgd.weight_decay);
+  } else {
+    auto& adam = std::get<v1::AdamW>(options.optimizer);
+    std::tie(adam.beta1, adam.beta2) = given["betas"].cast<std::pair<double, double>>();
+    read("epsilon", adam.epsilon);
+    read("weight_decay", adam.weight_decay);
+  }
+  read("output", options.output);
+  read("accumulation", options.accumulation);
+  read("max_gradient_norm", options.max_gradient_norm);
+  read("trainable", options.session.trainable);
+  read("frozen", options.session.frozen);
+  read("batch_norm", options.session.batch_norm);
+  read("seed", options.session.seed);
+  read("threads", options.session.threads);
+  return options;
+}
+
+void BindTrainer(py::module_& module) {
+  using v1::Trainer;
+  py::class_<Trainer>(module, "Trainer")
+      .def(py::init(
+          [](const py::object& model, const py::dict& options, const Environment& environment) {
+            return Trainer(Load(model, environment), OptionsOf(options, environment));
+          }))
+      .def("inputs",
+           [](const Trainer& self) {
+             Names names;
+             for (const v1::TensorInfo& input : self.inputs()) names.push_back(input.name);
+             return names;
+           })
+      .def("trainable", &Trainer::trainable)
+      .def("step", &Trainer::Step, NoGil())
+      .def("gradients", &Trainer::Gradients, NoGil())
+      .def(
+          "evaluate",
+          [](const Trainer& self, const v1::TensorMap& batch) {
+            v1::Evaluation result = self.Evaluate(batch);
+            return std::pair(result.loss, std::move(result.outputs));
+          },
+          NoGil())
+      .def("predict", &Trainer::Predict, NoGil())
+      .def("updates", &Trainer::step)
+      .def("learning_rate", &Trainer::learning_rate)
+      .def("set_schedule",
+           [](Trainer& self, double rate, int64_t warmup, int decay, int64_t total) {
+             self.SetSchedule({rate, warmup, static_cast<v1::Decay>(decay), total});
+           })
+      .def("weights", &Trainer::Weights)
+      .def("set_weights", &Trainer::SetWeights)
+      .def("save", &Trainer::Save, NoGil())
+      .def("load", &Trainer::Load, NoGil())
+      .def("export_weights", &Trainer::ExportWeights, NoGil())
+      .def("export_model", &Trainer::ExportModel, NoGil());
+}
+
+// These keep the GIL, which is all that guards the state that they share.
+void BindOnDevice(py::module_& module) {
+  using State = v1::on_device::CheckpointState;
+  using Session = v1::on_device::TrainingSession;
+  py::class_<State>(module, "CheckpointState")
+      .def(py::init())
+      .def_static("load", &State::LoadCheckpoint)
+      .def("save", &State::SaveCheckpoint)
+      .def("add_parameter", &State::AddParameter)
+      .def("parameter_names", &State::ParameterNames)
+      .def("requires_grad", &State::RequiresGrad)
+      .def("parameter", &State::GetParameter)
+      .def("update_parameter", &State::UpdateParameter)
+      .def("gradient", &State::GetGradient)
+      .def("add_property", &State::AddProperty)
+      .def("property_names", &State::PropertyNames)
+      .def("property", &State::GetProperty);
+  py::class_<Session>(module, "TrainingSession")
+      .def(py::init(
+          [](const State& state, const Path& training, const std::optional<Path>& eval,
+             int threads) { return Session(state, training, eval.value_or(Path()), {}, threads); }))
+      .def("load_optimizer", &Session::LoadOptimizer)
+      .def("input_names", &Session::InputNames)
+      .def("output_names", &Session::OutputNames)
+      .def("train_step", &Session::TrainStep)
+      .def("eval_step", &Session::EvalStep)
+      .def("lazy_reset_grad", &Session::LazyResetGrad)
+      .def("optimizer_step", &Session::OptimizerStep)
+      .def("set_learning_rate", &Session::SetLearningRate)
+      .def("learning_rate", &Session::GetLearningRate)
+      .def("register_scheduler", &Session::RegisterLinearLRScheduler)
+      .def("scheduler_step", &Session::SchedulerStep)
+      .def("parameters_size", &Session::ParametersSize)
+      .def("to_buffer", &Session::ToBuffer)
+      .def("from_buffer", &Session::FromBuffer)
+      .def("export", &Session::ExportModelForInferencing);
+}
+
+py::list Schemas() {
+  py::list schemas;
+  for (const CatalogEntry& entry : Catalog()) {
+    if (!entry.op.starts_with(kDomain)) continue;
+    py::list inputs, outputs, attributes;
+    for (const auto& [ports, list] :
+         {std::tie(entry.inputs, inputs), std::tie(entry.outputs, outputs)}) {
+      for (const auto& [name, type, doc, arity] : ports)
+        list.append(py::make_tuple(name, type, doc, static_cast<int>(arity)));
+    }
+    for (const auto& [name, type, doc, required] : entry.attributes)
+      attributes.append(py::make_tuple(name, type, doc, required));
+    schemas.append(py::make_tuple(entry.op.substr(kDomain.size() + 2), entry.doc, inputs, outputs,
+                                  attributes, entry.types));
+  }
+  return schemas;
+}
+
+}  // namespace
+
+void BindTraining(py::module_& module) {
+  BindTrainer(module);
+  BindOnDevice(module);
+  module.def("schemas", &Schemas);
+  module.def("write_model", [](const py::bytes& model, const py::dict& capsules, const Path& path) {
+    NamedTensors weights;
+    for (const auto& [name, capsule] : capsules) weights[name.cast<std::string>()] = FromCapsule(capsule);
+    SaveWithWeights(model, weights, path);
+  });
+}
+
+}  // namespace ortt::python

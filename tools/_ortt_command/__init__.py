@@ -1,0 +1,15 @@
+"""What pip installs as `ortt`. It starts the C++ program without importing the package."""
+
+import importlib.util
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    spec = importlib.util.find_spec("onnxruntime_training")
+    if spec is None or spec.origin is None:
+        sys.exit("ortt: the package onnxruntime_training is not installed")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that.
+    os.execv(Path(spec.origin).parent / "_bin" / "ortt", ["ortt", *sys.argv[1:]])

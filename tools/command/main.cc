@@ -1,0 +1,249 @@
+// The arguments of the `ortt` command.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <sstream>
+
+#include "tools/command/common.h"
+
+namespace ortt::command {
+namespace {
+
+// The options in this group are kept in the checkpoint, and a resumed run need not repeat them.
+constexpr const char* kRecipe = "Recipe (remembered by --resume)";
+
+template <typename T>
+CLI::Option* AddChoice(CLI::App& app, const std::string& name, T& target,
+                       const std::map<std::string, T>& choices, const std::string& help) {
+  Names words;
+  for (const auto& [word, value] : choices) words.push_back(word);
+  const auto choose = [&target, choices](const std::string& word) { target = choices.at(word); };
+  return app.add_option_function<std::string>(name, choose, help)->check(CLI::IsMember(words));
+}
+
+CLI::Option* AddList(CLI::App& app, const std::string& name, Names& target,
+                     const std::string& help) {
+  return app.add_option(name, target, help + " Repeatable.")->allow_extra_args(false);
+}
+
+CLI::Option* AddList(CLI::App& app, const std::string& name, std::optional<Names>& target,
+                     const std::string& help) {
+  const auto set = [&target](const Names& names) { target = names; };
+  return app.add_option_function<Names>(name, set, help + " Repeatable.")->allow_extra_args(false);
+}
+
+void AddLoss(CLI::App& app, Subject& subject) {
+  app.add_option(
+      "--loss", subject.loss,
+      "cross-entropy, mse, l1, bce-with-logits, output (the model's own), or an .onnx graph.");
+  app.add_option("--loss-input", subject.options.output,
+                 "The output that the loss reads. Default: the first.");
+}
+
+void AddChoiceOfWeights(CLI::App& app, v1::SessionOptions& options) {
+  AddList(app, "--train", options.trainable,
+          "A weight to train, or a pattern such as 'fc.*'. Default: all.");
+  AddList(app, "--freeze", options.frozen, "A weight or a pattern to leave as it is.");
+  AddChoice(app, "--batch-norm", options.batch_norm,
+            {{"frozen", v1::BatchNorm::kFrozen}, {"live", v1::BatchNorm::kLive}},
+            "Use the running statistics, or each batch's. Default: as exported.");
+}
+
+void AddFiles(CLI::App& app, Subject& subject, DataOptions& data) {
+  app.add_option("model", subject.model, "An .onnx file.")->required();
+  app.add_option("data", data.sources,
+                 ".npy, .npz, .safetensors or .csv files. INPUT=FILE names the input.")
+      ->required();
+  app.add_option("--weights", subject.weights,
+                 "A .safetensors file or a checkpoint, for the model's weights.");
+  app.add_option("--threads", subject.options.session.threads, "Default: all cores.");
+}
+
+void AddCsv(CLI::App& app, DataOptions& data) {
+  AddList(app, "--target", data.targets, "A CSV column that holds the target, by name or number.");
+  AddList(app, "--ignore", data.ignored, "A CSV column to leave out.");
+  AddChoice(app, "--decimal", data.csv.decimal_mark, {{"point", '.'}, {"comma", ','}},
+            "The CSV's decimal mark.");
+  app.add_option("--header", data.csv.header_line, "The line of the CSV's header, or 0 for none.");
+}
+
+void AddStyle(CLI::App& app, const std::string& flag, Style& style, Style chosen,
+              const std::string& help) {
+  CLI::Option* json = app.add_flag_callback(
+      "--json", [&style] { style = Style::kJson; }, "Print JSON.");
+  app.add_flag_callback(
+         flag, [&style, chosen] { style = chosen; }, help)
+      ->excludes(json);
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", ORTT_VERSION);
+    app_.failure_message([](const CLI::App*, const CLI::Error& error) {
+      return Format("ortt: {}\nRun with --help for more.\n", error.what());
+    });
+    DeclareTrain(*app_.add_subcommand("train", "Trains a model on data files."));
+    DeclareRun(*app_.add_subcommand("run", "Evaluates a model on data files."));
+    DeclareGrad(*app_.add_subcommand("grad", "Writes a model with its backward pass appended."));
+    DeclareInspect(*app_.add_subcommand("inspect", "Shows how a model would train."));
+    DeclareSchema(*app_.add_subcommand("schema", "Lists, searches and shows operators."));
+  }
+
+  int Run(const Names& arguments, bool has_recipe = false) {
+    try {
+      app_.parse(Names(arguments.rbegin(), arguments.rend()));
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+    if (app_.got_subcommand("train")) return RunTrain(arguments, has_recipe);
+    if (app_.got_subcommand("run")) run_();
+    if (app_.got_subcommand("inspect")) inspect_();
+    if (app_.got_subcommand("schema")) schemas_();
+    if (app_.got_subcommand("grad")) {
+      CheckResults({grad_output_}, {.model = grad_model_});
+      const v1::Model model = v1::Model::Load(grad_model_);
+      AtFile(grad_model_, [&] { v1::Differentiate(model, grad_output_, grad_); });
+    }
+    return 0;
+  }
+
+ private:
+  void DeclareTrain(CLI::App& app) {
+    v1::TrainerOptions& options = train_.subject.options;
+    AddFiles(app, train_.subject, train_.data);
+    app.add_option("-o,--output", train_.output,
+                   "The trained .onnx model, or its weights as .safetensors.")
+        ->required();
+    app.add_option("--checkpoint", train_.checkpoint,
+                   "Default: the output's name, with .checkpoint.safetensors.");
+    app.add_option("--checkpoint-every", train_.checkpoint_every,
+                   "Updates between checkpoints, besides one each epoch.")
+        ->check(CLI::PositiveNumber);
+    app.add_option("--stop-after", train_.stop_after, "Stop early, at this many updates.")
+        ->check(CLI::PositiveNumber);
+    app.add_flag("--resume", train_.resumes, "Go on from the checkpoint.");
+    app.add_flag("--overwrite", train_.overwrites, "Start again, although the checkpoint exists.")
+        ->excludes("--resume");
+    app.add_option("--metrics", train_.metrics, "A CSV file, with a row for each epoch.");
+    app.add_flag("-q,--quiet", train_.is_quiet, "Print errors only.");
+
+    app.option_defaults()->group(kRecipe);
+    AddLoss(app, train_.subject);
+    AddChoiceOfWeights(app, options.session);
+    app.add_option("--epochs", train_.epochs, "Default: 1.")->check(CLI::PositiveNumber);
+    app.add_option("--batch-size", train_.batch_size, "Default: 32, or the model's fixed size.")
+        ->check(CLI::PositiveNumber);
+    app.add_option("--validation", train_.validation, "The share of the rows to hold out.")
+        ->check(CLI::Range(0.0, 1.0));
+    app.add_option("--seed", options.session.seed,
+                   "For shuffling, the validation split and dropout.");
+    app.add_flag("!--no-shuffle", train_.shuffles, "Keep the rows in their order.");
+    AddChoice(app, "--optimizer", uses_sgd_, {{"adamw", false}, {"sgd", true}}, "Default: adamw.");
+    app.add_option("--lr", options.schedule.learning_rate, "The learning rate. Default: 0.001.");
+    app.add_option("--weight-decay", weight_decay_, "Default: 0.01 for adamw, and 0 for sgd.");
+    app.add_option("--momentum", sgd_.momentum, "For sgd. Default: 0.");
+    app.add_option("--beta1", adam_.beta1, "For adamw. Default: 0.9.");
+    app.add_option("--beta2", adam_.beta2, "For adamw. Default: 0.999.");
+    app.add_option("--epsilon", adam_.epsilon, "For adamw. Default: 1e-8.");
+    app.add_option("--warmup", options.schedule.warmup_steps,
+                   "Updates over which the rate rises from 0.");
+    AddChoice(app, "--decay", options.schedule.decay,
+              {{"none", v1::Decay::kNone},
+               {"linear", v1::Decay::kLinear},
+               {"cosine", v1::Decay::kCosine}},
+              "How the rate falls to 0 by the last epoch. Default: none.");
+    app.add_option("--accumulate", options.accumulation, "Batches for each update. Default: 1.");
+    app.add_option("--clip", options.max_gradient_norm,
+                   "The largest norm of all the gradients together.");
+    AddCsv(app, train_.data);
+  }
+
+  void DeclareRun(CLI::App& app) {
+    AddFiles(app, run_.subject, run_.data);
+    AddLoss(app, run_.subject);
+    app.add_option("-o,--output", run_.output,
+                   "All outputs as .safetensors, or the first as .npy.");
+    app.add_option("--batch-size", run_.batch_size, "Default: 32, or the model's fixed size.")
+        ->check(CLI::PositiveNumber);
+    AddCsv(app, run_.data);
+  }
+
+  void DeclareGrad(CLI::App& app) {
+    app.add_option("model", grad_model_, "An .onnx file.")->required();
+    app.add_option("-o,--output", grad_output_, "The .onnx file to write.")->required();
+    AddList(app, "--wrt", grad_.wrt,
+            "An input or an initializer to differentiate by. Default: the weights.");
+    AddList(app, "--of", grad_.outputs, "An output to differentiate. Default: each float one.");
+  }
+
+  void DeclareInspect(CLI::App& app) {
+    app.add_option("model", inspect_.subject.model, "An .onnx file.")->required();
+    AddLoss(app, inspect_.subject);
+    AddChoiceOfWeights(app, inspect_.subject.options.session);
+    AddList(app, "--size", inspect_.sizes,
+            "SYMBOL=SIZE, such as batch=32, for planning. Default: 2.");
+    AddStyle(app, "--dot", inspect_.style, Style::kDot, "Print a graph for Graphviz.");
+  }
+
+  void DeclareSchema(CLI::App& app) {
+    app.add_option("operator", schemas_.query, "An operator's name, or text to search for.");
+    AddStyle(app, "--markdown", schemas_.style, Style::kMarkdown, "Print a page of documentation.");
+  }
+
+  int RunTrain(Names arguments, bool has_recipe) {
+    const CLI::App& app = *app_.get_subcommand("train");
+    if (train_.checkpoint.empty())
+      train_.checkpoint = Path(train_.output).replace_extension(".checkpoint.safetensors");
+    if (train_.resumes && !has_recipe) {
+      std::istringstream stored(StoredArguments(train_.checkpoint));
+      for (std::string line; std::getline(stored, line);) {
+        const CLI::Option* option = app.get_option_no_throw(line.substr(0, line.find('=')));
+        if (option && option->get_group() == kRecipe && option->empty()) arguments.push_back(line);
+      }
+      return Parser().Run(arguments, /*has_recipe=*/true);
+    }
+    for (const CLI::Option* option : app.get_options()) {
+      if (option->get_group() != kRecipe) continue;
+      for (const std::string& value : option->results()) {
+        train_.arguments +=
+            option->get_name() + (option->get_expected_max() == 0 ? "" : "=" + value) + "\n";
+      }
+    }
+    for (const char* name : {"--momentum", "--beta1", "--beta2", "--epsilon"}) {
+      const bool is_for_sgd = name == std::string_view("--momentum");
+      ORTT_CHECK(app.count(name) == 0 || is_for_sgd == uses_sgd_, "{} is for --optimizer {}", name,
+                 is_for_sgd ? "sgd" : "adamw");
+    }
+    if (weight_decay_) adam_.weight_decay = sgd_.weight_decay = *weight_decay_;
+    train_.subject.options.optimizer = adam_;
+    if (uses_sgd_) train_.subject.options.optimizer = sgd_;
+    return train_();
+  }
+
+  CLI::App app_{"Trains and inspects ONNX models.", "ortt"};
+  Train train_;
+  bool uses_sgd_ = false;
+  v1::AdamW adam_;
+  v1::Sgd sgd_;
+  std::optional<double> weight_decay_;
+  command::Run run_;
+  Path grad_model_, grad_output_;
+  v1::DifferentiateOptions grad_;
+  Inspect inspect_;
+  ShowSchemas schemas_;
+};
+
+}  // namespace
+}  // namespace ortt::command
+
+int main(int count, char** arguments) {
+  try {
+    return ortt::command::Parser().Run({arguments + 1, arguments + count});
+  } catch (const std::bad_alloc&) {
+    std::fputs("ortt: out of memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "ortt: %s\n", ortt::command::Printable(error.what()).c_str());
+  }
+  return 1;
+}

@@ -1,0 +1,106 @@
+// `ortt run`: evaluates a model on data, and prints or writes its outputs.
+#include <cstring>
+
+#include "api/access.h"
+#include "api/losses.h"
+#include "api/model_state.h"
+#include "core/io/safetensors.h"
+#include "tools/command/common.h"
+#include "tools/data/numpy.h"
+
+namespace ortt::command {
+namespace {
+
+// One tensor from those of each batch. `rows` of the `padded` rows are real.
+Tensor Joined(const Tensors& parts, int64_t rows, int64_t padded) {
+  Dims shape = parts[0].shape().empty() ? Dims{1} : parts[0].shape();
+  std::string bytes;
+  shape[0] = 0;
+  for (const Tensor& part : parts) {
+    ORTT_CHECK(SubDims(part.shape(), 1) == SubDims(shape, 1),
+               "the outputs of the batches have different shapes, so they cannot be joined");
+    shape[0] += part.shape().empty() ? 1 : part.shape()[0];
+    bytes += BytesOf(part);
+  }
+  if (shape[0] == padded) shape[0] = rows;
+  bytes.resize(Product(shape) * SizeOf(parts[0].dtype()));
+  return TensorOfBytes(parts[0].dtype(), shape, bytes);
+}
+
+std::string Preview(const std::string& name, const Tensor& tensor) {
+  constexpr int64_t kRows = 5;
+  constexpr int64_t kColumns = 12;
+  std::string text = Format("{}: {}\n", Printable(name), ToString(tensor.dtype(), tensor.shape()));
+  const int64_t width = Product(SubDims(tensor.shape(), 1));
+  const Dims shown = {std::min(tensor.shape()[0], kRows), std::min(width, kColumns)};
+  const Tensor corner =
+      Converted(tensor.Viewed({{tensor.dtype(), shown, {width, 1}}}), DType::kFloat64);
+  const Tensor values = RowMajor(corner);
+  for (int64_t row = 0; row < shown[0]; ++row) {
+    text += " ";
+    for (int64_t i = 0; i < shown[1]; ++i)
+      text += Format(" {:.6g}", values.data<double>()[row * shown[1] + i]);
+    text += width > kColumns ? " ...\n" : "\n";
+  }
+  return tensor.shape()[0] > kRows ? text + "  ...\n" : text;
+}
+
+}  // namespace
+
+void Run::operator()() const {
+  ORTT_CHECK(output.empty() || output.extension() == ".npy" || output.extension() == ".safetensors",
+             "the output must be an .npy or a .safetensors file, not {}", output.string());
+  CheckResults({output}, subject, data);
+  const v1::TrainerOptions options = OptionsOf(subject);
+  const v1::Model model = v1::Model::Load(subject.model);
+  ModelState state(model, options.session);
+  const NamedTensors weights = LoadWeights(subject, state.weights);
+  AtFile(subject.weights, [&] { state.SetWeights(weights); });
+  const bool has_loss = !subject.loss.empty();
+  const auto program = AtFile(subject.model, [&] {
+    Network network = state.MakeNetwork(Mode::kEvaluation);
+    const Registry& registry = *state.model().environment().registry;
+    return state.Compile(
+        has_loss ? WithLoss(network, options, /*keep_outputs=*/true, registry) : network, {});
+  });
+
+  const auto inputs = v1::Access::Describe(program->network().graph, program->network().data());
+  const Batching batching(batch_size, inputs);
+  const Dataset dataset(data, inputs);
+  for (const std::string& remark : dataset.remarks()) Print(Printable(remark) + "\n");
+  const Dims rows = batching.Padded(Iota(dataset.rows()));
+  const std::string scored = ScoredOutput(model, options);
+  Score score(options);
+  int64_t scored_rows = 0;
+  std::map<std::string, Tensors> parts;
+  for (const DimsView indices : batching.Cut(rows)) {
+    const NamedTensors batch = dataset.Batch(indices);
+    NamedTensors results =
+        program->Outputs(program->Forward(batch, state.weights, SeedOf(state.seed, indices[0])));
+    const auto loss = results.extract(kLoss);
+    // The repeats that fill a last batch would count twice.
+    if (loss && scored_rows + std::ssize(indices) <= dataset.rows()) {
+      score.Add(loss.mapped().ToScalar(), std::ssize(indices), batch, results.at(scored));
+      scored_rows += std::ssize(indices);
+    }
+    for (const auto& [name, tensor] : results) parts[name].push_back(tensor);
+  }
+
+  Safetensors joined;
+  for (const auto& [name, tensors] : parts)
+    joined.tensors[name] = Joined(tensors, dataset.rows(), std::ssize(rows));
+  if (output.extension() == ".safetensors") WriteSafetensors(output, joined);
+  if (output.extension() == ".npy") {
+    ORTT_CHECK(joined.tensors.contains(scored), "the model has no output named '{}'", scored);
+    WriteNpy(output, joined.tensors.at(scored));
+  }
+  for (const auto& [name, tensor] : joined.tensors) {
+    if (output.empty() && !has_loss) Print(Preview(name, tensor));
+  }
+  if (!has_loss) return;
+  Print(Format("loss {:.6g}{} over {} rows\n", score.loss(),
+               score.accuracy() ? Format(", accuracy {:.2f}%", 100 * *score.accuracy()) : "",
+               scored_rows));
+}
+
+}  // namespace ortt::command

@@ -1,0 +1,244 @@
+#include "tools/command/survey.h"
+
+#include <set>
+
+#include "api/losses.h"
+#include "api/model_state.h"
+#include "core/runtime/partitioner.h"
+#include "on_device/artifacts.h"
+#include "tools/command/common.h"
+
+namespace ortt::command {
+namespace {
+
+// Small enough to plan at once, and not 1, which hides broadcasts.
+constexpr int64_t kAssumedSize = 2;
+
+Survey::Entry EntryOf(const ValueInfo& info) {
+  return {info.name, info.dtype, info.declared_shape};
+}
+
+Survey::Entry EntryOf(const std::string& name, const Tensor& tensor) {
+  return {name, tensor.dtype(),
+          std::vector<DeclaredSize>(tensor.shape().begin(), tensor.shape().end())};
+}
+
+std::string CallOf(const Graph& graph, const Node& node) {
+  const Names constants = node.attributes.Get("input_constants", Names());
+  std::string arguments;
+  size_t tensors = 0;
+  size_t others = 0;
+  for (const char kind : node.attributes.Get<std::string>("input_convention", "")) {
+    if (!arguments.empty()) arguments += ", ";
+    if (kind != 'd') {
+      arguments += others < constants.size() ? constants[others++] : "...";
+    } else if (tensors < node.inputs.size() && node.inputs[tensors] != kNoValue) {
+      arguments += graph.values[node.inputs[tensors++]].name;
+    }
+  }
+  return Format("{}({})", CalleeOf(node), arguments);
+}
+
+class Surveyor {
+ public:
+  Surveyor(const Subject& subject, std::map<std::string, int64_t> sizes)
+      : options_(OptionsOf(subject)), survey_{.sizes = std::move(sizes)} {
+    Model model = LoadOnnxFile(subject.model);
+    AtFile(subject.model, [&] {
+      survey_.opset = model.opset;
+      Network network =
+          IsTrainingArtifact(model) ? OfArtifact(std::move(model)) : OfModel(std::move(model));
+      for (const ValueId value : network.outputs())
+        survey_.outputs.push_back(EntryOf(network.graph.values[value]));
+      if (!subject.loss.empty())
+        network = WithLoss(std::move(network), options_, /*keep_outputs=*/false, registry());
+      for (const ValueId value : network.data())
+        survey_.inputs.push_back(EntryOf(network.graph.values[value]));
+      Examine(std::move(network));
+    });
+  }
+
+  Survey Take() && { return std::move(survey_); }
+
+ private:
+  const Registry& registry() const { return *environment_.registry; }
+
+  Network OfModel(Model model) {
+    const LoadedModel loaded(std::move(model), environment_);
+    trainable_ =
+        ChooseTrainable(loaded.roles(), options_.session.trainable, options_.session.frozen);
+    for (const ValueInfo& info : loaded.onnx().graph.values) {
+      if (!info.constant || !loaded.roles().contains(info.name)) continue;
+      const Role role = loaded.roles().at(info.name);
+      survey_.parameters.push_back(EntryOf(info.name, info.constant));
+      survey_.parameters.back().role = Contains(trainable_, info.name)
+                                           ? "trainable"
+                                           : Name(role == Role::kWeight ? Role::kFrozen : role);
+    }
+    return loaded.MakeNetwork(loaded.Weights(trainable_), ModeOf(options_.session.batch_norm));
+  }
+
+  // Its parameters are inputs. Without the checkpoint, only the trainable ones can be told.
+  Network OfArtifact(Model model) {
+    const Artifact artifact(std::move(model), registry());
+    trainable_ = artifact.trainable;
+    const Graph& graph = artifact.model.graph;
+    Names weights = trainable_;
+    for (const Node& node : graph.nodes) {
+      if (node.op != "BatchNormalization") continue;
+      for (const ValueId value : std::span(node.inputs).last(2))
+        weights.push_back(graph.values.at(value).name);
+    }
+    for (const ValueId value : graph.inputs) {
+      if (!Contains(weights, graph.values[value].name)) continue;
+      survey_.parameters.push_back(EntryOf(graph.values[value]));
+      survey_.parameters.back().role =
+          Contains(trainable_, graph.values[value].name) ? "trainable" : "statistic";
+    }
+    return MakeNetwork(artifact.model, weights, {}, Mode::kAsExported, registry());
+  }
+
+  void Examine(Network network) {
+    Graph& graph = network.graph;
+    ValueIds wrt;
+    for (const std::string& name : trainable_)
+      wrt.push_back(FindValue(graph, graph.inputs, name, "weight"));
+    BindSeeds(graph, registry());
+    survey_.gaps = FindGaps(graph, registry(), environment_.providers, wrt, graph.outputs);
+    if (!survey_.gaps.empty()) {
+      List(graph, Labels(graph, ""), /*is_backward=*/false);
+      survey_.why_no_peak = "some operators are not supported";
+      return;
+    }
+    const TrainingProgram program(std::move(graph), wrt, environment_);
+    ListBothDirections(program.graphs());
+    try {
+      Plan(program);
+    } catch (const Error& error) {
+      survey_.why_no_peak = Format("planning for these sizes failed: {}", error.what());
+    }
+  }
+
+  // A name for each value that no value of another graph has.
+  static Names Labels(const Graph& graph, const std::string& prefix) {
+    Names labels;
+    std::set<std::string> taken = {""};
+    for (const ValueInfo& info : graph.values) {
+      const bool is_own = taken.insert(info.name).second;
+      labels.push_back(prefix + (is_own ? info.name : Format("{}%{}", info.name, labels.size())));
+    }
+    return labels;
+  }
+
+  void ListBothDirections(const TrainingGraphs& graphs) {
+    const Graph& forward = graphs.forward;
+    const Names labels = Labels(forward, "");
+    List(forward, labels, /*is_backward=*/false);
+    ValueIds slots = forward.inputs;
+    slots.insert(slots.end(), forward.outputs.begin(), forward.outputs.end());
+    for (size_t number = graphs.stages.size(); number-- > 0;) {
+      const BackwardStage& stage = graphs.stages[number];
+      Names own = Labels(stage.graph, Format("backward{}/", number));
+      auto input = stage.graph.inputs.begin();
+      for (const int slot : stage.results) own[*input++] = labels[slots[slot]] + "_grad";
+      for (const int slot : stage.saved) {
+        const bool is_tensor =
+            slot >= std::ssize(forward.inputs) && !stage.graph.values[*input].holds_sizes;
+        if (is_tensor)
+          saved_.try_emplace(slot,
+                             Survey::Entry{labels[slots[slot]], forward.values[slots[slot]].dtype});
+        own[*input++] = labels[slots[slot]];
+      }
+      List(stage.graph, own, /*is_backward=*/true);
+    }
+    for (const auto& [slot, entry] : saved_) survey_.saved.push_back(entry);
+  }
+
+  void List(const Graph& graph, const Names& labels, bool is_backward) {
+    const auto named = [&](const ValueIds& values) {
+      Names names;
+      for (const ValueId value : values) {
+        if (value != kNoValue && !graph.values[value].constant) names.push_back(labels[value]);
+      }
+      return names;
+    };
+    for (const Node& node : graph.nodes) {
+      const bool lacks_kernel =
+          std::any_of(survey_.gaps.begin(), survey_.gaps.end(),
+                      [&](const Gap& gap) { return gap.op == node.op && gap.lacks_kernel; });
+      const Provider* provider = FindProvider(environment_.providers, node.op);
+      const std::string_view name =
+          (provider ? provider : environment_.providers.back().get())->name();
+      survey_.nodes.push_back({node.name, node.op, std::string(lacks_kernel ? "none" : name),
+                               is_backward, named(node.inputs), named(node.outputs),
+                               IsHostCall(node) ? CallOf(graph, node) : ""});
+    }
+  }
+
+  // Tensors with no memory, in the sizes that are assumed.
+  Tensors Examples(const Graph& forward) {
+    Tensors examples;
+    for (const ValueId value : std::span(forward.inputs).first(forward.inputs.size() - 1)) {
+      const ValueInfo& info = forward.values[value];
+      const bool is_labels =
+          !info.declared_shape && (info.name == "labels" || info.name == "target");
+      ORTT_CHECK(info.declared_shape || is_labels, "the input '{}' declares no shape", info.name);
+      examples.emplace_back(
+          Layout::RowMajor(info.dtype,
+                           ShapeFor(is_labels ? TargetShape(info) : *info.declared_shape)),
+          nullptr);
+    }
+    examples.push_back(Tensor::Integer(0));
+    return examples;
+  }
+
+  std::vector<DeclaredSize> TargetShape(const ValueInfo& target) const {
+    auto output =
+        std::find_if(survey_.outputs.begin(), survey_.outputs.end(), [&](const auto& entry) {
+          return options_.output.empty() || entry.name == options_.output;
+        });
+    ORTT_CHECK(output != survey_.outputs.end() && output->shape, "the output declares no shape");
+    std::vector<DeclaredSize> shape = *output->shape;
+    if (target.name == "labels" && !shape.empty()) shape.pop_back();
+    return shape;
+  }
+
+  Dims ShapeFor(const std::vector<DeclaredSize>& declared) {
+    Dims shape;
+    for (const DeclaredSize& size : declared) {
+      const auto* symbol = std::get_if<std::string>(&size);
+      const bool is_fixed = !symbol && std::get<int64_t>(size) > 0;
+      const std::string name = symbol && !symbol->empty() ? *symbol : "?";
+      shape.push_back(is_fixed ? std::get<int64_t>(size)
+                               : survey_.sizes.try_emplace(name, kAssumedSize).first->second);
+    }
+    return shape;
+  }
+
+  void Plan(const TrainingProgram& program) {
+    const std::optional<StepForecast> forecast = program.Preview(
+        Examples(program.graphs().forward), ThreadsOrDefault(options_.session.threads));
+    if (!forecast) {
+      survey_.why_no_peak = "some shapes are known only once the model runs";
+      return;
+    }
+    survey_.peak_bytes = forecast->peak_bytes;
+    survey_.saved.clear();
+    for (const auto& [slot, entry] : saved_)
+      survey_.saved.push_back(EntryOf(entry.name, forecast->slots[slot]));
+  }
+
+  v1::TrainerOptions options_;
+  Environment environment_ = MakeOnDeviceEnvironment();
+  Names trainable_;
+  std::map<int, Survey::Entry> saved_;  // By slot.
+  Survey survey_;
+};
+
+}  // namespace
+
+Survey TakeSurvey(const Subject& subject, std::map<std::string, int64_t> sizes) {
+  return Surveyor(subject, std::move(sizes)).Take();
+}
+
+}  // namespace ortt::command

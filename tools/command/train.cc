@@ -1,0 +1,241 @@
+// `ortt train`: the loop over epochs and batches, which can stop and resume at any batch.
+#include <cmath>
+#include <csignal>
+#include <random>
+
+#include "api/access.h"
+#include "api/trainer_state.h"
+#include "tools/command/common.h"
+#include "tools/command/progress.h"
+
+namespace ortt::command {
+namespace {
+
+using v1::Access;
+
+volatile std::sig_atomic_t stop_signal = 0;
+
+// The first signal asks the loop to stop, and a second one ends the process.
+void CatchSignals() {
+  struct sigaction action {};
+  action.sa_handler = [](int signal) { stop_signal = signal; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+}
+
+// Unlike std::shuffle, this gives one order with every standard library.
+Dims Shuffled(Dims rows, uint64_t seed, uint64_t round) {
+  std::mt19937_64 random(SeedOf(seed, round));
+  for (size_t left = rows.size(); left > 1; --left)
+    std::swap(rows[left - 1], rows[random() % left]);
+  return rows;
+}
+
+// Where a run has got to, beyond what the trainer knows.
+struct Position {
+  int64_t batches = 0;
+  double epoch_loss = 0;  // Summed over the rows of this epoch so far.
+  std::string metrics =
+      "epoch,step,learning_rate,loss,validation_loss,validation_accuracy,rows_per_second\n";
+};
+
+class Loop {
+ public:
+  explicit Loop(const Train& train)
+      : train_(train),
+        options_(OptionsOf(train.subject)),
+        model_(v1::Model::Load(train.subject.model)),
+        trainer_(AtFile(train.subject.model,
+                        [&] { return v1::Trainer(model_, WithoutDecay(options_)); })),
+        batching_(train.batch_size, trainer_.inputs()),
+        data_(train.data, trainer_.inputs()) {
+    ORTT_CHECK(
+        !WritesModel() || !Access::Unwrap(model_).manifest(),
+        "a model from ORTModule.export gives weights for the module: write a .safetensors file");
+    SplitRows();
+    per_epoch_ = std::ssize(batching_.Cut(training_rows_));
+    ORTT_CHECK(per_epoch_ > 0, "{} rows do not fill one batch", training_rows_.size());
+    train.resumes ? Resume() : LoadInitialWeights();
+    v1::Schedule schedule = options_.schedule;
+    schedule.total_steps = Product(Dims{train.epochs, per_epoch_}) / options_.accumulation;
+    ORTT_CHECK(schedule.total_steps > 0, "the run has fewer batches than one update takes");
+    trainer_.SetSchedule(schedule);
+  }
+
+  int Run() {
+    Introduce();
+    CatchSignals();
+    while (position_.batches < train_.epochs * per_epoch_ && !ShouldStop()) RunEpoch();
+    if (position_.batches < train_.epochs * per_epoch_) {
+      Save();
+      Say(Format("stopped after {} updates. Go on with --resume\n", trainer_.step()));
+      if (stop_signal != 0) return 128 + stop_signal;
+    }
+    CheckWeights();
+    WritesModel() ? trainer_.ExportModel(train_.output) : trainer_.ExportWeights(train_.output);
+    Say(Format("wrote {}\n", train_.output.string()));
+    return 0;
+  }
+
+ private:
+  // The number of steps is known only once the data has been read.
+  static v1::TrainerOptions WithoutDecay(v1::TrainerOptions options) {
+    options.schedule.decay = v1::Decay::kNone;
+    return options;
+  }
+
+  bool WritesModel() const { return train_.output.extension() == ".onnx"; }
+  uint64_t seed() const { return options_.session.seed; }
+
+  bool ShouldStop() const {
+    return stop_signal != 0 || (train_.stop_after > 0 && trainer_.step() >= train_.stop_after);
+  }
+
+  void Say(const std::string& text) const {
+    if (!train_.is_quiet) Print(Printable(text));
+  }
+
+  void SplitRows() {
+    const Dims rows = Shuffled(Iota(data_.rows()), seed(), 0);
+    const int64_t held_out = std::llround(train_.validation * static_cast<double>(data_.rows()));
+    ORTT_CHECK(train_.validation == 0 || (held_out > 0 && held_out < data_.rows()),
+               "{} rows are too few to hold out {} of them", data_.rows(), train_.validation);
+    validation_rows_ = SubDims(rows, 0, held_out);
+    training_rows_ = SubDims(rows, held_out);
+    std::sort(training_rows_.begin(), training_rows_.end());
+  }
+
+  void Introduce() const {
+    for (const std::string& remark : data_.remarks()) Say(remark + "\n");
+    Say(Format("training {} tensors on {} rows in batches of {}, with {} rows held out\n",
+               trainer_.trainable().size(), training_rows_.size(), batching_.size(),
+               validation_rows_.size()));
+    if (train_.resumes) Say(Format("resuming after {} updates\n", trainer_.step()));
+  }
+
+  void LoadInitialWeights() {
+    if (train_.subject.weights.empty()) return;
+    const NamedTensors weights = LoadWeights(train_.subject, Access::Unwrap(trainer_.Weights()));
+    AtFile(train_.subject.weights, [&] { trainer_.SetWeights(Access::Wrap(weights)); });
+  }
+
+  // All that decides which rows each batch has.
+  std::string Order() const {
+    return Format("{} rows with checksum {:08x}, {} held out, batches of {}, seed {}{}",
+                  data_.rows(), checksum_, validation_rows_.size(), batching_.size(), seed(),
+                  train_.shuffles ? "" : ", unshuffled");
+  }
+
+  void Resume() {
+    const Checkpoint notes{{.metadata = trainer_.Load(train_.checkpoint)}};
+    AtFile(train_.checkpoint, [&] {
+      ORTT_CHECK(notes.Text("order") == Order(),
+                 "the checkpoint is from a run on {}, and this one has {}", notes.Text("order"),
+                 Order());
+      position_ = {notes.Number<int64_t>("batches"), notes.Number<double>("epoch_loss"),
+                   notes.Text("metrics")};
+      ORTT_CHECK(position_.batches >= 0, "the checkpoint's count of batches is negative");
+    });
+  }
+
+  // One update can ruin the weights while the loss before it was still finite.
+  void CheckWeights() const {
+    for (const auto& [name, weight] : Access::Unwrap(trainer_.Weights())) {
+      ORTT_CHECK(!Contains(trainer_.trainable(), name) || IsFinite(weight),
+                 "the weight '{}' is not finite after {} updates", name, trainer_.step());
+    }
+  }
+
+  void Save() const {
+    CheckWeights();
+    trainer_.Save(train_.checkpoint, {{"arguments", train_.arguments},
+                                      {"order", Order()},
+                                      {"batches", Format("{}", position_.batches)},
+                                      {"epoch_loss", Format("{}", position_.epoch_loss)},
+                                      {"metrics", position_.metrics}});
+  }
+
+  void RunEpoch() {
+    const int64_t epoch = position_.batches / per_epoch_ + 1;
+    const Dims rows = train_.shuffles ? Shuffled(training_rows_, seed(), epoch) : training_rows_;
+    const std::vector<DimsView> batches = batching_.Cut(rows);
+    const std::string title = Format("epoch {}/{}", epoch, train_.epochs);
+    std::optional<ProgressBar> bar(std::in_place, title, per_epoch_, !train_.is_quiet);
+    double mean_loss = 0;
+    for (int64_t done = position_.batches % per_epoch_; done < per_epoch_;) {
+      if (ShouldStop()) return;
+      const DimsView batch = batches[done++];
+      const int64_t step = trainer_.step();
+      position_.epoch_loss +=
+          trainer_.Step(Access::Wrap(data_.Batch(batch))) * static_cast<double>(batch.size());
+      ++position_.batches;
+      mean_loss =
+          position_.epoch_loss / static_cast<double>(batch.data() + batch.size() - rows.data());
+      bar->Advance(done, std::ssize(batch), mean_loss);
+      const bool is_due = train_.checkpoint_every > 0 && trainer_.step() != step &&
+                          trainer_.step() % train_.checkpoint_every == 0;
+      if (is_due && done < per_epoch_) Save();
+    }
+    const double speed = bar->rows_per_second();
+    bar.reset();
+    Report(epoch, title, mean_loss, speed);
+    position_.epoch_loss = 0;
+    Save();
+    if (!train_.metrics.empty()) WriteFile(train_.metrics, position_.metrics);
+  }
+
+  void Report(int64_t epoch, const std::string& title, double loss, double speed) {
+    std::string line = Format("{}  loss {:.4g}", title, loss);
+    std::string validation = ",";
+    if (const auto batches = batching_.Cut(validation_rows_); !batches.empty()) {
+      Score score(options_);
+      for (const DimsView rows : batches) {
+        const NamedTensors batch = data_.Batch(rows);
+        const v1::Evaluation result = trainer_.Evaluate(Access::Wrap(batch));
+        score.Add(result.loss, std::ssize(rows), batch,
+                  Access::Unwrap(result.outputs.at(ScoredOutput(model_, options_))));
+      }
+      line += Format("  validation loss {:.4g}", score.loss());
+      if (score.accuracy()) line += Format("  accuracy {:.2f}%", 100 * *score.accuracy());
+      validation =
+          Format("{},{}", score.loss(), score.accuracy() ? Format("{}", *score.accuracy()) : "");
+    }
+    Say(Format("{}  {:.0f} rows/s\n", line, speed));
+    position_.metrics += Format("{},{},{},{},{},{:.1f}\n", epoch, trainer_.step(),
+                                trainer_.learning_rate(), loss, validation, speed);
+  }
+
+  const Train& train_;
+  v1::TrainerOptions options_;
+  v1::Model model_;
+  v1::Trainer trainer_;
+  Batching batching_;
+  Dataset data_;
+  uint32_t checksum_ = data_.Checksum();
+  Dims training_rows_, validation_rows_;
+  int64_t per_epoch_ = 0;
+  Position position_;
+};
+
+}  // namespace
+
+std::string StoredArguments(const Path& checkpoint) {
+  const v1::Trainer::Notes notes = NotesOf(ReadCheckpoint(checkpoint));
+  ORTT_CHECK(notes.contains("arguments"),
+             "{}: this checkpoint is not from `ortt train`. Start from its weights with --weights",
+             checkpoint.string());
+  return notes.at("arguments");
+}
+
+int Train::operator()() const {
+  ORTT_CHECK(output.extension() == ".onnx" || output.extension() == ".safetensors",
+             "the output must be an .onnx or a .safetensors file, not {}", output.string());
+  CheckResults({output, checkpoint, metrics}, subject, data);
+  Loop loop(*this);
+  ORTT_CHECK(resumes || overwrites || !std::filesystem::exists(checkpoint),
+             "{} exists. Go on from it with --resume, or replace it with --overwrite",
+             checkpoint.string());
+  return loop.Run();
+}
+
+}  // namespace ortt::command

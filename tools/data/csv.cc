@@ -1,0 +1,154 @@
+#include "tools/data/csv.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <span>
+#include <utility>
+
+#include "core/base/error.h"
+#include "tools/data/numbers.h"
+
+namespace ortt {
+namespace {
+
+using Rows = std::vector<Record>;
+
+std::string_view CellOf(const Record& row, size_t column) {
+  return column < row.cells.size() ? row.cells[column] : std::string_view();
+}
+
+size_t CountNumbers(const Record& row) {
+  return std::count_if(row.cells.begin(), row.cells.end(), IsNumber);
+}
+
+size_t CountFilled(const Record& row) {
+  return row.cells.size() - std::count(row.cells.begin(), row.cells.end(), "");
+}
+
+// The commonest measure among the first rows. A tie goes to the larger.
+template <typename Measure>
+size_t Typical(std::span<const Record> rows, Measure measure) {
+  constexpr size_t kSample = 200;
+  std::map<size_t, int, std::greater<>> counts;
+  for (const Record& row : rows.first(std::min(rows.size(), kSample))) ++counts[measure(row)];
+  if (counts.size() > 1) counts.erase(0);
+  return std::max_element(counts.begin(), counts.end(),
+                          [](auto& a, auto& b) { return a.second < b.second; })
+      ->first;
+}
+
+// pandas calls unnamed columns 0, 1, 2 and so on.
+bool CountsFromZero(const Record& row) {
+  size_t next = 0;
+  for (const std::string_view cell : row.cells) {
+    if (IsNumber(cell) && cell != std::to_string(next++)) return false;
+  }
+  return next > 1;
+}
+
+// The first row of data, and the header if there is one.
+struct Start {
+  size_t data = 0;
+  std::optional<Record> header;
+};
+
+Start StartAtLine(const Rows& rows, int64_t line) {
+  if (line == 0) return {};
+  const auto header =
+      std::find_if(rows.begin(), rows.end(), [&](auto& row) { return row.line == line; });
+  ORTT_CHECK(header != rows.end(), "there is no header on line {}", line);
+  return {static_cast<size_t>(header - rows.begin()) + 1, *header};
+}
+
+Start FindStart(const Rows& rows) {
+  const size_t numbers = Typical(rows, CountNumbers);
+  ORTT_CHECK(numbers > 0, "it has no rows of numbers");
+  Start start;
+  while (2 * CountNumbers(rows[start.data]) < numbers) ++start.data;
+  const size_t width = Typical(std::span(rows).subspan(start.data), CountFilled);
+  for (const Record& row : std::span(rows).first(start.data)) {
+    const bool is_whole = CountFilled(row) >= std::max(width - 1, std::min<size_t>(width, 2));
+    if (is_whole && (!start.header || CountFilled(row) > CountFilled(*start.header)))
+      start.header = row;
+  }
+  if (const Record& first = rows[start.data]; !start.header && CountsFromZero(first)) {
+    ORTT_CHECK(CountNumbers(first) < numbers || first.cells[0].empty(),
+               "line {} may be a header or data. Say which, with --header {} or --header 0",
+               first.line, first.line);
+    start = {start.data + 1, first};
+  }
+  return start;
+}
+
+Column ReadColumn(const Rows& rows, size_t index, std::string name, char mark) {
+  Column column{std::move(name)};
+  std::map<std::string_view, double> classes;
+  bool is_text = true;
+  for (const Record& row : rows) {
+    const std::string_view cell = CellOf(row, index);
+    const std::optional<double> number = ParseNumber(cell, mark);
+    column.values.push_back(number.value_or(0));
+    is_text &= !number && !cell.empty();
+    if (is_text) classes[cell];
+    if (number || !column.fault.empty()) continue;
+    column.fault = Format(
+        "line {}, column '{}': {}", row.line, column.name,
+        cell.empty() ? "the value is missing" : Format("'{}' is not a number", cell.substr(0, 80)));
+  }
+  if (!is_text) return column;
+  for (auto& [text, number] : classes) {
+    number = static_cast<double>(column.classes.size());
+    column.classes.emplace_back(text);
+  }
+  for (size_t row = 0; row < rows.size(); ++row)
+    column.values[row] = classes.at(CellOf(rows[row], index));
+  return column;
+}
+
+// Whether the values are whole numbers, all different.
+bool NumbersRows(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return std::adjacent_find(values.begin(), values.end()) == values.end() &&
+         std::all_of(values.begin(), values.end(), [](double x) { return x == std::floor(x); });
+}
+
+}  // namespace
+
+std::vector<Column> ParseCsv(std::string_view bytes, const CsvOptions& options) {
+  const std::string text = DecodeText(bytes);
+  Records records = SplitRecords(text);
+  Rows& rows = records.rows;
+  ORTT_CHECK(!rows.empty(), "it is empty");
+  const Start start =
+      options.header_line ? StartAtLine(rows, *options.header_line) : FindStart(rows);
+  rows.erase(rows.begin(), rows.begin() + static_cast<int64_t>(start.data));
+  // Files that were joined repeat their header.
+  if (start.header)
+    std::erase_if(rows, [&](const Record& row) { return row.cells == start.header->cells; });
+  ORTT_CHECK(!rows.empty(), "it has a header, but no rows of numbers");
+
+  const auto length = [](const Record& row) { return row.cells.size(); };
+  const size_t width = start.header ? length(*start.header) : Typical(rows, length);
+  for (const Record& row : rows) {
+    ORTT_CHECK(length(row) <= width, "line {} has {} values, but the table has {} columns",
+               row.line, length(row), width);
+  }
+  const char mark = options.decimal_mark ? *options.decimal_mark : FindDecimalMark(records);
+  std::vector<Column> columns;
+  bool is_first = true;
+  for (size_t index = 0; index < width; ++index) {
+    const std::string name(start.header ? CellOf(*start.header, index) : "");
+    if (std::all_of(rows.begin(), rows.end(),
+                    [&](auto& row) { return CellOf(row, index).empty(); })) {
+      if (name.empty()) continue;
+    }
+    Column column =
+        ReadColumn(rows, index, name.empty() ? std::to_string(columns.size() + 1) : name, mark);
+    const bool is_index = std::exchange(is_first, false) && start.header && name.empty();
+    if (!is_index || !NumbersRows(column.values)) columns.push_back(std::move(column));
+  }
+  return columns;
+}
+
+}  // namespace ortt

@@ -1,0 +1,44 @@
+// The rows of data files, matched to a model's inputs.
+#pragma once
+
+#include "core/training/weights.h"
+#include "ortt/tensor.h"
+#include "tools/data/csv.h"
+
+namespace ortt {
+
+struct DataOptions {
+  Names sources;  // Each is a path, or INPUT=PATH.
+  Names targets;  // The CSV columns that hold the labels or the target.
+  Names ignored;  // CSV columns.
+  CsvOptions csv;
+};
+
+// The path in a source.
+Path PathOf(const std::string& source);
+
+// Whether an input is, by its name, what a loss compares the outputs with.
+bool IsTarget(const std::string& name);
+
+class Dataset {
+ public:
+  // Has a tensor for each of `inputs`, in its type. Throws unless they have the same number of
+  // rows.
+  Dataset(const DataOptions& options, const std::vector<v1::TensorInfo>& inputs);
+
+  int64_t rows() const { return rows_; }
+
+  // What was decided about the files, for the user to check.
+  const Names& remarks() const { return remarks_; }
+
+  uint32_t Checksum() const;
+
+  NamedTensors Batch(DimsView indices) const;
+
+ private:
+  NamedTensors tensors_;
+  int64_t rows_ = 0;
+  Names remarks_;
+};
+
+}  // namespace ortt

@@ -1,0 +1,19 @@
+// Numbers as spreadsheets write them, with either decimal mark and with grouped thousands.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "tools/data/records.h"
+
+namespace ortt {
+
+// Nothing unless the cell is a finite number, true or false. `mark` is '.' or ','.
+std::optional<double> ParseNumber(std::string_view cell, char mark);
+
+bool IsNumber(std::string_view cell);
+
+// The mark that the cells show. Throws if they show both, or leave a cell such as 1,234 in doubt.
+char FindDecimalMark(const Records& records);
+
+}  // namespace ortt
