@@ -2,23 +2,15 @@
 
 #include "training_ops/cpu/cpu_provider.h"
 #include "training_ops/definitions/definitions.h"
+#include "training_ops/definitions/optimizers.h"
 #include "training_ops/host/host_provider.h"
 
 namespace ortt {
 
 Environment MakeEnvironment() {
   const auto registry = std::make_shared<Registry>();
-  for (const auto define : {DefineActivations, DefineAttention, DefineConvolution,
-                            DefineElementwise, DefineGenerators, DefineHostCalls, DefineIndexing,
-                            DefineMovement, DefineProducts, DefineRecurrent, DefineReductions}) {
-    define(*registry);
-  }
-  for (const auto define :
-       {DefineArranging, DefineComposites, DefineEinsum, DefineLosses, DefineNormalization,
-        DefinePooling, DefineQuantization, DefineRandom, DefineRecurrentLayers, DefineSampling,
-        DefineSignal, DefineTransformers, DefineOlderVersions, DefinePortableForms}) {
-    define(*registry);
-  }
+  DefineOperators(*registry);
+  DefineOptimizers(*registry);
   const std::shared_ptr<Allocator> allocator = MakeCachingAllocator();
   return {registry, {MakeHostProvider(), MakeCpuProvider(allocator)}, allocator};
 }
