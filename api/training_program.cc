@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/autodiff/sweep.h"
+#include "core/passes/make_portable.h"
 #include "core/passes/normalize.h"
 #include "core/runtime/support.h"
 
@@ -60,7 +61,7 @@ TrainingProgram::TrainingProgram(TrainingGraphs graphs, const Environment& envir
 
 Graph Differentiate(const Model& model, const std::vector<std::string>& wrt,
                     const std::optional<std::vector<std::string>>& outputs,
-                    const Environment& environment) {
+                    const Environment& environment, bool portable) {
   const Registry& registry = *environment.registry;
   Graph graph = Normalize(model, registry);
   ValueIds leaves = graph.inputs;
@@ -80,7 +81,8 @@ Graph Differentiate(const Model& model, const std::vector<std::string>& wrt,
   }
   std::erase_if(seeded, is_discrete);
   CheckSupport(graph, registry, environment.providers, trainable, seeded);
-  return AppendBackward(std::move(graph), registry, trainable, seeded);
+  graph = AppendBackward(std::move(graph), registry, trainable, seeded);
+  return portable ? MakePortable(graph, registry) : graph;
 }
 
 }  // namespace ortt

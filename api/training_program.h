@@ -34,9 +34,10 @@ class TrainingProgram {
 };
 
 // The model with its backward nodes appended. `wrt` names inputs or initializers, and `outputs`
-// the outputs that take a gradient: by default, each that is a float.
+// the outputs that take a gradient: by default, each that is a float. A `portable` result has only
+// standard operators.
 Graph Differentiate(const Model& model, const std::vector<std::string>& wrt,
                     const std::optional<std::vector<std::string>>& outputs,
-                    const Environment& environment);
+                    const Environment& environment, bool portable = false);
 
 }  // namespace ortt

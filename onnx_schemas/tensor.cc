@@ -85,6 +85,12 @@ std::vector<Schema> TensorSchemas() {
         {"outputs", kInt, "How many outputs it has.", true},
         {"output", kInt, "The one that dy belongs to.", true},
         {"wrt", kInts, "The inputs whose gradients are wanted.", true}}},
+      {"FunctionResult",
+       "The results of a model's own function, which has been inlined. It has the attributes of "
+       "the call, and stays only if a gradient rule is registered for the function.",
+       {{"inputs", "The results, and then the function's inputs.", kVariadic}},
+       {{"results", "", kVariadic}},
+       {{"function", kString, "The function's domain and name.", true}}},
       {"Seed",
        "A new seed on each run.",
        {},

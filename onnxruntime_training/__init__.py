@@ -3,7 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import backend
 from ._differentiate import differentiate
+from ._rules import register_gradient
 
 if TYPE_CHECKING:
     from .ortmodule import (
@@ -18,8 +20,10 @@ __all__ = [
     "DebugOptions",
     "LogLevel",
     "ORTModule",
+    "backend",
     "differentiate",
     "enable_custom_autograd_support",
+    "register_gradient",
     "report",
 ]
 

@@ -9,14 +9,17 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._higher_order_ops import utils as _control_flow
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd.function import BackwardCFunction, FunctionMeta
 from torch.nn.modules import module as _module
 from torch.nn.modules import transformer as _transformer
+from torch.utils import _pytree
 
 OpOverload = torch._ops.OpOverload
 to_capsule: Callable[[torch.Tensor], Any] = torch._C._to_dlpack
 from_capsule: Callable[[Any], torch.Tensor] = torch._C._from_dlpack
+flatten = _pytree.tree_flatten
 without_modes = torch._C.DisableTorchFunction
 keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
 
@@ -146,6 +149,11 @@ def assume(condition: Any) -> None:
     torch._check(condition)
 
 
+def mode_of(fakes: Sequence[Any]) -> contextlib.AbstractContextManager[object]:
+    """The mode under which operators take the examples of a trace."""
+    return fakes[0].fake_mode  # type: ignore[no-any-return]
+
+
 def trace_composite(op: OpOverload, call: Callable[..., Any], examples: list[Any]) -> Any:
     """The graph of `call(body, *examples)`, where `body` is what autograd itself runs for `op`.
 
@@ -207,6 +215,18 @@ detect_causal_mask = _transformer._detect_is_causal_mask
 
 def patch_causal_mask_detection(stand_in: Callable[..., Any]) -> SharedPatch:
     return SharedPatch(_transformer, _detect_is_causal_mask=stand_in)
+
+
+# torch.cond and its kin hand their branches to this, which traces them with Dynamo.
+run_control_flow: Callable[..., Any] = _control_flow._hop_compile_and_call
+
+
+def patch_control_flow(stand_in: Callable[..., Any]) -> SharedPatch:
+    return SharedPatch(_control_flow, _hop_compile_and_call=stand_in)
+
+
+def is_cond(function: Callable[..., Any]) -> bool:
+    return function.__name__ == "_cond_op_wrapper"
 
 
 # `apply` is C code that can be bound long before a capture, so it cannot be replaced. But on each

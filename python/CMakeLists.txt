@@ -5,7 +5,7 @@ find_package(pybind11 CONFIG REQUIRED)
 find_package(dlpack REQUIRED)
 find_program(PATCHELF patchelf REQUIRED)
 
-pybind11_add_module(_C MODULE NO_EXTRAS dlpack.cc interpreter.cc module.cc)
+pybind11_add_module(_C MODULE NO_EXTRAS dlpack.cc interpreter.cc module.cc operators.cc)
 ortt_expose_folder(_C python)
 target_link_libraries(_C PRIVATE ortt_api dlpack::dlpack)
 target_link_options(_C PRIVATE "LINKER:--as-needed" "LINKER:--exclude-libs,ALL")

@@ -10,6 +10,8 @@ namespace {
 constexpr const char* kFresh = "dltensor";
 
 DLDataType ToDlType(DType dtype) {
+  if (dtype == DType::kFloat16) return {kDLFloat, 16, 1};
+  if (dtype == DType::kBFloat16) return {kDLBfloat, 16, 1};
   return Visit(dtype, []<typename T>(T) {
     uint8_t code = std::is_signed_v<T> ? kDLInt : kDLUInt;
     if (std::is_floating_point_v<T>) code = kDLFloat;
@@ -21,7 +23,7 @@ DLDataType ToDlType(DType dtype) {
 DType FromDlType(DLDataType type) {
   using enum DType;
   for (const DType dtype : {kFloat32, kInt64, kBool, kFloat64, kInt32, kInt16, kInt8, kUInt8,
-                            kUInt16, kUInt32, kUInt64}) {
+                            kUInt16, kUInt32, kUInt64, kFloat16, kBFloat16}) {
     const DLDataType known = ToDlType(dtype);
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return dtype;
   }

@@ -9,6 +9,7 @@
 #include "onnx_schemas/schemas.h"
 #include "python/dlpack.h"
 #include "python/interpreter.h"
+#include "python/operators.h"
 
 namespace py = pybind11;
 
@@ -148,11 +149,12 @@ void BindEnvironment(py::module_& module) {
              }
              return names;
            })
-      .def("differentiate",
-           [](const Environment& self, const py::bytes& model, const std::vector<std::string>& wrt,
-              const std::optional<std::vector<std::string>>& outputs) {
-             return py::bytes(SaveOnnx(Differentiate(LoadOnnx(model), wrt, outputs, self)));
-           });
+      .def("differentiate", [](const Environment& self, const py::bytes& model,
+                               const std::vector<std::string>& wrt,
+                               const std::optional<std::vector<std::string>>& outputs,
+                               bool portable) {
+        return py::bytes(SaveOnnx(Differentiate(LoadOnnx(model), wrt, outputs, self, portable)));
+      });
   module.attr("OPSET") = kOnnxOpset;
   module.attr("DOMAIN") = kDomain;
 }
@@ -178,6 +180,11 @@ void BindProgram(py::module_& module) {
                types.push_back(static_cast<int>(dtype));
              return types;
            })
+      .def("joined_stage",
+           [](const BoundProgram& self, size_t stage, const Environment& environment) {
+             return py::bytes(
+                 SaveOnnx(JoinWithForward(self.graphs(), stage, *environment.registry)));
+           })
       .def("graphs", [](const BoundProgram& self) {
         py::list models;
         models.append(py::bytes(SaveOnnx(self.graphs().forward)));
@@ -194,4 +201,5 @@ PYBIND11_MODULE(_C, module) {  // NOLINT
   ortt::python::BindErrors(module);
   ortt::python::BindEnvironment(module);
   ortt::python::BindProgram(module);
+  ortt::python::BindOperators(module);
 }

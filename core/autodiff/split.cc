@@ -175,7 +175,7 @@ class Splitter {
 
   const Registry& registry_;
   Graph graph_;
-  Builder builder_;
+  Expander builder_;
   ValueId forward_value_count_;
   std::map<ValueId, int> slots_;
   std::map<ValueId, int> links_;
@@ -186,6 +186,38 @@ class Splitter {
 
 TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt) {
   return Splitter(std::move(graph), registry).Split(wrt);
+}
+
+Graph JoinWithForward(const TrainingGraphs& graphs, size_t stage, const Registry& registry) {
+  const BackwardStage& backward = graphs.stages.at(stage);
+  Graph joint = graphs.forward;
+  ValueIds slots = joint.inputs;
+  slots.insert(slots.end(), joint.outputs.begin(), joint.outputs.end());
+
+  ValueIds mapped;
+  for (const ValueInfo& info : backward.graph.values) mapped.push_back(joint.AddValue(info));
+  const size_t seeds = backward.results.size();
+  for (size_t i = 0; i < backward.graph.inputs.size(); ++i) {
+    ValueId& value = mapped[backward.graph.inputs[i]];
+    if (i < seeds) {
+      joint.inputs.push_back(value);
+    } else {
+      value = slots[backward.saved[i - seeds]];
+    }
+  }
+  for (Node node : backward.graph.nodes) {
+    for (ValueId& value : node.inputs) value = value == kNoValue ? value : mapped[value];
+    for (ValueId& value : node.outputs) value = mapped[value];
+    joint.nodes.push_back(std::move(node));
+  }
+  joint.outputs.clear();
+  for (const ValueId value : backward.graph.outputs) {
+    joint.outputs.push_back(joint.AddValue({.dtype = backward.graph.values[value].dtype}));
+    joint.nodes.push_back({"Identity", {mapped[value]}, {joint.outputs.back()}, {}, "gradient"});
+  }
+  std::erase_if(joint.nodes, [](const Node& node) { return node.op == "ortt::Assert"; });
+  Prune(joint, registry);
+  return joint;
 }
 
 }  // namespace ortt

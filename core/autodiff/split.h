@@ -29,4 +29,8 @@ struct TrainingGraphs {
 // `graph` is normalised, and `wrt` are among its inputs.
 TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt);
 
+// One stage as a function of the model's inputs and then the stage's gradients, which computes what
+// it needs of forward again. It can therefore be differentiated in turn.
+Graph JoinWithForward(const TrainingGraphs& graphs, size_t stage, const Registry& registry);
+
 }  // namespace ortt

@@ -113,7 +113,7 @@ Graph AppendBackward(Graph graph, const Registry& registry, const ValueIds& wrt,
   std::vector<int> indices(graph.nodes.size());
   std::iota(indices.begin(), indices.end(), 0);
 
-  Builder builder(registry, graph);
+  Expander builder(registry, graph);
   Gradients seeds;
   for (const ValueId value : outputs) {
     ORTT_CHECK(!seeds.contains(value), "the output '{}' is named twice", graph.values[value].name);

@@ -22,6 +22,14 @@ void Attributes::Erase(std::string_view name) {
   std::erase_if(entries_, [&](const Entry& entry) { return entry.first == name; });
 }
 
+std::vector<std::pair<std::string, Subgraph>> Attributes::Bodies() const {
+  std::vector<std::pair<std::string, Subgraph>> bodies;
+  for (const auto& [name, value] : entries_) {
+    if (const auto* body = std::get_if<Subgraph>(&value)) bodies.emplace_back(name, *body);
+  }
+  return bodies;
+}
+
 Attributes Attributes::With(std::string name, Attribute value) const {
   Attributes changed = *this;
   changed.Set(std::move(name), std::move(value));

@@ -58,6 +58,8 @@ class Attributes {
     return Get(name, std::move(fallback));
   }
 
+  std::vector<std::pair<std::string, Subgraph>> Bodies() const;
+
   // A copy with one attribute set.
   Attributes With(std::string name, Attribute value) const;
 

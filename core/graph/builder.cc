@@ -23,6 +23,11 @@ Dims Value::integers() const {
   return constant()->ToIntegers();
 }
 
+bool Call::IsTyped() const {
+  return std::all_of(inputs.begin(), inputs.end(),
+                     [](Value v) { return !v || v.dtype() != DType::kUnknown; });
+}
+
 Values Builder::Emit(const Call& call) {
   const OpDef* def = registry_.Find(call.op);
   Values outputs;

@@ -49,6 +49,9 @@ struct Call {
 
   // The input at `index`, which is false if it is left out.
   Value operator[](size_t index) const { return index < inputs.size() ? inputs[index] : Value(); }
+
+  // An input has no type if it comes from an unknown operator. The model is then refused anyway.
+  bool IsTyped() const;
 };
 
 // Appends nodes to a graph, and gives their outputs types.

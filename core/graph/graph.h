@@ -47,6 +47,7 @@ struct Graph {
   std::vector<Node> nodes;  // Each comes after the nodes that it reads from.
   ValueIds inputs;
   ValueIds outputs;
+  int opset = 0;  // Of the model that it came from, whose newest operators it may still have.
 
   ValueId AddValue(ValueInfo info);
   const Dims& shape(ValueId value) const { return values[value].shape.value(); }

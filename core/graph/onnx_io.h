@@ -11,7 +11,7 @@
 
 namespace ortt {
 
-// The version of ONNX's own domain that saved models import.
+// The version of ONNX's own domain that saved models import, unless they came from a newer one.
 inline constexpr int kOnnxOpset = 23;
 
 using Metadata = std::map<std::string, std::string>;

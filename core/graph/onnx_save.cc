@@ -64,42 +64,48 @@ void SaveType(const ValueInfo& info, onnx::TypeProto::Tensor& proto) {
   }
 }
 
-class Saver {
+// What the graphs of one model share.
+struct Shared {
+  NamedTensors constants;  // Of the main graph, whose initializers are filled in last.
+  Names value_names;
+  Names node_names;
+  std::set<std::string> domains = {""};
+};
+
+class GraphSaver {
  public:
-  Saver(const Graph& graph, const Metadata& metadata) : graph_(graph), names_(graph.values.size()) {
+  // A body's last inputs are `captured`, and have those names in the graph around it.
+  GraphSaver(const Graph& graph, Shared& shared, onnx::GraphProto& proto,
+             const std::optional<std::vector<std::string>>& captured)
+      : graph_(graph),
+        shared_(shared),
+        proto_(proto),
+        is_body_(captured),
+        names_(graph.values.size()) {
+    const size_t own = graph.inputs.size() - (captured ? captured->size() : 0);
+    for (size_t i = own; i < graph.inputs.size(); ++i)
+      names_[graph.inputs[i]] = (*captured)[i - own];
     // The graph's inputs and outputs choose their names first.
-    for (const ValueId value : graph_.inputs) Declare(value, *proto().add_input());
-    for (const ValueId value : graph_.outputs) Declare(value, *proto().add_output());
-    for (const Node& node : graph_.nodes) SaveNode(node, *proto().add_node());
-    proto().set_name("main");
-    model_.set_ir_version(kIrVersion);
-    model_.set_producer_name("ort-training");
-    for (const std::string& domain : domains_) {
-      auto& import = *model_.add_opset_import();
-      import.set_domain(domain);
-      import.set_version(domain.empty() ? kOnnxOpset : 1);
-    }
-    for (const auto& [key, value] : metadata) {
-      auto& entry = *model_.add_metadata_props();
-      entry.set_key(key);
-      entry.set_value(value);
-    }
+    for (size_t i = 0; i < own; ++i) Declare(graph.inputs[i], *proto.add_input());
+    for (const ValueId value : graph.outputs) Declare(value, *proto.add_output());
+    for (const Node& node : graph.nodes) SaveNode(node, *proto.add_node());
+    proto.set_name(is_body_ ? "body" : "main");
   }
 
-  std::string ToBytes() && { return Serialize(model_, constants_); }
-  void ToFile(const Path& path) && { WriteModel(model_, constants_, path); }
-
  private:
-  onnx::GraphProto& proto() { return *model_.mutable_graph(); }
-
   std::string NameOf(ValueId value) {
     if (value == kNoValue) return "";
     if (names_[value].empty()) {
       const ValueInfo& info = graph_.values[value];
-      names_[value] = value_names_.Claim(info.name.empty() ? Format("t{}", value) : info.name);
-      if (info.constant) {
-        proto().add_initializer()->set_name(names_[value]);
-        constants_[names_[value]] = info.constant;
+      names_[value] =
+          shared_.value_names.Claim(info.name.empty() ? Format("t{}", value) : info.name);
+      if (!info.constant) return names_[value];
+      onnx::TensorProto& initializer = *proto_.add_initializer();
+      initializer.set_name(names_[value]);
+      if (is_body_) {
+        SaveTensor(info.constant, initializer);
+      } else {
+        shared_.constants[names_[value]] = info.constant;
       }
     }
     return names_[value];
@@ -117,25 +123,61 @@ class Saver {
     } else {
       saved.set_domain(node.op.substr(0, separator));
       saved.set_op_type(node.op.substr(separator + 2));
-      domains_.insert(saved.domain());
+      shared_.domains.insert(saved.domain());
     }
-    saved.set_name(node_names_.Claim(node.name));
-    for (const ValueId value : node.inputs) saved.add_input(NameOf(value));
+    saved.set_name(shared_.node_names.Claim(node.name));
+    const bool has_bodies = !node.attributes.Bodies().empty();
+    const int64_t own =
+        std::ssize(node.inputs) - (has_bodies ? node.attributes.Int(kCaptured, 0) : 0);
+    std::vector<std::string> captured;
+    for (const ValueId value : node.inputs) {
+      (saved.input_size() < own ? *saved.add_input() : captured.emplace_back()) = NameOf(value);
+    }
     for (const ValueId value : node.outputs) saved.add_output(NameOf(value));
     for (const auto& [name, value] : node.attributes.entries()) {
+      if (has_bodies && name == kCaptured) continue;
       onnx::AttributeProto& attribute = *saved.add_attribute();
       attribute.set_name(name);
-      SaveAttribute(value, attribute);
+      if (const auto* body = std::get_if<Subgraph>(&value)) {
+        attribute.set_type(onnx::AttributeProto::GRAPH);
+        const GraphSaver saver(**body, shared_, *attribute.mutable_g(), captured);
+      } else {
+        SaveAttribute(value, attribute);
+      }
     }
   }
 
   const Graph& graph_;
-  onnx::ModelProto model_;
-  NamedTensors constants_;
+  Shared& shared_;
+  onnx::GraphProto& proto_;
+  bool is_body_;
   std::vector<std::string> names_;
-  Names value_names_;
-  Names node_names_;
-  std::set<std::string> domains_ = {""};
+};
+
+class Saver {
+ public:
+  Saver(const Graph& graph, const Metadata& metadata) {
+    const GraphSaver saver(graph, shared_, *model_.mutable_graph(), std::nullopt);
+    model_.set_ir_version(kIrVersion);
+    model_.set_producer_name("ort-training");
+    for (const std::string& domain : shared_.domains) {
+      auto& import = *model_.add_opset_import();
+      import.set_domain(domain);
+      import.set_version(domain.empty() ? std::max(kOnnxOpset, graph.opset) : 1);
+    }
+    for (const auto& [key, value] : metadata) {
+      auto& entry = *model_.add_metadata_props();
+      entry.set_key(key);
+      entry.set_value(value);
+    }
+  }
+
+  std::string ToBytes() && { return Serialize(model_, shared_.constants); }
+  void ToFile(const Path& path) && { WriteModel(model_, shared_.constants, path); }
+
+ private:
+  onnx::ModelProto model_;
+  Shared shared_;
 };
 
 }  // namespace

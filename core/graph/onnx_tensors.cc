@@ -74,7 +74,8 @@ Tensor LoadContents(const onnx::TensorProto& proto, const std::optional<Path>& f
     return LoadExternal(proto, dtype, shape, folder);
   }
   if (proto.has_raw_data()) return TensorOfBytes(dtype, shape, proto.raw_data());
-  return Visit(dtype, [&]<typename T>(T) {
+  // The field of a half type holds its bits.
+  return Visit(IsHalf(dtype) ? DType::kUInt16 : dtype, [&]<typename T>(T) {
     const auto& field = TypedField<T>(proto);
     ORTT_CHECK(field.size() == Product(shape), "it is {}, but holds {} elements",
                ToString(dtype, shape), field.size());

@@ -21,4 +21,32 @@ const OpDef& Registry::Get(const std::string& op) const {
 
 OpDef& Registry::Edit(const std::string& op) { return ops_.at(Get(op).name); }
 
+void Registry::SetGradient(const std::string& op, GradientRule rule) {
+  OpDef& def = ops_.try_emplace(op, OpDef{.name = op}).first->second;
+  if (def.dynamic) Fail<ErrorKind::kUnsupported>("the gradient of {} cannot be replaced", op);
+  def.gradient = std::move(rule);
+  def.expands_late = true;
+  if (!def.expand || def.type) return;
+  // Only the expansion knows the outputs' types, so it is tried in a graph of its own.
+  def.type = [expand = def.expand](const Call& call, int output) {
+    if (!call.IsTyped()) return DType::kUnknown;
+    Graph scratch;
+    Expander builder(call.builder->registry(), scratch);
+    Call copy = call;
+    copy.builder = &builder;
+    for (Value& input : copy.inputs) {
+      if (input) input = builder.Get(scratch.AddValue(call.builder->graph().values[input.id()]));
+    }
+    const Values results = expand(copy);
+    return (output < std::ssize(results) ? results[output] : copy[0]).dtype();
+  };
+}
+
+Values Expander::Emit(const Call& call) {
+  const OpDef* def = registry().Find(call.op);
+  const bool expands = def && def->expand && !def->expands_late && call.IsTyped();
+  const Values expanded = expands ? def->expand(call) : Values();
+  return expanded.empty() ? Builder::Emit(call) : expanded;
+}
+
 }  // namespace ortt

@@ -88,10 +88,22 @@ class Registry {
   const OpDef* Find(const std::string& op) const;
   const OpDef& Get(const std::string& op) const;
   OpDef& Edit(const std::string& op);
+
+  // Replaces the rule of an operator, or gives one to the models' functions of that name.
+  void SetGradient(const std::string& op, GradientRule rule);
+
   const std::unordered_map<std::string, OpDef>& ops() const { return ops_; }
 
  private:
   std::unordered_map<std::string, OpDef> ops_;
+};
+
+// A builder that applies the operators' expansions.
+class Expander : public Builder {
+ public:
+  using Builder::Builder;
+
+  Values Emit(const Call& call) override;
 };
 
 }  // namespace ortt

@@ -1,54 +1,63 @@
 #include "core/passes/normalize.h"
 
-#include <algorithm>
-
 #include "core/passes/prune.h"
 
 namespace ortt {
 namespace {
 
-// An input has no type if it comes from an unknown operator. The model is then refused anyway.
-bool IsTyped(const Call& call) {
-  return std::all_of(call.inputs.begin(), call.inputs.end(),
-                     [](Value v) { return !v || v.dtype() != DType::kUnknown; });
+Graph NormalizeGraph(const Graph& source, int opset, const Registry& registry,
+                     const Tensors& known_inputs);
+
+// A body's inputs take their types from the node's last ones. Those that are constant and cannot be
+// trained, such as axes, become constants of the body.
+Subgraph NormalizeBody(Graph body, const Call& call, int opset) {
+  ORTT_CHECK(body.inputs.size() <= call.inputs.size(), "its body has too many inputs");
+  const size_t skipped = call.inputs.size() - body.inputs.size();
+  const size_t first_captured = body.inputs.size() - call.attributes.Get<int64_t>(kCaptured);
+  Tensors known(body.inputs.size());
+  for (size_t i = 0; i < body.inputs.size(); ++i) {
+    const Value given = call[skipped + i];
+    const DType left_out = i == 0 ? DType::kInt64 : DType::kBool;  // A Loop's count or condition.
+    ORTT_CHECK(given || (call.op == "Loop" && i < 2), "a required input is missing");
+    body.values[body.inputs[i]].dtype = given ? given.dtype() : left_out;
+    if (i >= first_captured && given.constant() && !IsFloat(given.dtype())) {
+      known[i] = *given.constant();
+    }
+  }
+  return std::make_shared<const Graph>(
+      NormalizeGraph(body, opset, call.builder->registry(), known));
 }
 
-class Expander final : public Builder {
- public:
-  using Builder::Builder;
-
-  Values Emit(const Call& call) override {
-    const OpDef* def = registry().Find(call.op);
-    const bool expands = def && def->expand && !def->expands_late && IsTyped(call);
-    const Values expanded = expands ? def->expand(call) : Values();
-    return expanded.empty() ? Builder::Emit(call) : expanded;
-  }
-
-  Values EmitAsOf(int opset, Call call) {
-    if (const OpDef* def = registry().Find(call.op); def && def->since > opset && IsTyped(call)) {
-      if (Values lifted = def->lift ? def->lift(call, opset) : Values(); !lifted.empty()) {
-        return lifted;
-      }
-      call.op += Format(" of opset {}", opset);
+Values EmitAsOf(int opset, Call call) {
+  Builder& builder = *call.builder;
+  const OpDef* def = builder.registry().Find(call.op);
+  if (def && def->since > opset && call.IsTyped()) {
+    Values lifted = def->lift ? def->lift(call, opset) : Values();
+    if (!lifted.empty()) return lifted;
+    call.op += Format(" of opset {}", opset);
+  } else if (def) {
+    for (const auto& [name, body] : call.attributes.Bodies()) {
+      call.attributes.Set(name, NormalizeBody(*body, call, opset));
     }
-    return Emit(call);
   }
-};
+  return builder.Emit(call);
+}
 
-}  // namespace
-
-Graph Normalize(const Model& model, const Registry& registry) {
-  const Graph& source = model.graph;
-  Graph graph{.values = source.values, .inputs = source.inputs};
+Graph NormalizeGraph(const Graph& source, int opset, const Registry& registry,
+                     const Tensors& known_inputs) {
+  Graph graph{.values = source.values, .inputs = source.inputs, .opset = opset};
   Expander builder(registry, graph);
   ValueIds renamed(source.values.size());
   for (ValueId value = 0; value < std::ssize(renamed); ++value) renamed[value] = value;
+  for (size_t i = 0; i < known_inputs.size(); ++i) {
+    if (known_inputs[i]) renamed[source.inputs[i]] = builder.Constant(known_inputs[i]).id();
+  }
 
   for (Node node : source.nodes) {
     for (ValueId& value : node.inputs) value = value == kNoValue ? value : renamed[value];
     builder.set_node_name(node.name);
     try {
-      const Values results = builder.EmitAsOf(model.opset, builder.CallOf(node));
+      const Values results = EmitAsOf(opset, builder.CallOf(node));
       ORTT_CHECK(results.size() >= node.outputs.size(), "it has too many outputs");
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i] == kNoValue) continue;
@@ -77,6 +86,12 @@ Graph Normalize(const Model& model, const Registry& registry) {
   }
   Prune(graph, registry);
   return graph;
+}
+
+}  // namespace
+
+Graph Normalize(const Model& model, const Registry& registry) {
+  return NormalizeGraph(model.graph, model.opset, registry, {});
 }
 
 }  // namespace ortt

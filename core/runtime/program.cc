@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/base/lru_cache.h"
+#include "core/runtime/control_flow.h"
 #include "core/runtime/partitioner.h"
 #include "core/runtime/specialize.h"
 
@@ -80,11 +81,12 @@ void AppendContents(const Tensor& tensor, Dims& key) {
 class Program::Piece {
  public:
   Piece(const Graph& graph, const Segment& segment, const Demands& demands,
-        const Registry& registry)
-      : registry_(registry), device_(segment.provider->device()) {
+        const std::shared_ptr<const Registry>& registry, const Providers& providers)
+      : registry_(*registry), device_(segment.provider->device()) {
     const auto nodes = std::span(graph.nodes).first(segment.end_node).subspan(segment.first_node);
     if (segment.is_dynamic) {
-      dynamic_ = segment.provider->PrepareDynamic(nodes[0]);
+      dynamic_ = IsControlFlow(nodes[0].op) ? PrepareControlFlow(nodes[0], registry, providers)
+                                            : segment.provider->PrepareDynamic(nodes[0]);
       label_ = {nodes[0].op, Describe(graph, nodes[0])};
       inputs_ = nodes[0].inputs;
       outputs_ = nodes[0].outputs;
@@ -99,7 +101,7 @@ class Program::Piece {
         }
       }
       graph_ = extractor.Finish(inputs_, outputs_);
-      is_size_ = FindSizeValues(graph_, registry);
+      is_size_ = FindSizeValues(graph_, registry_);
     }
     for (const ValueId value : inputs_) {
       if (value != kNoValue && demands.last_reader[value] < segment.end_node)
@@ -208,7 +210,7 @@ Program::Program(Graph graph, const std::vector<Ownership>& ownership,
   // Between segments, a view of a donated input could outlive the input's own last reader.
   for (const ValueId value : graph.inputs) graph.values[value].is_donated &= segments.size() == 1;
   for (const Segment& segment : segments) {
-    pieces_.push_back(std::make_unique<Piece>(graph, segment, demands, *registry_));
+    pieces_.push_back(std::make_unique<Piece>(graph, segment, demands, registry_, providers_));
   }
   interface_ = {std::move(graph.values), {}, std::move(graph.inputs), std::move(graph.outputs)};
 }

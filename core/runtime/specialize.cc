@@ -33,6 +33,7 @@ class Specializer final : public Builder {
     if (def.expand) {
       if (Values expanded = def.expand(call); !expanded.empty()) return expanded;
     }
+    if (NeedsWidening(def, call)) return InFloat32(def, call);
     const std::vector<Dims> shapes = def.shapes ? def.shapes(call) : std::vector<Dims>();
     if (def.simplify) {
       if (Values simpler = def.simplify(call); !simpler.empty()) return simpler;
@@ -62,6 +63,26 @@ class Specializer final : public Builder {
   }
 
  private:
+  bool NeedsWidening(const OpDef& def, const Call& call) const {
+    const bool has_half = std::any_of(call.inputs.begin(), call.inputs.end(),
+                                      [](Value input) { return input && IsHalf(input.dtype()); });
+    return has_half && !def.rearranges && !def.reads_shape_only && !target_.device.Takes(call);
+  }
+
+  Values InFloat32(const OpDef& def, const Call& call) {
+    const auto cast = [](Value x, DType to) {
+      return x.dtype() == to ? x : Op("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
+    };
+    Call wide = call;
+    for (Value& input : wide.inputs) {
+      if (input && IsHalf(input.dtype())) input = cast(input, DType::kFloat32);
+    }
+    Values outputs = Emit(wide);
+    for (int i = 0; i < std::ssize(outputs); ++i)
+      outputs[i] = cast(outputs[i], def.OutputType(call, i));
+    return outputs;
+  }
+
   Values Append(Call call, const std::vector<Dims>& shapes) {
     call.output_count = static_cast<int>(shapes.size());
     Values outputs = Builder::Emit(call);
@@ -172,7 +193,13 @@ Graph Specialize(const Graph& graph, std::span<const Tensor> inputs, const Targe
     try {
       const Values outputs = builder.Emit(call);
       ORTT_CHECK(outputs.size() >= node.outputs.size(), "it has too many outputs");
-      for (size_t i = 0; i < node.outputs.size(); ++i) mapped[node.outputs[i]] = outputs[i];
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        // Later segments trust the type that the graph gives.
+        const DType expected = graph.values[node.outputs[i]].dtype;
+        ORTT_CHECK(outputs[i].dtype() == expected, "its inputs' types give {} instead of {}",
+                   Name(outputs[i].dtype()), Name(expected));
+        mapped[node.outputs[i]] = outputs[i];
+      }
     } catch (const Error& error) {
       throw error.At(Describe(result, {node.op, IdsOf(call.inputs), {}, {}, node.name}));
     }

@@ -12,19 +12,33 @@ std::string_view Gap::what() const {
   return lacks_gradient ? "no kernel and no gradient" : "no kernel";
 }
 
-std::vector<Gap> FindGaps(const Graph& graph, const Registry& registry, const Providers& providers,
-                          const ValueIds& wrt, const ValueIds& outputs) {
-  const Activity activity(graph, registry, wrt, outputs);
-  std::map<std::tuple<std::string, bool, bool>, std::vector<std::string>> nodes_by_gap;
+namespace {
+
+using NodesByGap = std::map<std::tuple<std::string, bool, bool>, std::vector<std::string>>;
+
+// What a body's gradient lacks shows only when it is differentiated.
+void Collect(const Graph& graph, const Registry& registry, const Providers& providers,
+             const Activity& activity, NodesByGap& nodes_by_gap) {
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     const OpDef* def = registry.Find(node.op);
     const bool runs = def && (def->view || def->expand || def->lower ||
                               FindProvider(providers, node.op) != nullptr);
     const bool trains = activity.Needs(index).empty() || (def && def->gradient);
-    if (runs && trains) continue;
-    nodes_by_gap[{node.op, !runs, !trains}].push_back(node.name);
+    if (!runs || !trains) nodes_by_gap[{node.op, !runs, !trains}].push_back(node.name);
+    if (!def) continue;
+    for (const auto& [name, body] : node.attributes.Bodies()) {
+      Collect(*body, registry, providers, Activity(*body, registry, {}, {}), nodes_by_gap);
+    }
   }
+}
+
+}  // namespace
+
+std::vector<Gap> FindGaps(const Graph& graph, const Registry& registry, const Providers& providers,
+                          const ValueIds& wrt, const ValueIds& outputs) {
+  NodesByGap nodes_by_gap;
+  Collect(graph, registry, providers, Activity(graph, registry, wrt, outputs), nodes_by_gap);
   std::vector<Gap> gaps;
   for (auto& [key, nodes] : nodes_by_gap) {
     gaps.push_back({std::get<0>(key), std::get<1>(key), std::get<2>(key), std::move(nodes)});

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from .. import _torch_private as private
+from .._errors import CaptureError
 from .functions import Habits, Outcome
 from .template import Template
 
@@ -24,6 +25,8 @@ _LIBRARY.define(
     "batch_norm(Tensor x, Tensor? weight, Tensor? bias, Tensor? mean, Tensor? variance,"
     " bool training, float momentum, float eps) -> Tensor"
 )
+_LIBRARY.define("branch(Tensor condition) -> Tensor")
+_LIBRARY.define("merge(Tensor condition, Tensor[] branches, Tensor[] yes, Tensor[] no) -> Tensor[]")
 
 
 @dataclasses.dataclass
@@ -63,6 +66,36 @@ def _recurrent(
     return [sequence.transpose(0, 1) if batch_first else sequence, *finals]
 
 
+def _merge(_condition: Any, _branches: Any, yes: list[Any], no: list[Any]) -> list[torch.Tensor]:
+    def size(a: Any, b: Any) -> Any:
+        return a if str(a) == str(b) else torch.library.get_ctx().new_dynamic_size()
+
+    return [a.new_empty(list(map(size, a.shape, b.shape))) for a, b in zip(yes, no, strict=True)]
+
+
+def mark_cond(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    """Traces both branches in line, so that they are watched like the rest of forward."""
+    if not isinstance(condition, torch.Tensor):
+        condition = torch.scalar_tensor(condition, dtype=torch.bool)
+    tokens, results = [], []
+    for branch in (if_true, if_false):
+        tokens.append(torch.ops.ortt.branch(condition))
+        results.append(private.flatten(branch(*operands)))
+    (yes, structure), (no, other) = results
+    kinds = [
+        [isinstance(x, torch.Tensor) and (x.dtype, x.dim()) for x in side] for side in (yes, no)
+    ]
+    if structure != other or kinds[0] != kinds[1] or not all(kinds[0]):
+        raise CaptureError(
+            "the branches of torch.cond must give tensors of the same types and ranks"
+        )
+    return structure.unflatten(torch.ops.ortt.merge(condition, tokens, yes, no))
+
+
+torch.library.register_fake(
+    "ortt::branch", lambda x: x.new_empty((), dtype=torch.int64), lib=_LIBRARY
+)
+torch.library.register_fake("ortt::merge", _merge, lib=_LIBRARY)
 torch.library.register_fake("ortt::function", _function, lib=_LIBRARY)
 torch.library.register_fake("ortt::recurrent", _recurrent, lib=_LIBRARY)
 

@@ -52,7 +52,6 @@ class Observer:
             saved_tensors_hooks.__enter__.__code__: self._on_saved_tensor_hooks,
             nn.TransformerEncoder.forward.__code__: self._on_transformer_encoder,
             type(os.environ).__getitem__.__code__: self._on_environment,
-            torch.cond.__code__: lambda _: self.refuse("forward uses torch.cond"),
             # The user's code might catch this error, and go on as if it were its own.
             private.data_dependence_code(): lambda _: self.refuse(BRANCHES_ON_DATA),
         }

@@ -1,11 +1,24 @@
 """Translates a trace's ATen operators into an ONNX graph with the same gradients."""
 
 # Importing a family enters its rules in the table.
-from . import convolution, creation, elementwise, indexing, losses, movement, network, reductions
+from . import (
+    branches,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    losses,
+    movement,
+    network,
+    reductions,
+    resampling,
+    special,
+)
 from .model import Lowered, lower
 
 __all__ = [
     "Lowered",
+    "branches",
     "convolution",
     "creation",
     "elementwise",
@@ -15,4 +28,6 @@ __all__ = [
     "movement",
     "network",
     "reductions",
+    "resampling",
+    "special",
 ]

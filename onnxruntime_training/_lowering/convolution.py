@@ -1,4 +1,4 @@
-"""Convolution, pooling and resampling."""
+"""Convolution and pooling."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .graph import Size, Value
+from .movement import product
 from .table import Call, decline_unless, lowers
 
 
@@ -90,7 +91,7 @@ def _conv_transpose(
 
 
 def _max_pool(rank: int) -> None:
-    @lowers(f"max_pool{rank}d")
+    @lowers(f"max_pool{rank}d", f"max_pool{rank}d_with_indices")
     def rule(
         c: Call,
         x: Value,
@@ -99,17 +100,22 @@ def _max_pool(rank: int) -> None:
         padding: Sequence[int],
         dilation: Sequence[int],
         rounds_up: bool,
-    ) -> Value:
+    ) -> Value | list[Value]:
         decline_unless(x.dtype.is_floating_point)
-        result = _batched(x, rank).apply(
+        has_indices = not isinstance(c.result, torch.Tensor)
+        results = c.graph.ops(
             "MaxPool",
+            [_batched(x, rank)],
+            [x.dtype, torch.int64][: 1 + has_indices],
             kernel_shape=_each(kernel, rank),
             strides=_each(stride or kernel, rank),
             pads=_each(padding, rank) * 2,
             dilations=_each(dilation, rank),
             ceil_mode=int(rounds_up),
         )
-        return _like_input(result, x, rank)
+        values, *indices = (_like_input(result, x, rank) for result in results)
+        # ONNX counts through the whole tensor, and torch through each plane.
+        return [values, indices[0] % product(x.sizes()[-rank:])] if has_indices else values
 
 
 def _average_pool(rank: int) -> None:
@@ -124,22 +130,42 @@ def _average_pool(rank: int) -> None:
         counts_padding: bool,
         divisor: int | None = None,
     ) -> Value:
-        """A depthwise convolution with ones."""
-        decline_unless(x.dtype.is_floating_point and not rounds_up)
-        channels = int(
-            x.example.shape[-rank - 1]
-        )  # This makes the capture hold for that many only.
+        decline_unless(x.dtype.is_floating_point and not (rounds_up and divisor))
         window = _each(kernel, rank)
-        options = {"strides": _each(stride or kernel, rank), "pads": _each(padding, rank) * 2}
-        sums = _batched(x, rank).apply(
-            "Conv", c.graph.full([channels, 1, *window], 1, x.dtype), group=channels, **options
+        result = _batched(x, rank).apply(
+            "AveragePool",
+            kernel_shape=window,
+            strides=_each(stride or kernel, rank),
+            pads=_each(padding, rank) * 2,
+            ceil_mode=int(rounds_up),
+            count_include_pad=int(counts_padding or bool(divisor)),
         )
-        if divisor or counts_padding:
-            return _like_input(sums / (divisor or math.prod(window)), x, rank)
-        ones = c.graph.full([1, 1, *x.sizes()[-rank:]], 1, x.dtype)
-        return _like_input(
-            sums / ones.apply("Conv", c.graph.full([1, 1, *window], 1, x.dtype), **options), x, rank
-        )
+        return _like_input(result * (math.prod(window) / divisor) if divisor else result, x, rank)
+
+
+def _cells(c: Call, size: Size, count: Size) -> tuple[Value, Value, Value]:
+    """For each adaptive window: as many places as the longest has, its first, and its end."""
+    length = c.graph.tensor(size, torch.int64)
+    cell = c.graph.arange(count).unsqueeze(1)
+    first, end = cell * length // count, ((cell + 1) * length + count - 1) // count
+    return first + c.graph.arange((length + count - 1) // count + 1), first, end
+
+
+def _adaptive_max_pool(rank: int) -> None:
+    @lowers(f"adaptive_max_pool{rank}d")
+    def rule(c: Call, x: Value, sizes: Sequence[Size]) -> list[Value]:
+        """Each window repeats its last element up to the length of the longest."""
+        places = c.graph.tensor(0, torch.int64)
+        for axis, count in enumerate(sizes):
+            taps, _, end = _cells(c, x.size(axis - rank), count)
+            others = [a for a in range(2 * rank) if a not in (axis, rank + axis)]
+            places = places * x.size(axis - rank) + taps.minimum(end - 1).unsqueeze(*others)
+        places = places.reshape([*sizes, -1])
+        planes = x.reshape([*x.sizes()[:-rank], product(x.sizes()[-rank:])])
+        windows = planes.apply("Gather", places, axis=-1)
+        best = windows.apply("ArgMax", axis=-1, dtype=torch.int64)
+        pair = (windows, places.expand(windows.shape()))
+        return [part.apply("GatherElements", best, axis=-1).squeeze(-1) for part in pair]
 
 
 def _adaptive_average_pool(rank: int) -> None:
@@ -150,12 +176,9 @@ def _adaptive_average_pool(rank: int) -> None:
         result = x
         for axis, count in zip(range(-rank, 0), sizes, strict=True):
             # Each output gathers as many inputs as the longest window has, and masks the surplus.
-            length = c.graph.tensor(x.size(axis), torch.int64)
-            cell = c.graph.arange(count).unsqueeze(1)
-            first, end = cell * length // count, ((cell + 1) * length + count - 1) // count
-            taps = first + c.graph.arange((length + count - 1) // count + 1)
+            taps, first, end = _cells(c, x.size(axis), count)
             trailing = range(2, 1 - axis)
-            windows = result.apply("Gather", taps.minimum(length - 1), axis=axis)
+            windows = result.apply("Gather", taps.minimum(end - 1), axis=axis)
             shares = (taps < end).unsqueeze(*trailing).where(windows, 0) / (end - first).unsqueeze(
                 *trailing
             )
@@ -163,67 +186,40 @@ def _adaptive_average_pool(rank: int) -> None:
         return result
 
 
-def _targets(
-    c: Call,
-    x: Value,
-    sizes: Sequence[Size] | None,
-    factors: Sequence[float] | None,
-    dtype: torch.dtype,
-) -> list[tuple[int, Value, Value, Value]]:
-    """For each spatial axis: the axis, its old and new lengths, and the old steps in a new one."""
-    targets = []
-    for index in range(x.rank - 2):
-        old = c.graph.tensor(x.size(index + 2), torch.int64)
-        if factors:
-            decline_unless(isinstance(factors[index], float))
-            new = (old.to(torch.float64) * factors[index]).to(torch.int64)
-            step = c.graph.tensor(1 / factors[index], dtype)
-        else:
-            new = c.graph.tensor((sizes or ())[index], torch.int64)
-            step = old.to(dtype) / new
-        targets.append((index + 2, old, new, step))
-    return targets
+@lowers("max_unpool2d", "max_unpool3d")
+def _max_unpool(c: Call, x: Value, indices: Value, sizes: Sequence[Size], *_: Any) -> Value:
+    (indices >= 0).require("an index of max_unpool is negative")
+    planes = x.sizes()[: -len(sizes)]
+    flat = [*planes, product(x.sizes()[-len(sizes) :])]
+    zeros = c.graph.full([*planes, product(sizes)], 0, x.dtype)
+    filled = zeros.apply("ScatterElements", indices.reshape(flat), x.reshape(flat), axis=-1)
+    return filled.reshape([*planes, *sizes])
 
 
-@lowers(*(f"upsample_nearest{n}d.vec" for n in (1, 2, 3)))
-def _nearest(
-    c: Call, x: Value, sizes: Sequence[Size] | None, factors: Sequence[float] | None
+def _window(*geometry: Sequence[int]) -> dict[str, list[int]]:
+    dilation, padding, stride = (_each(values, 2) for values in geometry)
+    return {"dilations": dilation, "pads": padding * 2, "strides": stride}
+
+
+@lowers("im2col")
+def _im2col(c: Call, x: Value, kernel: Sequence[int], *geometry: Sequence[int]) -> Value:
+    decline_unless(x.dtype.is_floating_point)
+    window = _each(kernel, 2)
+    patches = _batched(x, 2).apply("ortt::Unfold", kernel_shape=window, **_window(*geometry))
+    columns = patches.reshape([patches.size(0), patches.size(1), x.size(-3) * math.prod(window)])
+    return _like_input(columns.permute([0, 2, 1]), x, 2)
+
+
+@lowers("col2im")
+def _col2im(
+    c: Call, x: Value, sizes: Sequence[Size], kernel: Sequence[int], *geometry: Sequence[int]
 ) -> Value:
-    # With a fractional factor, torch's forward and backward round differently from each other.
-    decline_unless(x.dtype.is_floating_point and all(f == int(f) for f in factors or ()))
-    result = x
-    for axis, old, new, step in _targets(c, x, sizes, factors, torch.float32):
-        source = (c.graph.arange(new).to(step.dtype) * step).to(torch.int64).minimum(old - 1)
-        result = result.apply("Gather", source, axis=axis)
-    return result
-
-
-@lowers("upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear3d.vec")
-def _linear(
-    c: Call,
-    x: Value,
-    sizes: Sequence[Size] | None,
-    aligns_corners: bool,
-    factors: Sequence[float] | None,
-) -> Value:
-    decline_unless(x.dtype.is_floating_point and all(f == int(f) for f in factors or ()))
-    result = x
-    for axis, old, new, step in _targets(c, x, sizes, factors, c.dtype):
-        cell = c.promoted(c.graph.arange(new))
-        if aligns_corners:
-            source = cell * (c.promoted(old - 1) / (new - 1).maximum(1))
-        else:
-            source = ((cell + 0.5) * step - 0.5).maximum(0)
-        low = source.to(torch.int64).minimum(old - 1)
-        share = (source - low).unsqueeze(*range(1, x.rank - axis))
-        below, above = (
-            result.apply("Gather", i, axis=axis) for i in (low, (low + 1).minimum(old - 1))
-        )
-        result = below * (1 - share) + above * share
-    return result
+    shapes = (c.graph.integers(sizes), c.graph.integers(_each(kernel, 2)))
+    return _like_input(_batched(x, 1).apply("Col2Im", *shapes, **_window(*geometry)), x, 1)
 
 
 for _rank in (1, 2, 3):
     _max_pool(_rank)
     _average_pool(_rank)
     _adaptive_average_pool(_rank)
+    _adaptive_max_pool(_rank)

@@ -37,6 +37,14 @@ def _arange(c: Call, start: Operand, end: Operand, step: Operand, *_: Any) -> Va
     return c.graph.op("Range", *(c.graph.tensor(x, exact) for x in bounds))
 
 
+@lowers("linspace")
+def _linspace(c: Call, start: Operand, end: Operand, count: Size, *_: Any) -> Value:
+    decline_unless(c.dtype.is_floating_point)
+    first, last, steps = (c.graph.tensor(x, torch.float64) for x in (start, end, count - 1))
+    share = c.graph.arange(count).to(torch.float64) / steps.maximum(1)
+    return first * (1 - share) + last * share
+
+
 @lowers("eye.m")
 def _eye(c: Call, rows: Size, columns: Size, *_: Any) -> Value:
     return c.graph.arange(rows).unsqueeze(1).equals(c.graph.arange(columns))
@@ -68,6 +76,36 @@ lowers("randn_like")(lambda c, x, *_: _normal(c, x.shape()))
 def _bernoulli(c: Call, x: Value, probability: float, generator: object) -> Value:
     decline_unless(generator is None and not x.requires_grad)
     return uniform(c, x.shape()) < probability
+
+
+@lowers("bernoulli")
+def _bernoulli_of(c: Call, probability: Value, generator: object) -> Value:
+    decline_unless(generator is None and not probability.requires_grad)
+    ((probability >= 0) & (probability <= 1)).require("a probability is not between 0 and 1")
+    return c.promoted(uniform(c, probability.shape())) < probability
+
+
+@lowers("randint.low")
+def _randint(c: Call, low: Size, high: Size, shape: Sequence[Size], *_: Any) -> Value:
+    """Two draws give 48 bits, so that no number of a range of 2**24 is noticeably favoured."""
+    decline_unless(isinstance(low, int) and isinstance(high, int) and high - low <= 2**24)
+    coarse, fine = (uniform(c, shape).to(torch.float64) for _ in range(2))
+    return ((coarse + fine * 2.0**-24) * (high - low)).to(torch.int64) + low
+
+
+lowers("randint")(lambda c, high, shape, *_: _randint(c, 0, high, shape))
+
+
+@lowers("uniform_")
+def _fill_uniform(c: Call, x: Value, low: float, high: float, generator: object) -> Value:
+    decline_unless(generator is None and not x.requires_grad)
+    return c.promoted(uniform(c, x.shape())) * (high - low) + low
+
+
+@lowers("normal_")
+def _fill_normal(c: Call, x: Value, mean: float, deviation: float, generator: object) -> Value:
+    decline_unless(generator is None and not x.requires_grad)
+    return _normal(c, x.shape()) * deviation + mean
 
 
 @lowers("dropout")

@@ -40,7 +40,7 @@ def _rounding(op: str) -> Callable[[Value], Value]:
 
 def softplus(x: Value) -> Value:
     """log(1 + exp(x)), without overflow."""
-    return x.maximum(0) + (-x.apply("Abs")).apply("Exp").apply("ortt::Log1p")
+    return x.apply("Softplus")
 
 
 def _truncate(x: Value) -> Value:
@@ -51,25 +51,17 @@ def _hard_tanh(x: Value, low: float, high: float) -> Value:
     return x.apply("ortt::HardTanh", x.graph.tensor(low, x.dtype), x.graph.tensor(high, x.dtype))
 
 
-for _name in (
-    "Neg",
-    "Abs",
-    "Sign",
-    "Sqrt",
-    "Reciprocal",
-    "Exp",
-    "Log",
-    "Sin",
-    "Cos",
-    "Erf",
-    "Tanh",
-    "Sigmoid",
-    "Relu",
-):
+_PRIMITIVES = "Neg Abs Sign Sqrt Reciprocal Exp Log Erf Sigmoid Relu Sin Cos Tan Sinh Cosh Tanh"
+for _name in f"{_PRIMITIVES} Asin Acos Atan Asinh Acosh Atanh".split():
     _unary(_name.lower(), _primitive(_name))
 for _name in ("Floor", "Ceil", "Round"):
     _unary(_name.lower(), _rounding(_name))
 _unary("trunc", _truncate)
+_unary("frac", lambda x: x - _truncate(x.detach()))
+_unary("sgn", _primitive("Sign"))
+_unary("exp2", lambda x: x.graph.tensor(2, x.dtype) ** x)
+_unary("deg2rad", lambda x: x * (math.pi / 180))
+_unary("rad2deg", lambda x: x * (180 / math.pi))
 _unary("log1p", _primitive("ortt::Log1p"))
 _unary("expm1", _primitive("ortt::Expm1"))
 _unary("log2", lambda x: x.apply("Log") / math.log(2))
@@ -112,8 +104,20 @@ def _mul(c: Call, a: Value, b: Operand) -> Value:
 @lowers(*_both("div", "true_divide"), "div.Tensor_mode", "div.Scalar_mode")
 def _div(c: Call, a: Value, b: Operand, rounding: str | None = None) -> Value:
     x, y = _numeric(c, a, b)
-    decline_unless(rounding is None or not c.dtype.is_floating_point)
-    return x // y if rounding == "floor" else x / y
+    if rounding is None or not c.dtype.is_floating_point:
+        return x // y if rounding == "floor" else x / y
+    # The quotient of what is left once the remainder is taken away is whole, but for rounding.
+    whole = ((x - _remainder(c, x, y)) / y).apply("Round")
+    exact = y.equals(0).where(x / y, whole) if rounding == "floor" else _truncate(x / y)
+    zero = c.graph.tensor(False, torch.bool).where(x + y, 0)
+    return exact.detach().apply("ortt::WithGradientOf", zero)
+
+
+@lowers("div.out")
+def _div_into(c: Call, a: Value, b: Operand, out: Value) -> Value:
+    """As `normalize(out=...)` has it, in spectral normalisation."""
+    decline_unless(out.dtype == a.dtype)
+    return _div(c, a, b).reshape(out.shape())
 
 
 @lowers("floor_divide", "floor_divide.Scalar")
@@ -197,8 +201,9 @@ def _logic(name: str, op: str) -> None:
 
     @lowers(*_both(f"bitwise_{name}", f"__{name}__"))
     def bitwise(c: Call, a: Value, b: Operand) -> Value:
-        decline_unless(c.dtype == torch.bool)
-        return logical(c, a, b)
+        if c.dtype == torch.bool:
+            return logical(c, a, b)
+        return c.promoted(a).apply(f"Bitwise{op}", c.promoted(b))
 
 
 _logic("and", "And")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import onnx
@@ -152,6 +152,8 @@ class Graph:
         self.node_name = ""
         self.streams = 0  # How many random draws there are so far.
         self.read: set[str] = set()  # The values whose contents some node reads.
+        self.branch_starts: list[int] = []  # The first node of each branch not yet in an If.
+        self._opset = _C.OPSET
         self._value_count = 0
         self._constants: dict[object, Value] = {}
         self._seed: Value | None = None
@@ -172,8 +174,12 @@ class Graph:
         op: str,
         inputs: Sequence[Value | None],
         dtypes: Sequence[torch.dtype],
+        *,
+        since: int = 0,
         **attributes: Any,
     ) -> list[Value]:
+        """`since` is the opset of an operator that is newer than the usual one."""
+        self._opset = max(self._opset, since)
         differentiable = any(value is not None and value.requires_grad for value in inputs)
         outputs = [
             Value(self, self._new_name(), d, differentiable and d.is_floating_point) for d in dtypes
@@ -239,9 +245,26 @@ class Graph:
         self.proto.output.extend(
             helper.make_tensor_value_info(v.name, ONNX_TYPES[v.dtype], None) for v in outputs
         )
-        imports = [helper.make_opsetid("", _C.OPSET), helper.make_opsetid(_C.DOMAIN, 1)]
+        imports = [helper.make_opsetid("", self._opset), helper.make_opsetid(_C.DOMAIN, 1)]
         return helper.make_model(self.proto, opset_imports=imports, producer_name="ort-training")
 
     def _new_name(self) -> str:
         self._value_count += 1
         return f"{self.node_name}:{self._value_count}"
+
+
+def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
+    """With all that its bodies read."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from inputs_of(inner)
+
+
+def sources_of(graph: onnx.GraphProto, names: Iterable[str]) -> set[str]:
+    """`names`, and all the values that they are computed from."""
+    found = set(names)
+    for node in reversed(graph.node):
+        if not found.isdisjoint(node.output):
+            found.update(inputs_of(node))
+    return found

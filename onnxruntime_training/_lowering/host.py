@@ -113,6 +113,7 @@ class HostCalls:
         arguments: list[Any],
         changed: list[Value],
         examples: list[torch.Tensor],
+        differentiable: list[bool],
         grad_mode: bool,
     ) -> list[Value]:
         """`examples` are the operator's tensor results, and then its `changed` arguments."""
@@ -129,7 +130,10 @@ class HostCalls:
 
         call = HostCall(str(op), op, rebuild, operands, tensor_count, grad_mode, self.is_random)
         self._is_random |= torch.Tag.nondeterministic_seeded in op.tags
-        flags = [carrier_of(example.dtype).is_floating_point for example in examples]
+        flags = [
+            flag and carrier_of(example.dtype).is_floating_point
+            for example, flag in zip(examples, differentiable, strict=True)
+        ]
         return self._emit("ATen", call, inputs, "d" * tensor_count, [], examples, flags)
 
     def _emit(

@@ -1,5 +1,6 @@
 """Reading and writing by index, including indices whose number depends on data."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
@@ -32,6 +33,52 @@ def _embedding(
     return indices.equals(padding).unsqueeze(-1).where(rows.detach(), rows)
 
 
+def _run_numbers(starts: Value, total: Size) -> Value:
+    """For each of `total` places, which run it is in, given where each run starts."""
+    graph = starts.graph
+    ones = graph.full(starts.shape(), 1, torch.int64)
+    marks = graph.full([total + 1], 0, torch.int64).apply(
+        "ortt::IndexPut", starts, ones, accumulate=1
+    )
+    return marks.apply("CumSum", graph.tensor(0, torch.int64)).slice(0, 0, -1) - 1
+
+
+@lowers("repeat_interleave.Tensor")
+def _repeat_interleave(c: Call, repeats: Value, size: "Size | None") -> Value:
+    counts = _not_negative(repeats, "repeat_interleave", is_index=False)
+    total = counts.reduce("ReduceSum")
+    if size is not None:
+        total.equals(size).require("output_size is not the sum of the repeats")
+    return _run_numbers(counts.apply("CumSum", c.graph.tensor(0, torch.int64), exclusive=1), total)
+
+
+@lowers("embedding_bag.padding_idx")
+def _embedding_bag(
+    c: Call,
+    table: Value,
+    indices: Value,
+    offsets: Value,
+    by_frequency: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: Value | None,
+    has_end: bool,
+    padding: int | None,
+) -> list[Value]:
+    decline_unless(mode < 2 and indices.rank == 1 and padding is None)
+    decline_unless(not (by_frequency or is_sparse or has_end))
+    starts = offsets.to(torch.int64)
+    sizes = c.graph.concat([starts.slice(0, 1), c.graph.integers([indices.size(0)])], 0) - starts
+    ((sizes >= 0) & starts.slice(0, 0, 1).equals(0)).require("the offsets must rise from 0")
+    rows = table.apply("Gather", _not_negative(indices, "embedding_bag", is_index=False))
+    rows = rows if weights is None else rows * weights.unsqueeze(1)
+    zeros = c.graph.full([offsets.size(0), table.size(1)], 0, c.dtype)
+    bags = _run_numbers(starts, indices.size(0))
+    sums = zeros.apply("ortt::IndexPut", bags, rows, accumulate=1)
+    # The other three are the private bookkeeping of torch's backward.
+    return [sums / sizes.maximum(1).unsqueeze(1) if mode == 1 else sums, bags, sizes, sizes]
+
+
 @lowers("index_select")
 def _index_select(c: Call, x: Value, dim: int, indices: Value) -> Value:
     decline_unless(x.rank)
@@ -43,6 +90,36 @@ def _index_add(c: Call, x: Value, dim: int, indices: Value, source: Value, alpha
     decline_unless(x.rank and source.rank and x.dtype != torch.bool)
     checked = _not_negative(indices, "index_add").flatten()
     return x.apply("ortt::IndexPut", checked, source * alpha, axis=dim, accumulate=1)
+
+
+@lowers("index_copy")
+def _index_copy(c: Call, x: Value, dim: int, indices: Value, source: Value) -> Value:
+    decline_unless(x.rank and source.rank)
+    return x.apply(
+        "ortt::IndexPut", _not_negative(indices, "index_copy").flatten(), source, axis=dim
+    )
+
+
+@lowers("index_fill.int_Scalar", "index_fill.int_Tensor")
+def _index_fill(c: Call, x: Value, dim: int, indices: Value, fill: Operand) -> Value:
+    decline_unless(x.rank)
+    unmarked = c.graph.full([x.size(dim)], False, torch.bool)
+    marks = unmarked.apply(
+        "ortt::IndexPut", indices, c.graph.full(indices.shape(), True, torch.bool)
+    )
+    return marks.unsqueeze(*range(1, x.rank - x.axis(dim))).where(fill, x, c.dtype)
+
+
+lowers("take")(lambda c, x, indices: x.flatten().apply("Gather", indices))
+
+
+@lowers("masked_scatter")
+def _masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
+    spread = mask.expand(x.shape())
+    places = spread.flatten().apply("NonZero", dtype=torch.int64).squeeze(0)
+    taken = source.flatten().apply("Gather", c.graph.arange(places.count()))
+    flat = x.expand(spread.shape()).flatten()
+    return flat.apply("ortt::IndexPut", places, taken).reshape(spread.shape())
 
 
 @lowers("gather")
@@ -67,6 +144,27 @@ def _scatter(
 lowers("scatter_add")(
     lambda c, x, dim, indices, source: _scatter(c, x, dim, indices, source, "add")
 )
+
+
+@lowers("scatter_reduce.two")
+def _scatter_reduce(
+    c: Call, x: Value, dim: int, indices: Value, source: Value, how: str, includes_self: bool
+) -> Value:
+    # Without the tensor's own elements, torch still counts those that tie with an extremum.
+    decline_unless(x.dtype.is_floating_point and (includes_self or how not in ("amax", "amin")))
+    reduction = {"sum": "add", "mean": "add", "prod": "mul"}.get(how, how[1:])
+
+    def scatter(into: Value, updates: Operand, reduction: str) -> Value:
+        into = dataclasses.replace(into, example=x.example)
+        return _scatter(c, into, dim, indices, updates, reduction)
+
+    start = x if includes_self else scatter(x, int(how == "prod"), "none")
+    result = scatter(start, source, reduction)
+    if how != "mean":
+        return result
+    return result / scatter(c.graph.full(x.shape(), int(includes_self), x.dtype), 1, "add").maximum(
+        1
+    )
 
 
 @lowers("one_hot")
@@ -149,7 +247,7 @@ def _wrapped(index: Value, size: Size) -> Value:
     return (index < 0).where(index + size, index)
 
 
-@lowers("index.Tensor")
+@lowers("index.Tensor", "_unsafe_index.Tensor")
 def _index(c: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     form = _Advanced(x, indices)
     return form.merged.apply("Gather", form.index, axis=form.axis)

@@ -52,6 +52,23 @@ def _is_sequence(value: object) -> bool:
     return isinstance(value, list | tuple)
 
 
+def _differentiable_results(op: Any, arguments: list[Any], examples: list[Any]) -> list[bool]:
+    """Some operators give statistics or the like beside their result, which take no gradient."""
+    leaves = list(flat_values(arguments))
+    floats = sum(example.is_floating_point() for example in examples)
+    if floats < 2 or op.namespace != "aten" or not any(leaf.requires_grad for leaf in leaves):
+        return [True] * len(examples)
+
+    def stand_in(value: Value) -> Any:
+        if not value.reference:
+            return value.example
+        return value.example.detach().requires_grad_(value.requires_grad).clone()
+
+    with private.mode_of(examples), torch.enable_grad():
+        args, kwargs = split_arguments(op, map_values(arguments, stand_in))
+        return [x.requires_grad for x in op(*args, **kwargs) if x is not None]
+
+
 class Interpreter:
     def __init__(self, graph: Graph, trace: Trace) -> None:
         self.graph = graph
@@ -236,6 +253,13 @@ class Interpreter:
 
     def _write(self, target: Value, new: Value, *, is_seen_by_autograd: bool) -> None:
         reference: Reference = target.reference
+        if starts := self.graph.branch_starts:
+            made = {name for node in self.graph.proto.node[starts[-1] :] for name in node.output}
+            if (
+                reference.storage.value.name not in made
+                or reference.storage.input_index is not None
+            ):
+                raise CaptureError("a branch of torch.cond changes a tensor from outside it")
         is_hidden = any(step.hides_gradient for step in reference.steps())
         # Eager's backward would read the new contents without noticing the change.
         if is_hidden and self.trace.reads_data and reference.storage.is_differentiated:
@@ -250,9 +274,8 @@ class Interpreter:
         is_input = reference.storage.input_index is not None and not reference.view
         if name not in ("squeeze", "unsqueeze", "t", "transpose") or is_input:
             raise CaptureError(f"forward calls {name}_()")
-        return self._call_operator(
-            getattr(getattr(_aten, name), overload or "default"), arguments, example
-        )
+        overload = "int" if name == "transpose" else overload or "default"
+        return self._call_operator(getattr(getattr(_aten, name), overload), arguments, example)
 
     def _composite(self, op: Any, arguments: list[Any]) -> fx.GraphModule | None:
         """torch's own definition of an operator, which has its gradient by construction."""
@@ -287,9 +310,9 @@ class Interpreter:
         shown = example if _is_sequence(example) else [example]
         if any(item is not None and not isinstance(item, torch.Tensor) for item in shown):
             raise CaptureError(f"forward uses {op}, which gives something other than tensors")
-        values = self.hosts.aten(
-            op, arguments, changed, examples + [c.example for c in changed], self.grad_mode
-        )
+        returned = examples + [c.example for c in changed]
+        flags = [*_differentiable_results(op, arguments, examples), *[True] * len(changed)]
+        values = self.hosts.aten(op, arguments, changed, returned, flags, self.grad_mode)
         for target, new in zip(changed, values[len(examples) :], strict=True):
             self._write(target, new, is_seen_by_autograd=self.grad_mode)
         new_values = iter(values)

@@ -94,8 +94,15 @@ def _huber(c: Call, x: Value, target: Value, reduction: int, delta: float) -> Va
 
 @lowers("smooth_l1_loss")
 def _smooth_l1(c: Call, x: Value, target: Value, reduction: int, beta: float) -> Value:
-    decline_unless(beta > 0)
+    if beta == 0:
+        return _reduced((c.promoted(x) - target).apply("Abs"), reduction)
     return _huber(c, x, target, reduction, beta) / beta
+
+
+@lowers("soft_margin_loss")
+def _soft_margin(c: Call, x: Value, target: Value, reduction: int) -> Value:
+    decline_unless(not target.requires_grad)
+    return _reduced(softplus(-x * target), reduction)
 
 
 @lowers("binary_cross_entropy")
@@ -111,7 +118,12 @@ def _binary_cross_entropy(
     ).maximum(-100)
     # torch bounds the loss and its slope separately, so the slope is not the loss's derivative.
     slope = (fixed - target) / ((1 - fixed) * fixed).maximum(_SLOPE_FLOOR)
-    return _reduced(losses.apply("ortt::WithGradientOf", p * slope), reduction, weight)
+    # Where neither bound applies, the plain loss carries the higher derivatives too.
+    is_plain = (1 - fixed) * fixed > _SLOPE_FLOOR
+    safe = is_plain.where(p, 0.5)
+    plain = (target - 1) * (-safe).apply("ortt::Log1p") - target * safe.apply("Log")
+    carrier = is_plain.where(plain, p * slope)
+    return _reduced(losses.apply("ortt::WithGradientOf", carrier), reduction, weight)
 
 
 _SLOPE_FLOOR = 9.999999960041972e-13  # 1e-12 in float32.

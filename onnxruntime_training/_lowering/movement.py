@@ -1,5 +1,6 @@
 """Views, copies, conversions and padding."""
 
+import dataclasses
 import functools
 import itertools
 import operator
@@ -164,13 +165,90 @@ def _repeat(c: Call, x: Value, counts: Sequence[Size]) -> Value:
 
 @lowers("roll")
 def _roll(c: Call, x: Value, shifts: Sequence[Size], dims: Sequence[int]) -> Value:
-    decline_unless(dims and x.rank)
-    result = x
-    for shift, dim in zip(shifts, dims, strict=True):
-        size = c.graph.tensor(x.size(dim), torch.int64)
+    result = x if dims and x.rank else x.flatten()
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        size = c.graph.tensor(x.size(dim) if dims and x.rank else x.count(), torch.int64)
         cut = size - shift % size.maximum(1)
         result = c.graph.concat([result.slice(dim, cut), result.slice(dim, 0, cut)], dim)
-    return result
+    return result.reshape(x.shape())
+
+
+@lowers("rot90")
+def _rot90(c: Call, x: Value, turns: int, dims: Sequence[int]) -> Value:
+    first, second = dims
+    flipped = functools.reduce(Value.flip, ([], [second], dims, [first])[turns % 4], x)
+    flipped = dataclasses.replace(flipped.apply("ortt::Clone"), example=x.example)
+    return _transpose(c, flipped, first, second) if turns % 2 else flipped
+
+
+@lowers("diagonal", "diagonal_copy")
+def _diagonal(c: Call, x: Value, offset: int, first: int, second: int) -> Value:
+    axes = [x.axis(first), x.axis(second)]
+    others = [axis for axis in range(x.rank) if axis not in axes]
+    rows, columns = (c.graph.tensor(x.size(axis), torch.int64) for axis in axes)
+    row, column = max(-offset, 0), max(offset, 0)
+    steps = c.graph.arange((rows - row).minimum(columns - column))
+    flat = x.permute(others + axes).reshape([*map(x.size, others), rows * columns])
+    return flat.apply("Gather", (steps + row) * columns + steps + column, axis=-1)
+
+
+lowers("trace")(lambda c, x: c.promoted(_diagonal(c, x, 0, 0, 1)).reduce("ReduceSum"))
+
+
+@lowers("diag_embed")
+def _diag_embed(c: Call, x: Value, offset: int, first: int, second: int) -> Value:
+    places = c.graph.arange(x.size(-1) + abs(offset))
+    pads = c.graph.integers([max(offset, 0), max(-offset, 0)])
+    columns = x.apply("Pad", pads, None, c.graph.integers([-1])).unsqueeze(-2)
+    matrices = (places - places.unsqueeze(1)).equals(offset).where(columns, 0)
+    rank = x.rank + 1
+    sources = {first % rank: rank - 2, second % rank: rank - 1}
+    others = iter(range(rank))
+    return matrices.permute([sources[a] if a in sources else next(others) for a in range(rank)])
+
+
+@lowers("unfold")
+def _unfold(c: Call, x: Value, dim: int, size: Size, step: Size) -> Value:
+    decline_unless(x.rank)
+    axis = x.axis(dim)
+    starts = c.graph.arange((c.graph.tensor(x.size(axis), torch.int64) - size) // step + 1) * step
+    windows = x.apply("Gather", starts.unsqueeze(1) + c.graph.arange(size), axis=axis)
+    return windows.permute([*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
+
+
+@lowers("slice_scatter")
+def _slice_scatter(
+    c: Call, x: Value, new: Value, dim: int, start: "Size | None", end: "Size | None", step: Size
+) -> Value:
+    bounds = (0 if start is None else start, END if end is None else end, dim, step)
+    return x.apply("ortt::SliceScatter", c.promoted(new), *(c.graph.integers([b]) for b in bounds))
+
+
+@lowers("select_scatter")
+def _select_scatter(c: Call, x: Value, new: Value, dim: int, index: Size) -> Value:
+    return x.apply("ortt::IndexPut", c.graph.tensor(index, torch.int64), c.promoted(new), axis=dim)
+
+
+def _block_shuffle(name: str, op: str) -> None:
+    @lowers(name)
+    def rule(c: Call, x: Value, size: int) -> Value:
+        *batch, channels, height, width = x.sizes()
+        images = x.reshape([product(batch), channels, height, width])
+        moved = images.apply(op, blocksize=size, mode="CRD", since=28 * (op == "SpaceToDepth"))
+        return moved.reshape(
+            c.graph.concat([c.graph.integers(batch), moved.shape().slice(0, 1)], 0)
+        )
+
+
+_block_shuffle("pixel_shuffle", "DepthToSpace")
+_block_shuffle("pixel_unshuffle", "SpaceToDepth")
+
+
+@lowers("channel_shuffle")
+def _channel_shuffle(c: Call, x: Value, groups: int) -> Value:
+    batch, channels, *space = x.sizes()
+    grouped = x.reshape([batch, groups, channels // groups, product(space)])
+    return grouped.permute([0, 2, 1, 3]).reshape(x.shape())
 
 
 @lowers("tril")
@@ -209,12 +287,14 @@ def _constant_pad(c: Call, x: Value, pads: Sequence[Size], fill: Operand) -> Val
 def _pad(c: Call, x: Value, pads: Sequence[Size], mode: str, fill: float | None) -> Value:
     if mode == "constant":
         return _constant_pad(c, x, pads, fill or 0)
-    decline_unless(mode in ("reflect", "replicate"))
+    decline_unless(mode != "circular" or all(isinstance(pad, int) and pad >= 0 for pad in pads))
     result = x
     for index in range(len(pads) // 2):
         last = x.size(-1 - index) - 1
         source = c.graph.arange(last + 1 + pads[2 * index] + pads[2 * index + 1]) - pads[2 * index]
         if mode == "reflect":
             source = last - (last - source.apply("Abs")).apply("Abs")
+        if mode == "circular":
+            source = source % (last + 1)
         result = result.apply("Gather", source.maximum(0).minimum(last), axis=-1 - index)
     return result

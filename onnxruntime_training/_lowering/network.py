@@ -9,10 +9,10 @@ import torch
 from .creation import dropout
 from .graph import Operand, Size, Value
 from .movement import product
-from .reductions import moments, unbiased
+from .reductions import moments, safe_softmax, unbiased
 from .table import Call, decline_unless, lowers
 
-lowers("matmul", "mm", "bmm", "mv", "dot")(lambda c, a, b: a @ b)
+lowers("matmul", "mm", "bmm", "mv", "dot", "vdot")(lambda c, a, b: a @ b)
 
 
 def _affine(x: Value, weight: Value, bias: Value | None) -> Value:
@@ -25,11 +25,48 @@ def _linear(c: Call, x: Value, weight: Value, bias: Value | None) -> Value:
     return _affine(x, weight, bias)
 
 
-@lowers("addmm", "baddbmm")
+@lowers("addmm", "baddbmm", "addmv")
 def _addmm(c: Call, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
     # With beta = 0 the bias is not read at all, so a NaN in it does not spread.
     unread = c.graph.tensor(False, torch.bool).where(bias, 0)
     return (a @ b) * alpha + (unread if beta == 0 else bias * beta)
+
+
+@lowers("bilinear")
+def _bilinear(c: Call, a: Value, b: Value, weight: Value, bias: Value | None) -> Value:
+    result = a.apply("Einsum", weight, b, equation="...i,oij,...j->...o")
+    return result if bias is None else result + bias
+
+
+@lowers("addr")
+def _addr(c: Call, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+    decline_unless(c.dtype == x.dtype == a.dtype == b.dtype != torch.bool)
+    return _addmm(c, x, a.unsqueeze(1), b.unsqueeze(0), beta, alpha)
+
+
+@lowers("addbmm")
+def _addbmm(c: Call, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+    inner = a.size(0) * a.size(2)
+    rows = a.permute([1, 0, 2]).reshape([a.size(1), inner])
+    return _addmm(c, x, rows, b.reshape([inner, b.size(2)]), beta, alpha)
+
+
+@lowers("_weight_norm")
+def _weight_norm(c: Call, direction: Value, length: Value, dim: int) -> Value:
+    axes = [axis for axis in range(direction.rank) if axis != dim]
+    decline_unless(dim >= -1)
+    return direction * (length / (direction**2).reduce("ReduceSum", axes, dim != -1).apply("Sqrt"))
+
+
+@lowers("linalg_cross")
+def _cross(c: Call, a: Value, b: Value, dim: int) -> Value:
+    def turned(x: Value, by: int) -> Value:
+        return x.apply("Gather", c.graph.integers([(i + by) % 3 for i in range(3)]), axis=dim)
+
+    return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
+
+
+lowers("linalg_det")(lambda c, x: x.apply("Det"))
 
 
 def _standardized(
@@ -150,7 +187,7 @@ def _attention(
     leading = 2 if shares_heads else 1
     batches = {str(x.example.shape[: -leading - 1]) for x in operands}
     fits = len(batches) == 1 and 2 <= query.rank <= 4 and (mask is None or mask.rank <= query.rank)
-    if not fits or (mask is not None and mask.requires_grad):
+    if not fits:
         decline_unless(not shares_heads)
         return _plain_attention(c, query, key, value, mask, ratio, is_causal, scale)
     missing = range(4 - query.rank)
@@ -175,16 +212,14 @@ def _plain_attention(
     is_causal: bool,
     scale: Operand,
 ) -> Value:
-    """For a mask that is trained, and for batches that broadcast."""
+    """For batches that broadcast."""
     scores = query @ key.permute([*range(key.rank - 2), key.rank - 1, key.rank - 2]) * scale
     if is_causal:
         visible = c.graph.arange(key.size(-2)) <= c.graph.arange(query.size(-2)).unsqueeze(1)
         scores = visible.where(scores, -torch.inf)
     if mask is not None:
         scores = mask.where(scores, -torch.inf) if mask.dtype == torch.bool else scores + mask
-    is_blind = scores.detach().reduce("ReduceMax", [-1], keep=True).equals(-torch.inf)
-    weights = is_blind.where(0, is_blind.where(0, scores).apply("Softmax"))
-    return dropout(c, weights, ratio, True) @ value
+    return dropout(c, safe_softmax(c, scores, -1), ratio, True) @ value
 
 
 @dataclasses.dataclass

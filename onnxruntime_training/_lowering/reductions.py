@@ -1,10 +1,12 @@
 """Sums, statistics, extrema and sorting."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from .. import _torch_private as private
 from .graph import Size, Value
 from .table import Call, decline_unless, lowers
 
@@ -37,8 +39,19 @@ def _require_elements(x: Value, axes: Sequence[int]) -> None:
 
 _reduction("ReduceSum", ["sum"], ["sum.dim_IntList"])
 _reduction("ReduceMean", ["mean"], ["mean.dim"])
+_reduction("ReduceProd", ["prod"], ["prod.dim_int"])
 _reduction("ReduceMax", ["max"], ["amax"])
 _reduction("ReduceMin", ["min"], ["amin"])
+
+
+@lowers("nansum")
+def _nansum(c: Call, x: Value, dims: Dims, keep: bool, *_: Any) -> Value:
+    return c.promoted(x.equals(x).where(x, 0)).reduce("ReduceSum", _axes(x, dims), keep)
+
+
+@lowers("count_nonzero", "count_nonzero.dim_IntList")
+def _count_nonzero(c: Call, x: Value, dims: Dims) -> Value:
+    return c.promoted(x.to(torch.bool)).reduce("ReduceSum", _axes(x, dims))
 
 
 def _quantifier(name: str, op: str) -> None:
@@ -98,12 +111,54 @@ def _std(c: Call, x: Value, dims: Dims, correction: float | None, keep: bool) ->
     return _root(_var(c, x, dims, correction, keep))
 
 
-@lowers("linalg_vector_norm")
-def _norm(c: Call, x: Value, order: float, dims: Dims, keep: bool, *_: Any) -> Value:
-    decline_unless(order in (1, 2))
-    terms = c.promoted(x).apply("Abs") if order == 1 else c.promoted(x) ** 2
-    total = terms.reduce("ReduceSum", _axes(x, dims), keep)
-    return total if order == 1 else _root(total)
+@lowers("var_mean.correction")
+def _var_mean(c: Call, x: Value, dims: Dims, correction: float | None, keep: bool) -> list[Value]:
+    return [_var(c, x, dims, correction, keep), x.reduce("ReduceMean", _axes(x, dims), keep)]
+
+
+@lowers("std_mean.correction")
+def _std_mean(c: Call, x: Value, dims: Dims, correction: float | None, keep: bool) -> list[Value]:
+    variance, mean = _var_mean(c, x, dims, correction, keep)
+    return [_root(variance), mean]
+
+
+def norm(x: Value, order: float, axes: Sequence[int], keep: bool = False) -> Value:
+    if order == 2:
+        return _root((x**2).reduce("ReduceSum", axes, keep))
+    if math.isinf(order):
+        return x.apply("Abs").reduce("ReduceMax" if order > 0 else "ReduceMin", axes, keep)
+    decline_unless(order >= 1)
+    total = (x.apply("Abs") ** order).reduce("ReduceSum", axes, keep)
+    if order == 1:
+        return total
+    return total.equals(0).where(0, total.equals(0).where(1, total) ** (1 / order))
+
+
+@lowers("linalg_vector_norm", "norm.ScalarOpt_dim")
+def _norm(c: Call, x: Value, order: float | None, dims: Dims, keep: bool, *_: Any) -> Value:
+    order = 2 if order is None else order
+    if math.isinf(order):
+        _require_elements(x, _axes(x, dims))
+    return norm(c.promoted(x), order, _axes(x, dims), keep)
+
+
+@lowers("dist")
+def _dist(c: Call, a: Value, b: Value, order: float) -> Value:
+    return norm((c.promoted(a) - b).flatten(), order, [0])
+
+
+@lowers("cdist")
+def _cdist(c: Call, a: Value, b: Value, order: float, mode: int | None) -> Value:
+    """Between many points, torch takes Euclidean distances from a product, and so do we."""
+    are_many = any((private.size_hint(x.example.shape[-2]) or math.inf) > 25 for x in (a, b))
+    if order == 2 and (mode == 1 or (not mode and are_many)):
+        columns = b.permute([*range(b.rank - 2), b.rank - 1, b.rank - 2])
+        lengths = (a**2).reduce("ReduceSum", [-1], True) + (columns**2).reduce(
+            "ReduceSum", [-2], True
+        )
+        return _root((lengths - 2 * (a @ columns)).apply("Relu"))
+    _require_elements(a, [-1])
+    return norm(a.unsqueeze(-2) - b.unsqueeze(-3), order, [-1])
 
 
 @lowers("logsumexp")
@@ -119,6 +174,18 @@ def _logsumexp(c: Call, x: Value, dims: Dims, keep: bool) -> Value:
 def _cumsum(c: Call, x: Value, dim: int, *_: Any) -> Value:
     decline_unless(x.rank)
     return c.promoted(x).apply("CumSum", c.graph.tensor(dim, torch.int64))
+
+
+@lowers("cumprod")
+def _cumprod(c: Call, x: Value, dim: int, *_: Any) -> Value:
+    decline_unless(x.rank and c.dtype != torch.bool)
+    return c.promoted(x).apply("CumProd", c.graph.tensor(dim, torch.int64), since=26)
+
+
+@lowers("logcumsumexp")
+def _logcumsumexp(c: Call, x: Value, dim: int) -> Value:
+    decline_unless(x.rank)
+    return x.apply("LogCumSumExp", axis=dim, since=29)
 
 
 @lowers("topk")
@@ -146,6 +213,14 @@ def _softmax(op: str, *names: str) -> None:
     def rule(c: Call, x: Value, dim: int, *_: Any) -> Value:
         decline_unless(x.rank)
         return c.promoted(x).apply(op, axis=dim)
+
+
+@lowers("_safe_softmax")
+def safe_softmax(c: Call, x: Value, dim: int, *_: Any) -> Value:
+    """Zeros where every score is hidden."""
+    decline_unless(x.example is None or x.rank)
+    is_blind = x.detach().reduce("ReduceMax", [dim], keep=True).equals(-math.inf)
+    return is_blind.where(0, is_blind.where(0, c.promoted(x)).apply("Softmax", axis=dim))
 
 
 _softmax("Softmax", "softmax.int", "_softmax")

@@ -1,9 +1,11 @@
 """Runs a compiled forward, and joins its backward to torch's autograd."""
 
 import collections
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import onnx
 import torch
 
 from .. import _C
@@ -11,7 +13,9 @@ from .. import _torch_private as private
 from .._element_types import ONNX_TYPES, carried
 from .._environment import ENVIRONMENT
 from .._lowering import Lowered
+from .._lowering.graph import sources_of
 from .._lowering.results import in_order
+from ._higher_order import Derivative
 from ._host import Host, Journal, capsule_of
 
 _TORCH_TYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
@@ -27,6 +31,7 @@ class _Stage(NamedTuple):
     saved: list[int]
     contexts: list[int]
     held: list[int]  # Saved only so that a change to them is caught, as it is in eager.
+    derivative: Callable[[], Derivative]  # For create_graph=True.
 
 
 class _Backward(torch.autograd.Function):
@@ -35,10 +40,10 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        run: tuple[_Stage, list[Any], _C.Sizes, _C.Profile | None],
+        run: tuple[_Stage, list[Any], _C.Sizes, _C.Profile | None, "_Inputs"],
         *_sources: torch.Tensor,
     ) -> tuple[torch.Tensor, ...]:
-        stage, slots, sizes, profile = run
+        stage, slots, sizes, profile, ctx.inputs = run
         ctx.set_materialize_grads(False)
         # As torch tensors, so that version checks, saved-tensor hooks and checkpoints all apply.
         ctx.save_for_backward(*[slots[slot] for slot in stage.saved + stage.held])
@@ -47,14 +52,13 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "ORTModule cannot differentiate its own backward pass (create_graph=True). "
-                "Call the wrapped module, ORTModule.module, for this step."
-            )
         if any(g is not None and private.is_batched(g) for g in gradients):
             raise RuntimeError("ORTModule's backward cannot be vectorised (is_grads_batched=True)")
         stage, contexts, sizes, profile = ctx.run
+        if torch.is_grad_enabled():
+            return None, *_differentiably(stage, ctx.saved_tensors, ctx.inputs, gradients)
+        if not private.keeps_graph():
+            ctx.inputs = None
         saved = list(map(private.to_capsule, ctx.saved_tensors[: len(stage.saved)]))
         ctx.maybe_clear_saved_tensors()  # So that each is freed at its last use.
         seeds = [None if g is None else capsule_of(g) for g in gradients]
@@ -62,6 +66,37 @@ class _Backward(torch.autograd.Function):
             stage.number, seeds, saved, contexts, sizes, torch.get_num_threads(), profile
         )
         return None, *[capsule and private.from_capsule(capsule) for capsule in results]
+
+
+# For each input of the graph: the tensor and its version, unless backward has it among its saved.
+_Inputs = list[tuple[torch.Tensor, int] | None]
+
+
+def _differentiably(
+    stage: _Stage, saved: Sequence[torch.Tensor], inputs: _Inputs, gradients: Sequence[Any]
+) -> tuple[torch.Tensor | None, ...]:
+    derivative = stage.derivative()
+    by_slot = dict(zip(stage.saved, saved, strict=False))
+    tensors = [entry[0] if entry else by_slot.get(slot) for slot, entry in enumerate(inputs)]
+    for name, entry in zip(derivative.names, inputs, strict=False):
+        if entry and name in derivative.read and private.version(entry[0]) != entry[1]:
+            raise RuntimeError(
+                f"'{name}' has been modified by an inplace operation since forward, and "
+                "create_graph=True needs it as it was"
+            )
+    return derivative([*tensors, *gradients])
+
+
+def _derivative(
+    program: _C.Program, stage: int, trainable: list[str], has_hosts: bool
+) -> Derivative:
+    if has_hosts:
+        raise RuntimeError(
+            "ORTModule cannot differentiate the backward pass (create_graph=True) of a model with "
+            "custom autograd Functions or ATen nodes. Call ORTModule.module for this step."
+        )
+    model = onnx.load_from_string(program.joined_stage(stage, ENVIRONMENT))
+    return Derivative(model, trainable, len(program.stages()[stage][0]))
 
 
 class Executable:
@@ -85,6 +120,11 @@ class Executable:
                 saved,
                 contexts,
                 [s for s in held if s in results + sources],
+                functools.cache(
+                    functools.partial(
+                        _derivative, self.program, number, lowered.trainable, bool(self.host_calls)
+                    )
+                ),
             )
             for number, (results, sources, saved, contexts) in enumerate(self.program.stages())
         ]
@@ -101,6 +141,16 @@ class Executable:
         )
         self.changed_inputs = [write.input for write in self._results.write_backs]
         self._saved_and_changed = [slot for slot in self.changed_inputs if slot in saved]
+        # A backward that computes forward again needs the inputs that reach a result as they were.
+        graph = lowered.model.graph
+        unseen = {w.output for w in self._results.write_backs if not w.is_seen_by_autograd}
+        read = sources_of(graph, [v.name for i, v in enumerate(graph.output) if i not in unseen])
+        self._read_and_changed = [s for s in self.changed_inputs if graph.input[s].name in read]
+        # Saved tensors are left to torch, so that a checkpoint can free them.
+        self._is_kept_aside = [
+            not all(slot in stage.saved for stage in self._stages)
+            for slot in range(self._first_output)
+        ]
 
     def host_counts(self, *, of_functions: bool) -> dict[str, int]:
         return dict(
@@ -150,8 +200,18 @@ class Executable:
         kept = list(slots) if self._saved_and_changed else slots
         for slot in self._saved_and_changed:
             kept[slot] = slots[slot].detach().clone()
+        if not self._stages:
+            return
+        inputs: _Inputs = [
+            (tensor, private.version(tensor)) if is_kept else None
+            for tensor, is_kept in zip(slots, self._is_kept_aside, strict=False)
+        ]
+        for slot in self._read_and_changed:
+            inputs[slot] = (slots[slot].clone(), 0)
         for stage in self._stages:
-            _Backward.apply((stage, kept, sizes, profile), *[slots[slot] for slot in stage.sources])
+            _Backward.apply(
+                (stage, kept, sizes, profile, inputs), *[slots[slot] for slot in stage.sources]
+            )
 
     def _write_back(self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
         unseen = []

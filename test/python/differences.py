@@ -25,7 +25,7 @@ def directions(x, samples):
     return np.random.default_rng(2).standard_normal((samples, *x.shape))
 
 
-def assert_gradients_match(model, feeds, wrt, seeded, samples=None, together=False):
+def assert_gradients_match(model, feeds, wrt, seeded, samples=None, together=False, tolerance=1e-6):
     """Inputs go one at a time, so that a rule cannot lean on another's gradient being wanted."""
     forward = graphs.compiled(model)
     seeds = seeds_for(model, feeds, seeded)
@@ -45,7 +45,7 @@ def assert_gradients_match(model, feeds, wrt, seeded, samples=None, together=Fal
             actual = [(gradient * direction).sum() for direction in along]
             expected = [change(name, direction * STEP) / (2 * STEP) for direction in along]
             np.testing.assert_allclose(
-                actual, expected, rtol=1e-6, atol=1e-7, equal_nan=False, err_msg=name
+                actual, expected, rtol=tolerance, atol=tolerance / 10, equal_nan=False, err_msg=name
             )
 
 

@@ -234,7 +234,7 @@ CASES = [
     *(
         case("Resize", IMAGE[:1, :1], None, None, ints(1, 1, 5, 3), mode=mode, **more)
         for mode in ("nearest", "linear", "cubic")
-        for more in ({}, {"antialias": int(mode != "nearest"), "exclude_outside": 1})
+        for more in ({}, dict.fromkeys(["antialias", "exclude_outside"], int(mode != "nearest")))
     ),
     case(
         "Resize",
@@ -256,6 +256,10 @@ CASES = [
     recurrent("GRU", 3, directions=2, direction="bidirectional", linear_before_reset=1),
     recurrent("LSTM", 4, real(1, 2, 2), lengths=np.array([2, 3], np.int32)),
     recurrent("LSTM", 4, real(1, 2, 2), real(1, 6), input_forget=1),
+    *(case(op, X, real(2, 3, 4), opset=29) for op in ("SwiGLU", "GeGLU")),
+    case("LogCumSumExp", X, axis=-1, opset=29),
+    case("GroupedMatMul", real(2, 3), X, REPEATS % 2, real(2, 4), opset=29),
+    case("ScatterElements", real(3, 4), REPEATS, real(2, 2), reduction="mean", opset=29),
     case("Swish", X, alpha=1.5, opset=24),
     case("TensorScatter", X, real(2, 2, 4), ints(2, 0), mode="circular", opset=24),
     case("CumProd", SPARSE, np.array(1), exclusive=1, reverse=1, opset=26),

@@ -61,6 +61,7 @@ FAMILIES = [
     ),
     case("BatchNormalization", [7, 9, 14], X, *STATISTICS, epsilon=0.1),
     case("BatchNormalization", [14], X, *STATISTICS, training_mode=1, momentum=0.7, outputs=3),
+    case("GroupNormalization", [18], X, real(2), real(2), num_groups=2),
     case("Scatter", [9, 10], real(3, 3), np.array([[1, 0, 2], [0, 2, 1]]), real(2, 3)),
     *(
         [

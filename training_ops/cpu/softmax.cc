@@ -10,6 +10,16 @@ namespace {
 
 constexpr int64_t kExpCost = 4;
 
+// The logarithm of a row's `sum` of exponentials. Where the largest element's 1 swamps the others,
+// they are added again without it, so that a tiny loss keeps its digits.
+template <typename T>
+T LogOfSum(const RowLoops<T>& loops, const T* x, int64_t size, T largest, T sum) {
+  if (!(sum < 1 + T{0x1p-10})) return std::log(sum);
+  const T* top = std::find(x, x + size - 1, largest);
+  return std::log1p(loops.exponentiate(x, top - x, largest, 1, nullptr) +
+                    loops.exponentiate(top + 1, x + size - top - 1, largest, 1, nullptr));
+}
+
 template <typename T>
 Kernel Softmax(KernelContext& context) {
   const Layout input = context.input(0);
@@ -30,7 +40,7 @@ Kernel Softmax(KernelContext& context) {
       const T largest = loops.max(x, size);
       const T sum = loops.exponentiate(x, size, largest, 1, is_log ? nullptr : y);
       if (is_log) {
-        loops.affine(x, size, largest, 1, -std::log(sum), y);
+        loops.affine(x, size, largest, 1, -LogOfSum(loops, x, size, largest, sum), y);
       } else {
         loops.affine(y, size, 0, 1 / sum, 0, y);
       }
@@ -73,7 +83,7 @@ Kernel CrossEntropy(KernelContext& context) {
       const T largest = statistics[0] = loops.max(x, rows.classes);
       const T sum = loops.exponentiate(x, rows.classes, largest, 1, nullptr);
       statistics[1] = 1 / sum;
-      args.out<T>(0)[row] = std::log(sum) - (x[*label] - largest);
+      args.out<T>(0)[row] = LogOfSum(loops, x, rows.classes, largest, sum) - (x[*label] - largest);
     });
   };
 }

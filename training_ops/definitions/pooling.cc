@@ -34,6 +34,13 @@ Values AveragePool(const Call& c) {
   const bool counts_pads = c.attributes.Flag("count_include_pad");
   Value counts = ScalarLike(c[0], 1);
   for (size_t axis = 0; axis < window.input.size(); ++axis) {
+    const int64_t end = (window.output[axis] - 1) * window.strides[axis] + window.Extent(axis);
+    const int64_t padded = window.pads_before[axis] + window.input[axis] + window.pads_after[axis];
+    if (counts_pads && window.dilations[axis] > 1 && end > padded) {
+      Fail<ErrorKind::kUnsupported>(
+          "ONNX's tests and onnxruntime disagree on count_include_pad for a dilated window that "
+          "overhangs the padding");
+    }
     const Value starts = Positions(*c.builder, window.output[axis]) * window.strides[axis];
     const Value taps = Unsqueeze(starts, {1}) - window.pads_before[axis] +
                        Positions(*c.builder, window.kernel[axis]) * window.dilations[axis];

@@ -170,19 +170,15 @@ Values Vjp(C c) {
   return {Written(Zeros(x, x), c.builder->Emit(forward)[0], c[0], /*adds=*/true)};
 }
 
-// Its numbers are the other runtime's, and forward and backward read the same ones.
 Values Uniform(C c) {
   const Value like = Expand(c.builder->Scalar(DType::kFloat32, 0), c[1]);
   return {Op("RandomUniformLike", {like})};
 }
 
 Values Dropout(C c) {
-  const Value ratio = Cast(c[1], DType::kFloat32);
-  const Value drawn =
-      Op("ortt::Uniform", {c[2], ShapeOf(c[0])}, {{"stream", c.attributes.Int("stream", 0)}});
-  const Value scale =
-      Cast(Where(ratio < 1, 1 / (1 - Cast(c[1], DType::kFloat64)), 0), c[0].dtype());
-  return {c[0] * Where(drawn >= ratio, scale, 0)};
+  const Value kept =
+      Op("ortt::Kept", {c[2], ShapeOf(c[0]), c[1]}, {{"stream", c.attributes.Int("stream", 0)}});
+  return {c[0] * Where(kept, Cast(1 / (1 - Cast(c[1], DType::kFloat64)), c[0].dtype()), 0)};
 }
 
 // Kahan's corrections, by which the rounding of 1 + x, or of exp(x), cancels.

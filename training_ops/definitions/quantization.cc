@@ -1,5 +1,6 @@
 // Quantisation. A value that is quantised and then dequantised trains by the straight-through rule:
 // rounding counts as the identity, and saturation stops the gradient.
+#include <bit>
 #include <limits>
 
 #include "training_ops/definitions/composite.h"
@@ -133,6 +134,65 @@ Values QLinearConv(const Call& c) {
 // Sums wrap, as they do in 32 bits.
 Value AsInt32(Value sums) { return Cast(Cast(sums, DType::kInt64), DType::kInt32); }
 
+// Numbers along the last axis, regrouped: each into `count` digits, or each `count` into one.
+class Digits {
+ public:
+  Digits(Builder& builder, int64_t radix, int64_t count) : radix_(radix), count_(count) {
+    Dims powers = {1};
+    while (std::ssize(powers) < count) powers.push_back(powers.back() * radix);
+    powers_ = builder.Integers(powers);
+  }
+
+  Value Split(Value x) const {
+    return Reshape(Binary("Mod", Unsqueeze(x, {-1}) / powers_, radix_),
+                   Join(SubDims(x.shape(), 0, -1), Dims{x.shape().back() * count_}));
+  }
+
+  // The last number is filled up with zeros.
+  Value Merge(Value x) const {
+    Builder& b = x.builder();
+    const int64_t size = x.shape().back();
+    x = Op("Pad", {x, b.Integers({0, RoundUp(size, count_) - size}), {}, b.Integers({-1})});
+    x = Reshape(x, Join(SubDims(x.shape(), 0, -1), Dims{CeilDiv(size, count_), count_}));
+    return Sum(x * powers_, {-1}, /*keep_axes=*/false);
+  }
+
+ private:
+  int64_t radix_, count_;
+  Value powers_;
+};
+
+DType PackedType(const Call& c, int) {
+  return c.op == "Pack" ? TypeOr(c, "output_type", DType::kUInt8) : DType::kUInt8;
+}
+
+// Codes are digits of groups, whose bits are those of words.
+Values Repack(const Call& c) {
+  const Attributes& a = c.attributes;
+  const int64_t radix = a.Int("radix", int64_t{1} << std::clamp<int64_t>(a.Int("bits", 0), 0, 9));
+  const int64_t size = a.Int("group_size", 1);
+  ORTT_CHECK(radix >= 2 && radix <= 256 && size > 0 && a.Has("bits") != a.Has("radix"),
+             "it needs either bits from 1 to 8, or a radix from 2 to 256 and a group_size");
+  int64_t combinations = 1;
+  for (int64_t i = 0; i < size; ++i, combinations *= radix) {
+    ORTT_CHECK(combinations <= INT64_MAX / radix, "a group does not fit in 63 bits");
+  }
+  const DType word = c.op == "Pack" ? PackedType(c, 0) : c[0].dtype();
+  ORTT_CHECK(word == DType::kUInt8 || word == DType::kUInt32, "words must be uint8 or uint32");
+  const Digits codes(*c.builder, radix, size);
+  const Digits group_bits(*c.builder, 2, std::bit_width<uint64_t>(combinations - 1));
+  const Digits word_bits(*c.builder, 2, 8 * SizeOf(word));
+  Value x = MoveAxis(Cast(c[0], DType::kInt64), a.Int("axis", -1), -1);
+  if (c.op == "Pack") {
+    x = word_bits.Merge(group_bits.Split(codes.Merge(x)));
+  } else {
+    const int64_t count = Product(c[1].integers());
+    x = Slice(codes.Split(group_bits.Merge(word_bits.Split(x))), -1, 0, count);
+    ORTT_CHECK(x.shape().back() == count, "the words do not hold {} codes", count);
+  }
+  return {Cast(MoveAxis(x, -1, a.Int("axis", -1)), PackedType(c, 0))};
+}
+
 }  // namespace
 
 void DefineQuantization(Registry& registry) {
@@ -142,6 +202,9 @@ void DefineQuantization(Registry& registry) {
   registry.Add({.name = "QuantizeLinear", .expand = QuantizeLinear});
   registry.Add({.name = "DequantizeLinear", .expand = DequantizeLinear});
   registry.Add({.name = "DynamicQuantizeLinear", .expand = DynamicQuantizeLinear});
+  for (const char* name : {"Pack", "Unpack"}) {
+    registry.Add({.name = name, .type = PackedType, .size_inputs = {1}, .lower = Repack});
+  }
   registry.Add({.name = "QLinearMatMul", .expand = QLinearMatMul});
   registry.Add({.name = "QLinearConv", .expand = QLinearConv});
   registry.Add({.name = "MatMulInteger", .expand = [](const Call& c) {

@@ -36,7 +36,24 @@ Values Dropout(const Call& c) {
   Require((ratio >= 0) & (ratio < 1), "the ratio must be in [0, 1)");
   const Value seed = Seed(c);
   return {Op("ortt::Dropout", {c[0], ratio, seed}, {{"stream", 0}}),
-          Uniform(seed, ShapeOf(c[0])) >= Cast(ratio, DType::kFloat32)};
+          Op("ortt::Kept", {seed, ShapeOf(c[0]), ratio}, {{"stream", 0}})};
+}
+
+// In a portable graph the numbers are the other runtime's.
+void DefineKept(Registry& registry) {
+  registry.Add({
+      .name = "ortt::Kept",
+      .type = AlwaysType(DType::kBool),
+      .size_inputs = {1},
+      .lower = [](const Call& c) -> Values {
+        return {Uniform(c[0], c[1], c.attributes.Int("stream", 0)) >= Cast(c[2], DType::kFloat32)};
+      },
+      .portable = [](const Call& c) -> Values {
+        const Value ones = Expand(c.builder->Scalar(DType::kFloat32, 1), c[1]);
+        const Value trains = c.builder->Scalar(DType::kBool, 1);
+        return {Ops(2, "Dropout", {ones, Cast(c[2], DType::kFloat32), trains})[1]};
+      },
+  });
 }
 
 DType ResultType(const Call& c, DType fallback) {
@@ -83,7 +100,12 @@ Values Multinomial(const Call& c) {
 }  // namespace
 
 void DefineRandom(Registry& registry) {
-  registry.Add({.name = "ortt::Seed", .type = AlwaysType(DType::kInt64), .dynamic = true});
+  registry.Add({
+      .name = "ortt::Seed",
+      .type = AlwaysType(DType::kInt64),
+      .portable = [](const Call& c) { return Values{c.builder->Integer(0)}; },
+      .dynamic = true,
+  });
   registry.Add({
       .name = "ortt::Uniform",
       .type = AlwaysType(DType::kFloat32),
@@ -108,6 +130,7 @@ void DefineRandom(Registry& registry) {
           },
       .passes = Leading(1),
   });
+  DefineKept(registry);
   registry.Add({.name = "Dropout", .expand = Dropout});
   registry.Add(Distribution("RandomUniform", DrawUniform));
   registry.Add(Distribution("RandomUniformLike", DrawUniform));

@@ -25,10 +25,10 @@ def tally(total: torch.Tensor, x: torch.Tensor) -> None:
 @pytest.mark.parametrize(
     ("apply", "name"),
     [
-        (torch.atan, "aten.atan.default"),
+        (torch.erfc, "aten.erfc.default"),
         (lambda x: x.cummax(0)[0], "aten.cummax.default"),
-        (lambda x: x.clone().cumprod_(1), "aten.cumprod_.default"),
-        (lambda x: torch.diagonal(x.expand(4, -1, -1), 0, 0, 2), "aten.diagonal.default"),
+        (lambda x: x.clone().erfc_(), "aten.erfc_.default"),
+        (lambda x: torch.special.i0e(x.T).T, "aten.special_i0e.default"),
         (lambda x: x.kthvalue(x.shape[0] - 1, 0, keepdim=True)[0], "aten.kthvalue.default"),
         (lambda x: x[torch.unique(x.argmax(1) % 2)], "aten._unique2.default"),
         (lambda x: shifted(x, 0.5), "ortt_test.shifted.default"),

@@ -175,12 +175,6 @@ def test_strided_inputs_and_gradients():
     same_under(mlp(), program)
 
 
-def test_create_graph_raises():
-    x = variable(3, 4)
-    with pytest.raises(RuntimeError, match="create_graph"):
-        torch.autograd.grad(strict(mlp())(x).sum(), x, create_graph=True)
-
-
 class Doubler(torch.autograd.Function):
     forward = staticmethod(lambda ctx, x: x * 2)
     backward = staticmethod(lambda ctx, grad: grad * 3)

@@ -1,0 +1,154 @@
+#include "core/runtime/control_flow.h"
+
+#include <algorithm>
+
+#include "core/runtime/program.h"
+
+namespace ortt {
+namespace {
+
+using Inputs = std::span<const Tensor>;
+
+std::vector<Iteration::Way> WaysOf(const Attributes& attributes, const char* side, int64_t count) {
+  const Dims axes = attributes.Get(Format("scan_{}_axes", side), Dims(count));
+  const Dims directions = attributes.Get(Format("scan_{}_directions", side), Dims(count));
+  ORTT_CHECK(std::ssize(axes) == count && std::ssize(directions) == count,
+             "it needs {} {} axes and directions", count, side);
+  std::vector<Iteration::Way> ways;
+  for (int64_t i = 0; i < count; ++i) ways.push_back({axes[i], directions[i] != 0});
+  return ways;
+}
+
+bool IsTrue(const Tensor& condition) {
+  ORTT_CHECK(condition && condition.dtype() == DType::kBool, "the condition must be a bool");
+  return condition.ToScalar() != 0;
+}
+
+// The part of a sequence that one iteration reads or writes.
+Tensor StepOf(const Tensor& sequence, Iteration::Way way, int64_t step) {
+  Layout layout = sequence.layout();
+  const int64_t axis = NormalizeAxis(way.axis, layout.rank());
+  const int64_t index = way.is_reversed ? layout.shape[axis] - 1 - step : step;
+  const int64_t offset = index * layout.strides[axis];
+  layout.shape.erase(layout.shape.begin() + axis);
+  layout.strides.erase(layout.strides.begin() + axis);
+  return sequence.Viewed({layout, offset});
+}
+
+class Looper {
+ public:
+  Looper(Iteration iteration, std::shared_ptr<const Program> body, const Device& device)
+      : it_(std::move(iteration)), body_(std::move(body)), device_(&device) {}
+
+  Tensors operator()(Inputs inputs, const RunOptions& options) const {
+    const bool is_loop = it_.first_state > 0;
+    const int64_t steps = is_loop ? MostSteps(inputs[0]) : SequenceLength(inputs);
+    Tensors arguments(inputs.begin(), inputs.end());
+    if (is_loop && !arguments[1]) arguments[1] = Tensor::Scalar(DType::kBool, 1);
+    std::vector<Tensors> written(it_.writes.size());
+    for (int64_t step = 0; step < steps && (!is_loop || IsTrue(arguments[1])); ++step) {
+      if (is_loop) arguments[0] = Tensor::Integer(step);
+      for (int64_t i = it_.first_sequence; i < it_.first_captured; ++i) {
+        arguments[i] = StepOf(inputs[i], it_.reads[i - it_.first_sequence], step);
+      }
+      const Tensors results = body_->Run(arguments, options);
+      const int64_t kept = it_.first_result + it_.states();
+      std::copy_n(results.begin(), kept, arguments.begin() + it_.first_sequence - kept);
+      for (size_t i = 0; i < written.size(); ++i) written[i].push_back(results[kept + i]);
+    }
+    Tensors outputs(arguments.begin() + it_.first_state, arguments.begin() + it_.first_sequence);
+    for (size_t i = 0; i < written.size(); ++i) outputs.push_back(Stacked(written[i], i));
+    return outputs;
+  }
+
+ private:
+  static int64_t MostSteps(const Tensor& count) {
+    if (!count) return INT64_MAX;
+    ORTT_CHECK(count.count() == 1, "the trip count must be a scalar");
+    return count.ToIntegers()[0];
+  }
+
+  int64_t SequenceLength(Inputs inputs) const {
+    Dims lengths;
+    for (const Iteration::Way& way : it_.reads) {
+      const Tensor& sequence = inputs[it_.first_sequence + lengths.size()];
+      ORTT_CHECK(sequence, "a sequence is absent");
+      lengths.push_back(sequence.shape()[NormalizeAxis(way.axis, sequence.layout().rank())]);
+    }
+    ORTT_CHECK(lengths == Dims(lengths.size(), lengths[0]), "the sequences have the lengths {}",
+               ToString(lengths));
+    return lengths[0];
+  }
+
+  // With no steps, only the body's declaration can say what shape one would have had.
+  Tensor Stacked(const Tensors& steps, size_t index) const {
+    const ValueInfo& info =
+        it_.body->values[it_.body->outputs[it_.first_result + it_.states() + index]];
+    for (const Tensor& step : steps) {
+      ORTT_CHECK(step, "the output '{}' is absent", info.name);
+      ORTT_CHECK(step.shape() == steps[0].shape(),
+                 "a value that is collected over the iterations changes its shape from {} to {}",
+                 ToString(steps[0].shape()), ToString(step.shape()));
+    }
+    Dims shape = steps.empty() ? Dims() : steps[0].shape();
+    const Iteration::Way way = it_.writes[index];
+    if (steps.empty() && !info.declared_shape) return Tensor::Empty(info.dtype, {0});
+    for (size_t axis = 0; steps.empty() && axis < info.declared_shape->size(); ++axis) {
+      const int64_t* size = std::get_if<int64_t>(&(*info.declared_shape)[axis]);
+      shape.push_back(size ? *size : 0);
+    }
+    shape.insert(shape.begin() + NormalizeAxis(way.axis, std::ssize(shape) + 1), std::ssize(steps));
+    const Layout layout = Layout::RowMajor(info.dtype, shape);
+    if (layout.count() == 0) return Tensor::Empty(info.dtype, shape);
+    Tensor all(layout, device_->allocator().Allocate(layout.bytes()));
+    const Kernel copy = device_->PrepareCopy(steps[0].layout(), StepOf(all, way, 0).layout(), 1);
+    for (int64_t step = 0; step < std::ssize(steps); ++step) {
+      void* from = steps[step].data();
+      void* to = StepOf(all, way, step).data();
+      copy({&from, &to});
+    }
+    return all;
+  }
+
+  Iteration it_;
+  std::shared_ptr<const Program> body_;
+  const Device* device_;
+};
+
+}  // namespace
+
+Iteration::Iteration(const std::string& op, const Attributes& attributes, int64_t inputs,
+                     int64_t outputs)
+    : body(attributes.Get<Subgraph>("body")),
+      first_state(op == "Loop" ? 2 : 0),
+      first_captured(inputs - attributes.Get<int64_t>(kCaptured)),
+      first_result(op == "Loop" ? 1 : 0) {
+  const int64_t sequences = op == "Loop" ? 0 : attributes.Get<int64_t>("num_scan_inputs");
+  ORTT_CHECK(sequences >= 1 - first_result && sequences <= first_captured - first_state,
+             "it has too few inputs");
+  first_sequence = first_captured - sequences;
+  ORTT_CHECK(std::ssize(body->inputs) == inputs && outputs >= states() &&
+                 std::ssize(body->outputs) == outputs + first_result,
+             "the inputs and outputs of its body do not match its own");
+  reads = WaysOf(attributes, "input", sequences);
+  writes = WaysOf(attributes, "output", outputs - states());
+}
+
+DynamicKernel PrepareControlFlow(const Node& node, const std::shared_ptr<const Registry>& registry,
+                                 const Providers& providers) {
+  const auto compile = [&](const char* name) {
+    const Graph& body = *node.attributes.Get<Subgraph>(name);
+    const std::vector ownership(body.outputs.size(), Ownership::kOwned);
+    return std::make_shared<const Program>(body, ownership, registry, providers);
+  };
+  if (node.op != "If") {
+    return Looper({node.op, node.attributes, std::ssize(node.inputs), std::ssize(node.outputs)},
+                  compile("body"), *providers.back()->device());
+  }
+  return [yes = compile("then_branch"), no = compile("else_branch")](Inputs inputs,
+                                                                     const RunOptions& options) {
+    return (IsTrue(inputs[0]) ? yes : no)->Run({inputs.begin() + 1, inputs.end()}, options);
+  };
+}
+
+}  // namespace ortt

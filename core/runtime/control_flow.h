@@ -1,0 +1,36 @@
+// Runs If, Loop and Scan. They need no kernel, since all they do is call programs.
+#pragma once
+
+#include "core/runtime/provider.h"
+
+namespace ortt {
+
+// The roles of the inputs and outputs of a Loop or a Scan. Its inputs and those of its body are, in
+// order: a Loop's count and condition, the states, a Scan's sequences, and the captured values. Its
+// outputs are the states and then sequences. Those of a Loop's body start with the condition.
+struct Iteration {
+  // Checks the counts.
+  Iteration(const std::string& op, const Attributes& attributes, int64_t inputs, int64_t outputs);
+
+  int64_t states() const { return first_sequence - first_state; }
+
+  // How the iterations run over a sequence.
+  struct Way {
+    int64_t axis = 0;
+    bool is_reversed = false;
+  };
+
+  Subgraph body;
+  int64_t first_state, first_sequence, first_captured;
+  int64_t first_result;  // The body's output that is the node's first.
+  std::vector<Way> reads, writes;
+};
+
+inline bool IsControlFlow(const std::string& op) {
+  return op == "If" || op == "Loop" || op == "Scan";
+}
+
+DynamicKernel PrepareControlFlow(const Node& node, const std::shared_ptr<const Registry>& registry,
+                                 const Providers& providers);
+
+}  // namespace ortt

@@ -1,0 +1,71 @@
+"""Backward under `create_graph=True`: a differentiable call that computes forward again."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import torch
+
+from .. import _C
+from .. import _torch_private as private
+from .._differentiate import differentiate
+from .._environment import ENVIRONMENT
+from .._lowering.graph import sources_of
+from ._host import capsule_of
+
+
+class Derivative:
+    """A model that gives gradients. Its own gradients are again one of these."""
+
+    def __init__(self, model: onnx.ModelProto, trainable: Sequence[str], seeds: int) -> None:
+        """The last `seeds` inputs are gradients, any of which may be None."""
+        self._model = model
+        self._program = _C.Program(model.SerializeToString(), [], ENVIRONMENT)
+        self.names = [value.name for value in model.graph.input]
+        seed_names = self.names[len(self.names) - seeds :]
+        self._trainable = [*trainable, *seed_names]
+        self.read = sources_of(model.graph, [value.name for value in model.graph.output])
+        # Where `differentiate` fills in zeros, eager has no gradient at all.
+        self._is_reached = [
+            not sources_of(model.graph, [value.name]).isdisjoint(seed_names)
+            for value in model.graph.output
+        ]
+
+    def __call__(self, inputs: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor | None, ...]:
+        pairs = zip(self.names, inputs, strict=True)
+        return _Call.apply(self, *[x if name in self.read else None for name, x in pairs])  # type: ignore[no-any-return]
+
+    def run(self, inputs: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor | None, ...]:
+        capsules = [None if x is None else capsule_of(x) for x in inputs]
+        results, _ = self._program.forward(capsules, None, torch.get_num_threads(), None)
+        pairs = zip(results, self._is_reached, strict=True)
+        return tuple(
+            private.from_capsule(r) if r and is_reached else None for r, is_reached in pairs
+        )
+
+    def backward(self, inputs: Sequence[Any], gradients: Sequence[Any]) -> list[Any]:
+        by_name = dict(zip(self._trainable, self._next([*inputs, *gradients]), strict=True))
+        return list(map(by_name.get, self.names))
+
+    @functools.cached_property
+    def _next(self) -> "Derivative":
+        model = differentiate(self._model, self._trainable)
+        count = len(self._model.graph.output)
+        del model.graph.output[:count]
+        return Derivative(model, self._trainable, count)
+
+
+class _Call(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, derivative: Derivative, *inputs: Any) -> tuple[torch.Tensor | None, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs)
+        ctx.derivative = derivative
+        return derivative.run(inputs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[torch.Tensor | None, ...]:
+        results = ctx.derivative.backward(ctx.saved_tensors, gradients)
+        pairs = zip(results, ctx.needs_input_grad[1:], strict=True)
+        return None, *[result if is_needed else None for result, is_needed in pairs]

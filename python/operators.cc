@@ -1,0 +1,134 @@
+#include "python/operators.h"
+
+#include <pybind11/stl.h>
+
+#include "api/training_program.h"
+
+namespace py = pybind11;
+
+namespace ortt::python {
+namespace {
+
+// An element type, a shape and row-major contents. Unlike DLPack in NumPy, it carries bfloat16.
+using Plain = std::tuple<int, Dims, py::bytes>;
+
+Tensor FromPlain(const Plain& plain) {
+  const auto& [dtype, shape, bytes] = plain;
+  return TensorOfBytes(DTypeFromOnnx(dtype), shape, bytes);
+}
+
+Plain ToPlain(const Tensor& tensor) {
+  return {static_cast<int>(tensor.dtype()), tensor.shape(), BytesOf(RowMajor(tensor))};
+}
+
+std::vector<Plain> Run(const TrainingProgram& program, const std::vector<Plain>& given,
+                       int threads) {
+  Tensors tensors;
+  for (const Plain& plain : given) tensors.push_back(FromPlain(plain));
+  {
+    const py::gil_scoped_release no_gil;
+    tensors = program.forward().Run(std::move(tensors), {threads});
+  }
+  std::vector<Plain> results;
+  for (const Tensor& tensor : tensors) results.push_back(ToPlain(tensor));
+  return results;
+}
+
+using PlainAttribute =
+    std::variant<int64_t, float, std::string, Dims, std::vector<float>, std::vector<std::string>>;
+using PlainAttributes = std::map<std::string, PlainAttribute>;
+
+// The graph that a rule writes into. Python may hold on to it, so it closes when the rule returns.
+class RuleBuilder {
+ public:
+  explicit RuleBuilder(Builder* builder) : builder_(builder) {}
+
+  void Close() { builder_ = nullptr; }
+
+  Value Get(ValueId id) const {
+    ORTT_CHECK(id >= kNoValue && id < std::ssize(builder().graph().values),
+               "there is no such value");
+    return builder().Get(id);
+  }
+
+  ValueId Constant(const Plain& plain) const { return builder().Constant(FromPlain(plain)).id(); }
+
+  ValueIds Emit(const std::string& op, const ValueIds& inputs, const PlainAttributes& attributes,
+                int outputs) const {
+    ORTT_CHECK(outputs > 0 && outputs <= 1024, "an operator cannot have {} outputs", outputs);
+    Call call{&builder(), builder().registry().Get(op).name, {}, {}, outputs};
+    for (const ValueId id : inputs) call.inputs.push_back(Get(id));
+    for (const auto& entry : attributes) {
+      std::visit([&](const auto& value) { call.attributes.Set(entry.first, value); }, entry.second);
+    }
+    Values results = builder().Emit(call);
+    results.resize(outputs);
+    return IdsOf(results);
+  }
+
+ private:
+  Builder& builder() const {
+    ORTT_CHECK(builder_, "a gradient rule's values cannot be used after it has returned");
+    return *builder_;
+  }
+
+  Builder* builder_;
+};
+
+PlainAttributes PlainAttributesOf(const Call& call) {
+  PlainAttributes plain;
+  for (const auto& entry : call.attributes.entries()) {
+    const auto keep = [&]<typename T>(const T& value) {
+      if constexpr (std::is_constructible_v<PlainAttribute, T>) plain[entry.first] = value;
+    };
+    std::visit(keep, entry.second);
+  }
+  return plain;
+}
+
+Values ApplyRule(const py::function& rule, const Backward& g) {
+  const py::gil_scoped_acquire gil;  // A rule may be asked while a run is being planned.
+  const auto builder = std::make_shared<RuleBuilder>(g.builder);
+  const std::shared_ptr<void> closer(nullptr, [&](void*) { builder->Close(); });
+  const py::object ids = rule(builder, IdsOf(g.inputs), IdsOf(g.outputs), IdsOf(g.gradients),
+                              g.needs, PlainAttributesOf(g));
+  Values gradients;
+  for (const ValueId id : ids.cast<ValueIds>()) {
+    const Value input = g[gradients.size()];
+    // This undoes a broadcast, and refuses any other shape than the input's.
+    gradients.push_back(id != kNoValue && input
+                            ? Op("ortt::SumToShape", {builder->Get(id), Op("Shape", {input})})
+                            : Value());
+  }
+  return gradients;
+}
+
+// Programs that exist keep the registry that they were made with.
+void RegisterGradient(Environment& environment, const std::string& op, py::function rule) {
+  const auto registry = std::make_shared<Registry>(*environment.registry);
+  const std::shared_ptr<py::function> held(new py::function(std::move(rule)), [](py::function* f) {
+    const py::gil_scoped_acquire gil;
+    delete f;
+  });
+  registry->SetGradient(op, [held](const Backward& g) { return ApplyRule(*held, g); });
+  environment.registry = registry;
+}
+
+}  // namespace
+
+void BindOperators(py::module_& module) {
+  py::class_<TrainingProgram>(module, "Evaluator")
+      .def(py::init([](const py::bytes& model, const Environment& environment) {
+        return std::make_unique<TrainingProgram>(model, std::vector<std::string>(), environment);
+      }))
+      .def("run", Run);
+  py::class_<RuleBuilder, std::shared_ptr<RuleBuilder>>(module, "RuleBuilder")
+      .def("emit", &RuleBuilder::Emit)
+      .def("constant", &RuleBuilder::Constant)
+      .def("type_of", [](const RuleBuilder& self, ValueId id) {
+        return static_cast<int>(self.Get(id).dtype());
+      });
+  module.def("register_gradient", RegisterGradient);
+}
+
+}  // namespace ortt::python
