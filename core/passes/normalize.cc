@@ -61,6 +61,7 @@ Graph NormalizeGraph(const Graph& source, int opset, const Registry& registry,
       ORTT_CHECK(results.size() >= node.outputs.size(), "it has too many outputs");
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i] == kNoValue) continue;
+        ORTT_CHECK(results[i], "a required input is missing");
         renamed[node.outputs[i]] = results[i].id();
         std::string& name = graph.values[results[i].id()].name;
         if (name.empty()) name = source.values[node.outputs[i]].name;

@@ -148,7 +148,7 @@ class Executable:
         self._read_and_changed = [s for s in self.changed_inputs if graph.input[s].name in read]
         # Saved tensors are left to torch, so that a checkpoint can free them.
         self._is_kept_aside = [
-            not all(slot in stage.saved for stage in self._stages)
+            slot not in self.changed_inputs and not all(slot in s.saved for s in self._stages)
             for slot in range(self._first_output)
         ]
 

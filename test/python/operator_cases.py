@@ -40,6 +40,16 @@ class Built:
         version = {"opset": attributes.pop("opset")} if "opset" in attributes else {}
         node = graphs.node(op, names, results, **attributes)
         self.model = graphs.model([node], self.feeds, results, **version)
+        self.op = op
+
+    def in_float32(self):
+        """The model and its inputs in the type for which onnxruntime has the most kernels."""
+        feeds = {n: x.astype(np.float32) if x.dtype == float else x for n, x in self.feeds.items()}
+        graph = self.model.graph
+        outputs = [value.name for value in graph.output]
+        return graphs.model(
+            graph.node, feeds, outputs, opset=self.model.opset_import[0].version
+        ), feeds
 
 
 def case(op, *inputs, outputs=1, checked=None, **attributes):
@@ -154,7 +164,7 @@ CASES = [
     case("CastLike", X, real(2)),
     case("Range", np.array(0.5), Fixed(3), np.array(0.7)),
     case("ortt::Attention", *QKV, Fixed(0), real(4, 1, 6), outputs=2, checked=1),
-    case("Attention", *QKV[:3], real(5, 4), real(1, 2, 1, 3), real(1, 2, 1, 2), outputs=3),
+    case("Attention", *QKV[:3], real(5, 7), real(1, 2, 1, 3), real(1, 2, 1, 2), outputs=3),
     case("Attention", *QKV[:3], outputs=4, softcap=2.0, is_causal=1, qk_matmul_output_mode=3),
     case("Attention", X, real(2, 2, 2), real(2, 2, 3), q_num_heads=2, kv_num_heads=1, is_causal=1),
     case("RotaryEmbedding", IMAGE, real(2, 3, 1), real(2, 3, 1), rotary_embedding_dim=2),
@@ -166,7 +176,7 @@ CASES = [
     case("RMSNormalization", X, real(4)),
     case("MeanVarianceNormalization", IMAGE),
     *(case("LpNormalization", X, p=p, axis=1) for p in (1, 2)),
-    case("LRN", IMAGE, size=2, alpha=0.5),
+    case("LRN", IMAGE, size=3, alpha=0.5),
     *(
         case(op, X, LABELS, *weights, outputs=outputs, reduction=reduction, ignore_index=1)
         for op, outputs in (("SoftmaxCrossEntropyLoss", 2), ("NegativeLogLikelihoodLoss", 1))
@@ -175,10 +185,16 @@ CASES = [
     *(case("AveragePool", IMAGE, count_include_pad=counts, **POOL) for counts in (0, 1)),
     case("AveragePool", X, kernel_shape=[3], strides=[2], auto_pad="SAME_LOWER"),
     case("LpPool", IMAGE, p=3, **POOL),
-    *(case(op, IMAGE) for op in ("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")),
+    *(case(op, IMAGE, opset=21) for op in ("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")),
     case("MaxPool", IMAGE, outputs=2, checked=1, storage_order=1, **POOL),
     case("MaxUnpool", real(1, 1, 3), ints(1, 1, 3).reshape(1, 1, 3), kernel_shape=[2]),
-    case("MaxRoiPool", IMAGE, Fixed([[1, 0, 0, 3, 2], [0, 1, 1, 9, 1]]), pooled_shape=[2, 2]),
+    case(
+        "MaxRoiPool",
+        IMAGE,
+        Fixed([[1, 0, 0, 3, 2], [0, 1, 1, 9, 1]]),
+        pooled_shape=[2, 2],
+        opset=21,
+    ),
     case("ConvTranspose", IMAGE, real(4, 1, 2, 2), real(2), group=2, **WINDOW),
     case("ConvTranspose", X, real(3, 2, 3), strides=[2], output_shape=[10]),
     case("ortt::ConvGradWeight", real(1, 3, 3, 3), real(1, 2, 4, 3), ints(3, 2, 2, 2), **WINDOW),
@@ -228,6 +244,7 @@ CASES = [
     case("Det", np.array([[1.0, 2, 3], [2, 4, 6], [0, 1, 1]])),
     case("Einsum", X, real(2, 4, 2), real(2), equation="bij,bjk,k->ib"),
     case("Einsum", real(2, 3, 3), real(1, 3), equation="...ii,...j"),
+    case("Einsum", X, real(1, 4, 2), equation="bij,bjk->bki"),
     case("DFT", real(2, 5, 2), np.array(4), inverse=1),
     case("DFT", real(5, 2, 1), np.array(70), np.array(0), onesided=1),
     case("STFT", real(1, 9, 1), np.array(2), real(4)),
@@ -241,7 +258,7 @@ CASES = [
         X[0],
         np.array([0.11, 0.23, 0.8, 1.2]),
         None,
-        ints(3, 3),
+        ints(4, 3),
         mode="linear",
         coordinate_transformation_mode="tf_crop_and_resize",
     ),
@@ -250,9 +267,19 @@ CASES = [
         for mode, padding in (("linear", "zeros"), ("cubic", "reflection"), ("nearest", "border"))
     ),
     case("AffineGrid", real(2, 2, 3), ints(2, 1, 2, 3)),
-    *(case("RoiAlign", IMAGE[:, :1], *ROIS, mode=mode, output_width=2) for mode in ("avg", "max")),
-    recurrent("RNN", 1, direction="reverse", lengths=np.array([3, 1], np.int32)),
+    *(
+        case("RoiAlign", IMAGE[:, :1], *ROIS, mode=mode, output_width=2, opset=21)
+        for mode in ("avg", "max")
+    ),
+    recurrent("RNN", 1, direction="reverse", lengths=np.array([2, 0], np.int32)),
     recurrent("GRU", 3, clip=1.5),
+    recurrent(
+        "GRU",
+        3,
+        activations=["HardSigmoid", "Elu"],
+        activation_alpha=[0.3, 0.7],
+        activation_beta=[0.4],
+    ),
     recurrent("GRU", 3, directions=2, direction="bidirectional", linear_before_reset=1),
     recurrent("LSTM", 4, real(1, 2, 2), lengths=np.array([2, 3], np.int32)),
     recurrent("LSTM", 4, real(1, 2, 2), real(1, 6), input_forget=1),

@@ -1,12 +1,13 @@
-"""Each older version of an operator gives what stock onnxruntime gives for the same model."""
+"""Each version of an operator gives what stock onnxruntime gives for the same model."""
 
 import graphs
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from operator_cases import CASES
 
-from onnxruntime_training import differentiate
+from onnxruntime_training import _C, differentiate
 
 RANDOM = np.random.default_rng(0)
 
@@ -119,6 +120,20 @@ def test_matches_onnxruntime(op, opset, inputs, outputs, attributes):
     for version in (model, differentiate(model, [], [])):
         for ours, theirs in zip(graphs.compiled(version)(inputs), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, strict=True)
+
+
+def is_in_onnxruntime(case):
+    """It has no LayerNormalization with statistics in float64."""
+    is_standard = "::" not in case.op and case.model.opset_import[0].version <= _C.OPSET
+    return is_standard and case.op != "LayerNormalization"
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if is_in_onnxruntime(*c.values)])
+def test_newest_version_matches_onnxruntime(case):
+    model, feeds = case.in_float32()
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    for ours, theirs in zip(graphs.compiled(model)(feeds.values()), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, strict=True)
 
 
 def test_second_operand_could_name_its_axis():

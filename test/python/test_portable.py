@@ -9,7 +9,6 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from differences import seeds_for
 from graphs import node
 from operator_cases import CASES
 from torch import nn
@@ -94,21 +93,15 @@ def test_onnxruntime_gives_eagers_gradients_at_any_batch_size(make, example):
 
 @pytest.mark.parametrize("case", CASES)
 def test_each_rule_is_the_same_in_onnxruntime_or_is_refused(case):
-    """In float32, for which onnxruntime has the most kernels."""
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    seeds = seeds_for(model, case.feeds, case.seeded)
-    feeds = {n: x.astype(np.float32) if x.dtype == float else x for n, x in case.feeds.items()}
-    for value in model.graph.input:
-        value.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(
-            feeds[value.name].dtype
+    model, feeds = case.in_float32()
+    for name, y in zip(case.seeded, graphs.compiled(model)(feeds.values()), strict=False):
+        feeds[f"{name}_grad"] = np.asarray(
+            np.random.default_rng(0).standard_normal(y.shape), y.dtype
         )
-    for (name, seed), y in zip(seeds.items(), graphs.compiled(model)(feeds.values()), strict=False):
-        feeds[f"{name}_grad"] = np.asarray(seed, y.dtype)
-    op = f"{model.graph.node[0].domain}::{model.graph.node[0].op_type}".removeprefix("::")
     try:
         portable = differentiate(model, case.wrt, case.seeded, portable=True)
     except NotImplementedError as error:
-        assert op in NOT_PORTABLE.split() and "no form in standard operators" in str(error)
+        assert case.op in NOT_PORTABLE.split() and "no form in standard operators" in str(error)
         return
     if any(n.op_type == "Dropout" for n in portable.graph.node):
         return  # See the next test.

@@ -36,7 +36,14 @@ void DefineOlderVersions(Registry& registry);
 void DefinePortableForms(Registry& registry);
 
 inline void DefineOperators(Registry& registry) {
-  for (const auto define : {DefineActivations, DefineArranging, DefineAttention, DefineComposites, DefineControlFlow, DefineConvolution, DefineEinsum, DefineElementwise, DefineGenerators, DefineHostCalls, DefineIndexing, DefineLosses, DefineMovement, DefineNormalization, DefinePooling, DefineProducts, DefineQuantization, DefineRandom, DefineRecurrent, DefineRecurrentLayers, DefineReductions, DefineSampling, DefineSignal, DefineTransformers, DefineOlderVersions, DefinePortableForms}) {
+  for (const auto define :
+       {DefineActivations,   DefineArranging,     DefineAttention, DefineComposites,
+        DefineControlFlow,   DefineConvolution,   DefineEinsum,    DefineElementwise,
+        DefineGenerators,    DefineHostCalls,     DefineIndexing,  DefineLosses,
+        DefineMovement,      DefineNormalization, DefinePooling,   DefineProducts,
+        DefineQuantization,  DefineRandom,        DefineRecurrent, DefineRecurrentLayers,
+        DefineReductions,    DefineSampling,      DefineSignal,    DefineTransformers,
+        DefineOlderVersions, DefinePortableForms}) {
     define(registry);
   }
 }

@@ -220,6 +220,14 @@ Values ScatterNd(const Call& c) {
       Reshape(Op("ScatterElements", {rows.data, indices, updates}, c.attributes), c[0].shape())};
 }
 
+Values ScatterNdGradient(G g) {
+  const std::string reduction = ReductionOf(g);
+  if (reduction != "none" && reduction != "add") return ThroughLowering(g);
+  return {reduction == "add" ? g.dy : Op(g.op, {g.dy, g[1], Zeros(g.dy, g[2])}),
+          {},
+          Op("GatherND", {g.dy, g[1]})};
+}
+
 Values TensorScatter(const Call& c) {
   const int64_t axis = c.attributes.Int("axis", -2);
   Value places = Along(axis, Positions(SizeAlong(c[1], axis)), c[1]);
@@ -261,7 +269,7 @@ void DefineIndexing(Registry& registry) {
   registry.Add(TopK("ortt::UnstableTopK"));
   registry.Edit("ScatterElements").expand = ScatterMean;
   registry.Add(LinearComposite("GatherND", GatherNd));
-  registry.Add(Composite("ScatterND", ScatterNd));
+  registry.Add({.name = "ScatterND", .lower = ScatterNd, .gradient = ScatterNdGradient});
   registry.Add({.name = "TensorScatter", .expand = TensorScatter});
   registry.Add({.name = "OneHot", .expand = OneHot});
   registry.Add({.name = "Compress", .expand = Compress});

@@ -1,4 +1,7 @@
 // Standard forms of the operators of ours whose `lower` needs shapes, or that have only a kernel.
+#include <algorithm>
+#include <utility>
+
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
 
@@ -154,10 +157,38 @@ Value AveragePoolGrad(C pool, Value dy) {
                  shape);
 }
 
+// An operand's gradient is the Einsum that has it as the result, if it takes no diagonal and each
+// of its axes meets another tensor.
+Value EinsumGrad(Call einsum, Value dy, int64_t operand) {
+  std::string text = einsum.attributes.Get<std::string>("equation");
+  std::erase(text, ' ');
+  const size_t arrow = text.find("->");
+  if (arrow == std::string::npos || text.find('.') != std::string::npos) return {};
+  size_t start = 0;
+  for (int64_t i = 0; i < operand; ++i) start = text.find(',', start) + 1;
+  const std::string own = text.substr(start, text.find_first_of(",-", start) - start);
+  const std::string terms =
+      text.substr(0, arrow).replace(start, own.size(), text.substr(arrow + 2));
+  for (const char label : own) {
+    if (std::ranges::count(own, label) > 1 || terms.find(label) == std::string::npos) return {};
+  }
+  const Value shape = ShapeOf(std::exchange(einsum.inputs.at(operand), dy));
+  return SummedTo(Expand(Op("Einsum", einsum.inputs, {{"equation", terms + "->" + own}}), shape),
+                  shape);
+}
+
 // An operator that only copies elements shows where each came from when it is given their
 // positions.
 Values Vjp(C c) {
   Call forward = Differentiated(c);
+  if (forward.op == "Einsum") {
+    Values gradients;
+    for (const int64_t operand : c.attributes.Get<Dims>("wrt")) {
+      gradients.push_back(EinsumGrad(forward, c[0], operand));
+      if (!gradients.back()) return {};
+    }
+    return gradients;
+  }
   if (c.attributes.Get<Dims>("wrt") != Dims{0}) return {};
   if (forward.op == "AveragePool") return {AveragePoolGrad(forward, c[0])};
   const bool is_nearest =

@@ -28,6 +28,7 @@ Value Quantized(Value scaled, Value zero_point, DType dtype) {
 
 // The float that quantised `x` was cast from, after the same moves and clips. False if it has none.
 Value LevelsBehind(Value x) {
+  if (x.constant()) return {};
   Builder& builder = x.builder();
   const std::vector<Node>& nodes = builder.graph().nodes;
   const auto writer = std::find_if(nodes.rbegin(), nodes.rend(), [&](const Node& node) {
@@ -36,7 +37,7 @@ Value LevelsBehind(Value x) {
   if (writer == nodes.rend()) return {};
   Call call = builder.CallOf(*writer);
   if (call.op == kToLevels) return call[0];
-  if (call.op == "Cast") return IsFloat(call[0].dtype()) ? Value() : Value(LevelsBehind(call[0]));
+  if (call.op == "Cast") return IsFloat(call[0].dtype()) ? Value() : LevelsBehind(call[0]);
   const OpDef* def = builder.registry().Find(call.op);
   const bool joins = call.op == "Concat" || call.op == "Clip" || call.op == "Pad";
   if (!def || !(def->rearranges || joins || call.op == "Gather" || call.op == "MaxPool")) return {};

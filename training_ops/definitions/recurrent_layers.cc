@@ -183,7 +183,7 @@ Values Layer(const Call& c) {
   const auto last = [&](Value all) {
     if (!lengths) return Slice(all, 0, steps, steps + 1);
     const Value at = Expand(Unsqueeze(lengths, {0, 2}), ShapeOf(Slice(all, 0, 0, 1)));
-    return Op("GatherElements", {all, at});
+    return Where(at > 0, Op("GatherElements", {all, at}), 0);  // As onnxruntime has it.
   };
 
   std::vector<Values> parts(c.op == "LSTM" ? 3 : 2);
