@@ -11,17 +11,7 @@ namespace ortt {
 
 Environment MakeEnvironment() {
   const auto registry = std::make_shared<Registry>();
-  for (const auto define : {DefineActivations, DefineAttention, DefineConvolution,
-                            DefineElementwise, DefineGenerators, DefineHostCalls, DefineIndexing,
-                            DefineMovement, DefineProducts, DefineRecurrent, DefineReductions}) {
-    define(*registry);
-  }
-  for (const auto define :
-       {DefineArranging, DefineComposites, DefineEinsum, DefineLosses, DefineNormalization,
-        DefinePooling, DefineQuantization, DefineRandom, DefineRecurrentLayers, DefineSampling,
-        DefineSignal, DefineTransformers, DefineOlderVersions, DefinePortableForms}) {
-    define(*registry);
-  }
+  DefineOperators(*registry);
   DefineOptimizers(*registry);
   DefineStoredBackward(*registry);
   const std::shared_ptr<Allocator> allocator = MakeCachingAllocator();

@@ -1,6 +1,6 @@
 #include "api/loaded_model.h"
 
-#include <algorithm>
+#include "core/passes/make_portable.h"
 
 namespace ortt {
 
@@ -47,11 +47,32 @@ Network LoadedModel::MakeNetwork(const NamedTensors& weights, Mode mode) const {
   return ortt::MakeNetwork(std::move(model), KeysOf(weights), {}, mode, registry);
 }
 
+void LoadedModel::CheckExportable() const {
+  for (const Node& node : model_.graph.nodes) {
+    ORTT_CHECK(!manifest_ || !IsHostCall(node), "no other runtime can call {}: export the weights instead", CalleeOf(node));
+  }
+}
+
 void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path) const {
-  ORTT_CHECK(!manifest_,
-             "a model from ORTModule.export cannot be exported for inference. Export its weights, "
-             "load them into the module, and export that");
-  ortt::SaveForInference(model_, weights, {}, path);
+  if (!manifest_) return ortt::SaveForInference(model_, weights, {}, path);
+  const Registry& registry = *environment_.registry;
+  Network network = MakeNetwork(weights, Mode::kEvaluation);
+  Graph& graph = network.graph;
+  const size_t data_count = network.data().size();
+  for (const ValueId value : std::span(graph.inputs).subspan(data_count)) {
+    ValueInfo& info = graph.values[value];
+    info.constant = weights.at(info.name);
+    info.shape = info.constant.shape();
+  }
+  graph.inputs.resize(data_count);
+  // The function's outputs have no declared shapes, and the model's first ones are the same.
+  for (size_t index = 0; index < graph.outputs.size(); ++index) {
+    for (const ValueId value : model_.graph.outputs) {
+      ValueInfo& output = graph.values[graph.outputs[index]];
+      if (model_.graph.values[value].name == output.name) output.declared_shape = model_.graph.values[value].declared_shape;
+    }
+  }
+  SaveOnnxFile(MakePortable(graph, registry), {}, path);
 }
 
 Names KeysOf(const NamedTensors& tensors) {

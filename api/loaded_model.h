@@ -23,6 +23,9 @@ class LoadedModel {
 
   Network MakeNetwork(const NamedTensors& weights, Mode mode) const;
 
+  // Throws for a model that SaveForInference would refuse.
+  void CheckExportable() const;
+
   void SaveForInference(const NamedTensors& weights, const Path& path) const;
 
  private:

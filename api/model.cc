@@ -45,7 +45,7 @@ void Differentiate(const Model& model, const std::filesystem::path& result,
   ORTT_CHECK(!loaded.manifest(), "this is a training model, which has its backward pass already");
   const Names wrt = options.wrt.value_or(model.weights());
   ORTT_CHECK(!wrt.empty(), "the model has no weights. Name the inputs to differentiate by");
-  SaveOnnxFile(ortt::Differentiate(loaded.onnx(), wrt, options.outputs, loaded.environment()), {},
+  SaveOnnxFile(ortt::Differentiate(loaded.onnx(), wrt, options.outputs, loaded.environment(), options.portable), {},
                result);
 }
 

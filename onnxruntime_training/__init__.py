@@ -3,7 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import backend
 from ._differentiate import differentiate
+from ._rules import register_gradient
 from ._schemas import register_schemas
 from ._trainer import Trainer
 
@@ -21,8 +23,10 @@ __all__ = [
     "LogLevel",
     "ORTModule",
     "Trainer",
+    "backend",
     "differentiate",
     "enable_custom_autograd_support",
+    "register_gradient",
     "register_schemas",
     "report",
 ]

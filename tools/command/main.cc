@@ -175,6 +175,7 @@ class Parser {
     AddList(app, "--wrt", grad_.wrt,
             "An input or an initializer to differentiate by. Default: the weights.");
     AddList(app, "--of", grad_.outputs, "An output to differentiate. Default: each float one.");
+    app.add_flag("--portable", grad_.portable, "Use standard operators only, for any ONNX runtime.");
   }
 
   void DeclareInspect(CLI::App& app) {

@@ -10,6 +10,7 @@ void DefineActivations(Registry& registry);
 void DefineArranging(Registry& registry);
 void DefineAttention(Registry& registry);
 void DefineComposites(Registry& registry);
+void DefineControlFlow(Registry& registry);
 void DefineConvolution(Registry& registry);
 void DefineEinsum(Registry& registry);
 void DefineElementwise(Registry& registry);
@@ -33,5 +34,18 @@ void DefineTransformers(Registry& registry);
 // These add to the definitions above, so they come last.
 void DefineOlderVersions(Registry& registry);
 void DefinePortableForms(Registry& registry);
+
+inline void DefineOperators(Registry& registry) {
+  for (const auto define :
+       {DefineActivations,   DefineArranging,     DefineAttention, DefineComposites,
+        DefineControlFlow,   DefineConvolution,   DefineEinsum,    DefineElementwise,
+        DefineGenerators,    DefineHostCalls,     DefineIndexing,  DefineLosses,
+        DefineMovement,      DefineNormalization, DefinePooling,   DefineProducts,
+        DefineQuantization,  DefineRandom,        DefineRecurrent, DefineRecurrentLayers,
+        DefineReductions,    DefineSampling,      DefineSignal,    DefineTransformers,
+        DefineOlderVersions, DefinePortableForms}) {
+    define(registry);
+  }
+}
 
 }  // namespace ortt

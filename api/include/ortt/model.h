@@ -34,6 +34,8 @@ struct DifferentiateOptions {
   std::optional<std::vector<std::string>> wrt;
   // By default, each float output.
   std::optional<std::vector<std::string>> outputs;
+  // Uses standard operators only, so that any ONNX runtime can run the result.
+  bool portable = false;
 };
 
 // Writes the model with its backward pass appended. It takes the model's inputs, then `<y>_grad`
