@@ -3,7 +3,6 @@
 outputs = backend.prepare(model).run([x])
 """
 
-import os as _os
 from collections import abc as _abc
 from typing import Any as _Any
 
@@ -39,7 +38,7 @@ class _Prepared(_base.BackendRep):
         elif isinstance(inputs, _np.ndarray):
             inputs = [inputs]
         given = [_arrays.to_plain(_as_array(value)) for value in inputs]
-        results = self._evaluator.run(given, _os.cpu_count() or 1)
+        results = self._evaluator.run(given)
         return self._outputs(*map(_arrays.from_plain, results))
 
 

@@ -21,13 +21,12 @@ Plain ToPlain(const Tensor& tensor) {
   return {static_cast<int>(tensor.dtype()), tensor.shape(), BytesOf(RowMajor(tensor))};
 }
 
-std::vector<Plain> Run(const TrainingProgram& program, const std::vector<Plain>& given,
-                       int threads) {
+std::vector<Plain> Run(const TrainingProgram& program, const std::vector<Plain>& given) {
   Tensors tensors;
   for (const Plain& plain : given) tensors.push_back(FromPlain(plain));
   {
     const py::gil_scoped_release no_gil;
-    tensors = program.forward().Run(std::move(tensors), {threads});
+    tensors = program.forward().Run(std::move(tensors), {ThreadsOrDefault(0)});
   }
   std::vector<Plain> results;
   for (const Tensor& tensor : tensors) results.push_back(ToPlain(tensor));

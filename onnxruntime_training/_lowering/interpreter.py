@@ -66,7 +66,10 @@ def _differentiable_results(op: Any, arguments: list[Any], examples: list[Any]) 
 
     with private.mode_of(examples), torch.enable_grad():
         args, kwargs = split_arguments(op, map_values(arguments, stand_in))
-        return [x.requires_grad for x in op(*args, **kwargs) if x is not None]
+        try:
+            return [x.requires_grad for x in op(*args, **kwargs) if x is not None]
+        except RuntimeError:  # Not every operator runs on symbolic sizes outside a trace.
+            return [True] * len(examples)
 
 
 class Interpreter:
