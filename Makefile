@@ -13,7 +13,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 CXX_FOLDERS := onnx_schemas core training_ops api on_device python tools test examples
 CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
 
-.PHONY: build install deps demo test bench lint format clean
+.PHONY: build install deps demo test bench bench-steps lint format clean
 
 build: build/build.ninja
 	@cmake --build build --parallel $(JOBS)
@@ -26,12 +26,15 @@ install: build
 demo: build
 	$(PYTHON) examples/digits.py
 
-test: build
+test: build .upstream/.ortt-ready
 	ctest --test-dir build --output-on-failure --parallel $(JOBS) --no-tests=error
 	$(PYTHON) -m pytest -q
 
 bench: build
 	$(PYTHON) tools/bench.py $(ARGS)
+
+bench-steps: build .upstream/.ortt-ready
+	$(PYTHON) tools/bench_steps.py $(ARGS)
 
 lint: build/build.ninja
 	cmake --build build --target ortt_generated
@@ -60,7 +63,16 @@ $(VENV)/.ortt-ready: tools/requirements.txt
 	test -x $(PYTHON) || python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet --no-compile \
 	  $(if $(filter .venv,$(VENV)),-r $<,$(shell sed '/^\#/d; s/==.*//' $<))
-	echo $(CURDIR) > "$$($(PYTHON) -c 'import site; print(site.getsitepackages()[0])')/ort_training.pth"
+	echo $(CURDIR) > "$$($(PYTHON) $(SITE))/ort_training.pth"
+	@touch $@
+
+# onnxruntime-training, as an oracle and a peer. Its import needs torch, which it borrows.
+SITE = -c 'import site; print(site.getsitepackages()[0])'
+.upstream/.ortt-ready: tools/upstream-requirements.txt $(VENV)/.ortt-ready
+	rm -rf .upstream
+	$(PYTHON) -m venv .upstream
+	.upstream/bin/python -m pip install --quiet --no-compile -r $<
+	$(PYTHON) $(SITE) > "$$(.upstream/bin/python $(SITE))/torch.pth"
 	@touch $@
 
 deps: $(if $(filter .deps,$(DEPS)),.deps/.ortt-ready)

@@ -10,7 +10,7 @@ using enum Arity;
 constexpr Parameter kX = {"x", "The input."};
 constexpr Parameter kY = {"y", "The result."};
 constexpr Parameter kDy = {"dy", "The gradient of the forward result."};
-constexpr Parameter kXShape = {"x_shape", "The shape of the forward input."};
+constexpr Parameter kXShape = {"x_shape", "The shape of the forward input.", kOne, "int64"};
 constexpr AttributeSchema kStream = {"stream", kInt, "As for Uniform."};
 
 std::vector<Schema> WindowSchemas() {
@@ -18,7 +18,7 @@ std::vector<Schema> WindowSchemas() {
       {"kernel_shape", kInts, "As for Conv."}, {"strides", kInts, "As for Conv."},
       {"pads", kInts, "As for Conv."},         {"dilations", kInts, "As for Conv."},
       {"auto_pad", kString, "As for Conv."},   {"group", kInt, "As for Conv."},
-      {"ceil_mode", kInt, "As for MaxPool."}};
+      {"ceil_mode", kInt, "As for MaxPool."},  {"storage_order", kInt, "As for MaxPool."}};
   const Parameter patches = {"patches", "[batch, output positions, channels, kernel positions]"};
   return {
       {"ConvGradInput",
@@ -28,7 +28,7 @@ std::vector<Schema> WindowSchemas() {
        window},
       {"ConvGradWeight",
        "The gradient of Conv's weights.",
-       {kDy, kX, {"w_shape", "The shape of the weights."}},
+       {kDy, kX, {"w_shape", "The shape of the weights.", kOne, "int64"}},
        {kY},
        window},
       {"MaxPoolGrad",
@@ -36,7 +36,11 @@ std::vector<Schema> WindowSchemas() {
        {kDy, kX},
        {kY},
        window},
-      {"MaxPoolIndices", "The second output of MaxPool.", {kX}, {kY}, window},
+      {"MaxPoolIndices",
+       "The second output of MaxPool.",
+       {kX},
+       {{"indices", "", kOne, "int64"}},
+       window},
       {"Unfold", "Copies out each window of x, with zeros for padding.", {kX}, {patches}, window},
       {"Fold",
        "Adds each window back into its place: the transpose of Unfold.",
@@ -51,10 +55,11 @@ std::vector<Schema> AttentionSchemas() {
       {"query", "[batch, heads, queries, width]"},
       {"key", "[batch, key heads, keys, width]. Consecutive heads share a key head."},
       {"value", "[batch, key heads, keys, value width]"},
-      {"scale", "A scalar that multiplies the scores."},
-      {"ratio", "A scalar: the share of the weights that dropout zeroes."},
-      {"mask", "Broadcasts to the scores. True keeps a score, and a float is added.", kOptional},
-      {"seed", "As for Uniform; needed if the ratio is not 0.", kOptional}};
+      {"scale", "A scalar that multiplies the scores.", kOne, "any"},
+      {"ratio", "A scalar: the share of the weights that dropout zeroes.", kOne, "any"},
+      {"mask", "Broadcasts to the scores. True keeps a score, and a float is added.", kOptional,
+       "any"},
+      {"seed", "As for Uniform; needed if the ratio is not 0.", kOptional, "int64"}};
   const Parameter statistics = {"statistics",
                                 "For each query: the largest score, and 1 over "
                                 "the sum of the exponentials below it."};
@@ -109,13 +114,13 @@ std::vector<Schema> RecurrentSchemas() {
 
 std::vector<Schema> NetworkSchemas() {
   const Parameter logits = {"logits", "[rows, classes]"};
-  const Parameter labels = {"labels", "[rows], int64."};
+  const Parameter labels = {"labels", "[rows], int64.", kOne, "int64"};
   const Parameter statistics = {"statistics", "[rows, 2], as for Attention."};
   const AttributeSchema ignore = {"ignore_index", kInt, "A label whose loss is 0.", true};
   std::vector<Schema> schemas = {
       {"Moments",
        "The mean and the biased variance, with the reduced axes kept. Both are 0 for no elements.",
-       {kX, {"axes", "The axes to reduce."}},
+       {kX, {"axes", "The axes to reduce.", kOne, "int64"}},
        {{"mean", ""}, {"variance", ""}}},
       {"HardTanh",
        "Clip, with no gradient at the bounds.",
@@ -123,21 +128,29 @@ std::vector<Schema> NetworkSchemas() {
        {kY}},
       {"Dropout",
        "x / (1 - ratio) where Uniform is at least the ratio, and x * 0 elsewhere.",
-       {kX, {"ratio", "A scalar."}, {"seed", "As for Uniform."}},
+       {kX, {"ratio", "A scalar.", kOne, "any"}, {"seed", "As for Uniform.", kOne, "int64"}},
        {kY},
        {kStream}},
       {"Kept",
        "True where Dropout keeps an element.",
-       {{"seed", "As for Uniform."}, {"shape", "The result's shape."}, {"ratio", "A scalar."}},
-       {kY},
+       {{"seed", "As for Uniform.", kOne, "int64"},
+        {"shape", "The result's shape.", kOne, "int64"},
+        {"ratio", "A scalar.", kOne, "any"}},
+       {{"kept", "", kOne, "bool"}},
        {kStream}},
       {"RoiSamples",
        "RoiAlign, with its attributes, once the most samples that a bin takes is known.",
        {kX,
         {"rois", "As for RoiAlign."},
-        {"batch_indices", "As for RoiAlign."},
-        {"most_samples", "Along the height and along the width."}},
-       {kY}},
+        {"batch_indices", "As for RoiAlign.", kOne, "int64"},
+        {"most_samples", "Along the height and along the width.", kOne, "int64"}},
+       {kY},
+       {{"coordinate_transformation_mode", kString, "As for RoiAlign."},
+        {"mode", kString, "As for RoiAlign."},
+        {"output_height", kInt, "As for RoiAlign."},
+        {"output_width", kInt, "As for RoiAlign."},
+        {"sampling_ratio", kInt, "As for RoiAlign."},
+        {"spatial_scale", kFloat, "As for RoiAlign."}}},
       {"CrossEntropy",
        "-log softmax(logits)[label] for each row.",
        {logits, labels},

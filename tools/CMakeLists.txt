@@ -17,3 +17,8 @@ ortt_install(ortt_command bin lib/ortt cpp)
 if(ORTT_PYTHON)
   ortt_install(ortt_command onnxruntime_training/_bin onnxruntime_training/_libs python)
 endif()
+
+if(ORTT_TESTS)
+  add_executable(ortt_bench_steps bench_steps.cc)
+  target_link_libraries(ortt_bench_steps PRIVATE ortt_data)
+endif()

@@ -17,10 +17,23 @@ _SIZE = re.compile(r"L\['t(\d+)'\]\.size\(\)\[(\d+)\]")
 # The runtime takes any layout, and declared shapes fix the rank.
 _ABOUT_LAYOUT = re.compile(r"\.(stride|storage_offset|ndimension)\(\)")
 _OPERATORS = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
-    **{ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.USub: "neg", ast.Not: "not_"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
-    **{ast.And: "and_", ast.Or: "or_"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Pow: "pow",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.USub: "neg",
+    ast.Not: "not_",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.And: "and_",
+    ast.Or: "or_",
 }
 _FUNCTIONS = {"max": "sym_max", "min": "sym_min", "float": "sym_float", "int": "sym_int"}
 
@@ -59,7 +72,9 @@ class _Evaluator:
             case ast.Compare(left, ops, others):
                 terms = [self(left), *map(self, others)]
                 tests = zip(ops, terms, terms[1:], strict=False)
-                return self._chain("and_")(self._apply(_OPERATORS[type(o)], a, b) for o, a, b in tests)
+                return self._chain("and_")(
+                    self._apply(_OPERATORS[type(o)], a, b) for o, a, b in tests
+                )
             case ast.Call(function, arguments):
                 name = ast.unparse(function).rpartition(".")[2]
                 name, terms = _FUNCTIONS.get(name, name), list(map(self, arguments))
@@ -70,7 +85,9 @@ class _Evaluator:
         return functools.partial(functools.reduce, functools.partial(self._apply, name))
 
     def _apply(self, name: str, *terms: Any) -> Value:
-        is_float = any(isinstance(t, float) or getattr(t, "dtype", None) == torch.float64 for t in terms)
+        is_float = any(
+            isinstance(t, float) or getattr(t, "dtype", None) == torch.float64 for t in terms
+        )
         example: object = 0.0 if name in ("truediv", "sym_float") or is_float else 0
         if name in ("floor", "ceil", "trunc", "round", "sym_int"):
             example = 0

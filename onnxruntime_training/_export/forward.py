@@ -56,9 +56,7 @@ def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
             yield from named_tensors(item, f"{name}.{key}")
 
 
-def capture_forward(
-    module: nn.Module, arguments: Arguments, known: dict[int, str]
-) -> Forward:
+def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, str]) -> Forward:
     """`known` names the module's tensors by id, and gains those that are not in its state_dict."""
     traced = _trace(module, arguments)
     given = len(arguments.tensors)
@@ -73,7 +71,9 @@ def capture_forward(
     done = Interpreted(traced, names)
     graph = done.graph
 
-    changed = {i: r.storage.value.detach() for i, r in done.references.items() if r.storage.is_changed}
+    changed = {
+        i: r.storage.value.detach() for i, r in done.references.items() if r.storage.is_changed
+    }
     if min(changed, default=given) < given:
         raise CaptureError(f"forward changes its argument {names[min(changed)]}")
     results = _results(traced, done.leaves)
@@ -84,7 +84,9 @@ def capture_forward(
     if clash := outputs.keys() & set(names):
         raise CaptureError(f"a result and an input would both be named {min(clash)}")
     model = graph.model([dataclasses.replace(value, name=name) for name, value in outputs.items()])
-    model.graph.node.extend(helper.make_node("Identity", [v.name], [n], n) for n, v in outputs.items())
+    model.graph.node.extend(
+        helper.make_node("Identity", [v.name], [n], n) for n, v in outputs.items()
+    )
     del model.graph.input[given:]
     if graph.streams:
         model.graph.node.insert(0, helper.make_node("Seed", [], ["seed"], "seed", domain=_C.DOMAIN))
@@ -136,13 +138,22 @@ def _argument_names(module: nn.Module, arguments: Arguments) -> list[str]:
 
 def _results(traced: Trace, leaves: list[Any]) -> dict[str, Value]:
     result, _ = traced.result(Filling(leaves, traced.objects))
-    is_keyed = isinstance(result, Mapping) or dataclasses.is_dataclass(result) or hasattr(result, "_asdict")
+    is_keyed = (
+        isinstance(result, Mapping)
+        or dataclasses.is_dataclass(result)
+        or hasattr(result, "_asdict")
+    )
     found = dict(named_tensors(result, "output"))
     if not found:
         raise CaptureError("forward returns no tensor")
-    if any(value.example is not None and getattr(value.example, "is_complex", bool)() for value in found.values()):
+    if any(
+        value.example is not None and getattr(value.example, "is_complex", bool)()
+        for value in found.values()
+    ):
         raise CaptureError("forward returns a complex tensor")
-    return {name.removeprefix("output.") if is_keyed else name: value for name, value in found.items()}
+    return {
+        name.removeprefix("output.") if is_keyed else name: value for name, value in found.items()
+    }
 
 
 def _declare_shape(info: onnx.ValueInfoProto, example: Any) -> None:

@@ -58,7 +58,9 @@ def _training_model(
         for name, tensor in tensors.items()
     )
     model = differentiate(training.model, differentiated, training.seeded)
-    for info, name in zip(model.graph.output[len(training.results) :], training.updates, strict=False):
+    for info, name in zip(
+        model.graph.output[len(training.results) :], training.updates, strict=False
+    ):
         info.type.CopyFrom(model.graph.input[data + list(tensors).index(name)].type)
     model.functions.append(_as_function(evaluation))
     manifest = {
@@ -68,7 +70,9 @@ def _training_model(
         "state": list(state),
         "aliases": aliases,
     }
-    helper.set_model_props(model, {"ortt.format_version": _FORMAT_VERSION, "ortt.manifest": json.dumps(manifest)})
+    helper.set_model_props(
+        model, {"ortt.format_version": _FORMAT_VERSION, "ortt.manifest": json.dumps(manifest)}
+    )
     return model, tensors
 
 
@@ -89,7 +93,10 @@ def _as_function(forward: Forward) -> onnx.FunctionProto:
     graph = forward.model.graph
     shared = [*(value.name for value in graph.input), *forward.held]
     kept = {"", *shared, *forward.results}
-    nodes = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in graph.initializer]
+    nodes = [
+        helper.make_node("Constant", [], [tensor.name], value=tensor)
+        for tensor in graph.initializer
+    ]
     nodes += graph.node
     for node in nodes:
         for names in (node.input, node.output):

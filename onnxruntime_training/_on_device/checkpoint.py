@@ -84,7 +84,10 @@ class CheckpointState:
 
     @classmethod
     def save_checkpoint(
-        cls, state: "CheckpointState", checkpoint_uri: PathLike, include_optimizer_state: bool = False
+        cls,
+        state: "CheckpointState",
+        checkpoint_uri: PathLike,
+        include_optimizer_state: bool = False,
     ) -> None:
         state._state.save(checkpoint_uri, include_optimizer_state)
 

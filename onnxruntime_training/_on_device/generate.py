@@ -88,7 +88,9 @@ def generate_artifacts(
         _C.TrainingSession(state, drafts / "training_model.onnx", drafts / "eval_model.onnx", 1)
         state.save(drafts / "checkpoint", False)
         if nominal_checkpoint:
-            _state(parameters, trainable, is_nominal=True).save(drafts / "nominal_checkpoint", False)
+            _state(parameters, trainable, is_nominal=True).save(
+                drafts / "nominal_checkpoint", False
+            )
         for draft in drafts.iterdir():
             draft.replace(folder / (prefix + draft.name))
 
@@ -126,7 +128,10 @@ def _choose_outputs(
             graph.input.append(_target_info(target, prediction, loss))
         graph.node.extend(_loss_nodes(loss, prediction.name, target))
         outputs = [helper.make_tensor_value_info(_LOSS, prediction.type.tensor_type.elem_type, [])]
-    chosen = {value.name: value.SerializeToString() for value in (*outputs, *map(known.__getitem__, extra))}
+    chosen = {
+        value.name: value.SerializeToString()
+        for value in (*outputs, *map(known.__getitem__, extra))
+    }
     del graph.output[:]
     graph.output.extend(map(onnx.ValueInfoProto.FromString, chosen.values()))
 
@@ -157,7 +162,9 @@ def _loss_nodes(loss: LossType, x: str, target: str) -> list[onnx.NodeProto]:
     return [*nodes, helper.make_node("ReduceMean", [each], [_LOSS], keepdims=0)]
 
 
-def _lift_parameters(graph: onnx.GraphProto, trainable: set[str], frozen: set[str]) -> list[TensorProto]:
+def _lift_parameters(
+    graph: onnx.GraphProto, trainable: set[str], frozen: set[str]
+) -> list[TensorProto]:
     """Makes them the graph's last inputs, and returns their values."""
     names = trainable | frozen
     if unknown := names - {tensor.name for tensor in graph.initializer}:
@@ -169,7 +176,9 @@ def _lift_parameters(graph: onnx.GraphProto, trainable: set[str], frozen: set[st
             del graph.input[index]
     places = [index for index, tensor in enumerate(graph.initializer) if tensor.name in names]
     parameters = [graph.initializer.pop(index) for index in reversed(places)][::-1]
-    graph.input.extend(helper.make_tensor_value_info(p.name, p.data_type, p.dims) for p in parameters)
+    graph.input.extend(
+        helper.make_tensor_value_info(p.name, p.data_type, p.dims) for p in parameters
+    )
     return parameters
 
 
@@ -181,7 +190,9 @@ def _with_buffers(model: onnx.ModelProto, trainable: set[str]) -> onnx.ModelProt
         for value in model.graph.input
         if value.name in trainable
     )
-    training.graph.input.append(helper.make_tensor_value_info("lazy_reset_grad", TensorProto.BOOL, [1]))
+    training.graph.input.append(
+        helper.make_tensor_value_info("lazy_reset_grad", TensorProto.BOOL, [1])
+    )
     return training
 
 
@@ -211,7 +222,9 @@ def _optimizer_model(kind: OptimType) -> onnx.ModelProto:
             weight_decay=0.0,
         )
     else:
-        node = helper.make_node("SGDOptimizerV2", ["learning_rate", *lists[:2]], ["updated"], domain=_MICROSOFT)
+        node = helper.make_node(
+            "SGDOptimizerV2", ["learning_rate", *lists[:2]], ["updated"], domain=_MICROSOFT
+        )
     inputs = [
         helper.make_tensor_value_info("learning_rate", TensorProto.FLOAT, [1]),
         helper.make_tensor_value_info("step", TensorProto.INT64, [1]),
@@ -223,7 +236,9 @@ def _optimizer_model(kind: OptimType) -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=8, opset_imports=imports)
 
 
-def _state(parameters: list[TensorProto], trainable: set[str], *, is_nominal: bool) -> _C.CheckpointState:
+def _state(
+    parameters: list[TensorProto], trainable: set[str], *, is_nominal: bool
+) -> _C.CheckpointState:
     state = _C.CheckpointState()
     for tensor in parameters:
         value = None if is_nominal else numpy_helper.to_array(tensor)

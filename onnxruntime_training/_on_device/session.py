@@ -102,7 +102,9 @@ class LinearLRScheduler:
         self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float
     ) -> None:
         self._session = optimizer._session
-        self._session.register_scheduler(warmup_step_count, total_step_count, initial_lr)
+        # Upstream's wheel takes the two counts the wrong way round, and some scripts allow for it.
+        warmup, total = sorted((warmup_step_count, total_step_count))
+        self._session.register_scheduler(warmup, total, initial_lr)
 
     def step(self) -> None:
         self._session.scheduler_step()

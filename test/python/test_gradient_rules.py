@@ -1,13 +1,14 @@
 """Every gradient rule against finite differences, for each input and each element."""
 
 import graphs
+import onnx
 import pytest
 import torch
 from differences import assert_gradients_match, with_backward
 from harness import stateless, strict, variable
 from operator_cases import CASES, X
 
-from onnxruntime_training import differentiate
+from onnxruntime_training import differentiate, register_schemas
 from onnxruntime_training._environment import ENVIRONMENT
 
 
@@ -20,6 +21,18 @@ def test_rule(case):
 def test_second_derivative(case):
     arguments = with_backward(case.model, case.feeds, case.wrt, case.seeded)
     assert_gradients_match(*arguments, samples=2, together=True)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_checker_accepts_the_training_graph(case):
+    register_schemas()
+    model = differentiate(case.model, case.wrt, case.seeded)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.SetInParent()  # The cases declare none for their outputs.
+    onnx.checker.check_model(model)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.ClearField("shape")
+    onnx.shape_inference.infer_shapes(model, check_type=True)
 
 
 def test_with_gradient_of():

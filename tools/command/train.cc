@@ -49,9 +49,8 @@ class Loop {
                         [&] { return v1::Trainer(model_, WithoutDecay(options_)); })),
         batching_(train.batch_size, trainer_.inputs()),
         data_(train.data, trainer_.inputs()) {
-    ORTT_CHECK(
-        !WritesModel() || !Access::Unwrap(model_).manifest(),
-        "a model from ORTModule.export gives weights for the module: write a .safetensors file");
+    if (WritesModel())
+      AtFile(train.subject.model, [&] { Access::Unwrap(model_).CheckExportable(); });
     SplitRows();
     per_epoch_ = std::ssize(batching_.Cut(training_rows_));
     ORTT_CHECK(per_epoch_ > 0, "{} rows do not fill one batch", training_rows_.size());

@@ -47,6 +47,12 @@ bool CountsFromZero(const Record& row) {
   return next > 1;
 }
 
+bool IsUnits(const Record& row) {
+  return std::all_of(row.cells.begin(), row.cells.end(), [](std::string_view cell) {
+    return cell.empty() || cell.starts_with('[') || cell.starts_with('(');
+  });
+}
+
 // The first row of data, and the header if there is one.
 struct Start {
   size_t data = 0;
@@ -72,6 +78,10 @@ Start FindStart(const Rows& rows) {
     if (is_whole && (!start.header || CountFilled(row) > CountFilled(*start.header)))
       start.header = row;
   }
+  // A row of units may follow the header. Any other row there is data, however few its numbers.
+  while (start.header && rows[start.data - 1].line != start.header->line &&
+         !IsUnits(rows[start.data - 1]))
+    --start.data;
   if (const Record& first = rows[start.data]; !start.header && CountsFromZero(first)) {
     ORTT_CHECK(CountNumbers(first) < numbers || first.cells[0].empty(),
                "line {} may be a header or data. Say which, with --header {} or --header 0",

@@ -9,7 +9,8 @@ namespace {
 // The inputs of ortt::Vjp are the gradient, room for the forward call's size inputs once more, so
 // that planning knows to read them, and from here on the forward call's inputs.
 constexpr int kFirstForwardInput = 5;
-constexpr std::string_view kForwardPrefix = "forward_";
+// ONNX's checker lets a node have any attribute that starts this way.
+constexpr std::string_view kForwardPrefix = "__";
 
 Values LowerVjp(const Call& c) {
   const Call forward = Differentiated(c);

@@ -1,0 +1,279 @@
+"""`ortt train` and `ortt run`, from files to files."""
+
+import csv
+import os
+import pty
+import re
+import resource
+import signal
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+import timm
+import torch
+from digits_cpp.prepare import prepare
+from exports import ORTT, ROOT, export, mlp, ortt, stock
+from safetensors.numpy import load_file
+from sklearn.datasets import load_digits
+
+from onnxruntime_training import Trainer
+
+TRAIN = ("train", "model.onnx", "data.npz", "-o", "out.onnx")
+RECIPE = ("--loss", "cross-entropy", "--validation", 0.2, "--batch-size", 8, "--seed", 3)
+RECIPE += ("--decay", "cosine", "--warmup", 2, "--accumulate", 2, "--clip", 1, "--freeze", "0.bias")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export(mlp(dropout=0.2), torch.ones(2, 6), "model.onnx", training=True)
+    x = torch.randn(50, 6).double().numpy()
+    np.savez("data.npz", features=x, y=x[:, :3].argmax(1))
+    return tmp_path
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_digits_from_csv(folder):
+    prepare(folder)
+    printed = ortt(
+        *("train", "digits.onnx", "digits.csv", "-o", "out.onnx", "--loss", "cross-entropy"),
+        *(
+            "--epochs",
+            20,
+            "--lr",
+            0.01,
+            "--decay",
+            "linear",
+            "--validation",
+            0.2,
+            "--metrics",
+            "m.csv",
+        ),
+    )
+    assert "labels: column 'label'" in printed
+    rows = list(csv.DictReader((folder / "m.csv").read_text().splitlines()))
+    assert [row["epoch"] for row in rows] == [str(epoch) for epoch in range(1, 21)]
+    assert float(rows[-1]["validation_accuracy"]) > 0.97
+
+    pixels, labels = load_digits(return_X_y=True)
+    (logits,) = stock("out.onnx", pixels=(pixels / 16).astype(np.float32))
+    ortt("run", "out.onnx", "digits.csv", "-o", "logits.npy")
+    np.testing.assert_allclose(np.load("logits.npy"), logits, 1e-4, 1e-4)
+    score = ortt(
+        "run",
+        "digits.onnx",
+        "digits.csv",
+        "--loss",
+        "cross-entropy",
+        "--weights",
+        "out.checkpoint.safetensors",
+    )
+    loss, accuracy = map(
+        float, re.search(r"loss (.*), accuracy (.*)% over 1797 rows", score).groups()
+    )
+    assert accuracy == pytest.approx(100 * np.mean(logits.argmax(1) == labels), abs=0.01)
+    assert loss == pytest.approx(
+        torch.nn.functional.cross_entropy(*map(torch.tensor, (logits, labels))).item(), 1e-3
+    )
+
+
+def test_command_takes_the_steps_that_the_trainer_takes():
+    options = (
+        "--optimizer",
+        "sgd",
+        "--momentum",
+        0.5,
+        "--lr",
+        0.1,
+        "--weight-decay",
+        0.2,
+        "--no-shuffle",
+    )
+    ortt(*TRAIN[:-1], "out.safetensors", "--loss", "cross-entropy", "--batch-size", 7, *options)
+    trainer = Trainer(
+        "model.onnx",
+        loss="cross-entropy",
+        optimizer="sgd",
+        momentum=0.5,
+        learning_rate=0.1,
+        weight_decay=0.2,
+    )
+    x, y = np.load("data.npz").values()
+    for rows in np.split(np.arange(50), range(7, 49, 7)):  # The last row joins the last batch.
+        trainer.step({"x": x[rows], "labels": y[rows]})
+    np.testing.assert_equal(load_file("out.safetensors"), trainer.weights())
+
+
+def test_resumed_run_equals_the_whole_one(folder):
+    ortt(*TRAIN[:-1], "whole.onnx", *RECIPE, "--epochs", 4, "--metrics", "whole.csv")
+    ortt(*TRAIN, *RECIPE, "--epochs", 4, "--stop-after", 3)
+    ortt(*TRAIN, "--resume", "--stop-after", 5)
+    ortt(*TRAIN, "--resume", "--metrics", "out.csv")
+    files = contents(folder)
+    assert files["out.onnx"] == files["whole.onnx"]
+    assert re.sub(rb",[^,]*\n", b"", files["out.csv"]) == re.sub(
+        rb",[^,]*\n", b"", files["whole.csv"]
+    )
+    assert "epoch 5/5" in ortt(*TRAIN, "--resume", "--epochs", 5)
+    ortt(*TRAIN, *RECIPE[:6], "--seed", 4, *RECIPE[8:], "--epochs", 4, "--overwrite")
+    assert contents(folder)["out.onnx"] != files["whole.onnx"]
+
+
+def test_ctrl_c_writes_a_checkpoint_and_a_terminal_shows_progress(folder):
+    np.savez("data.npz", x=np.random.default_rng(0).random((20000, 6)), y=np.arange(20000) % 3)
+    arguments = [str(a) for a in (*TRAIN, *RECIPE, "--epochs", 3)]
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([ORTT, *arguments], stdout=subprocess.PIPE, stderr=terminal) as process:
+        os.close(terminal)
+        shown = os.read(screen, 1000).decode()
+        process.send_signal(signal.SIGINT)
+        assert b"--resume" in process.stdout.read()
+    os.close(screen)
+    assert re.search(r"epoch 1/3 \[ *\] 1/2000  loss [\d.]+  \d+ rows/s", shown)
+    assert process.returncode == 130
+    assert not (folder / "out.onnx").exists()
+    ortt(*TRAIN, "--resume")
+    ortt(*arguments[:4], "whole.onnx", *arguments[5:])
+    assert contents(folder)["out.onnx"] == contents(folder)["whole.onnx"]
+
+
+def test_fixed_batch_size():
+    export(mlp(), torch.ones(4, 6), "model.onnx", dynamic=False)
+    assert "batches of 4" in ortt(*TRAIN, "--loss", "cross-entropy")
+    ortt("run", "out.onnx", "data.npz", "-o", "y.safetensors")
+    x = np.load("data.npz")["features"].astype(np.float32)
+    np.testing.assert_allclose(
+        load_file("y.safetensors")["y"][46:], *stock("out.onnx", x=x[46:]), 1e-4, 1e-6
+    )
+    assert "fixed batch size of 4" in ortt(*TRAIN, *RECIPE, status=1)
+
+
+def cut(name, size):
+    return lambda folder: os.truncate(folder / name, size % (folder / name).stat().st_size)
+
+
+def remove(name):
+    return lambda folder: (folder / name).unlink()
+
+
+def data(**arrays):
+    return lambda _: np.savez("data.npz", **{"x": np.ones((9, 6)), "y": np.zeros(9)} | arrays)
+
+
+CHECKPOINT = "out.checkpoint.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("damage", "arguments", "message"),
+    [
+        (remove("model.onnx"), (), "model.onnx: cannot be opened: No such file"),
+        (remove("data.npz"), (), "data.npz: cannot be opened: No such file"),
+        (remove(CHECKPOINT), (), f"{CHECKPOINT}: cannot be opened: No such file"),
+        (cut("model.onnx", 300), (), "model.onnx: this is not an ONNX model, or it is truncated"),
+        (cut("model.onnx", -4), (), "model.onnx: .* truncated"),
+        (cut("model.onnx", 0), (), "model.onnx: this is not an ONNX model"),
+        (cut("data.npz", 900), (), "data.npz: .* truncated"),
+        (cut(CHECKPOINT, -9), (), f"{CHECKPOINT}: .* truncated"),
+        (lambda _: export(mlp(6, 4), torch.ones(2, 6), "model.onnx"), (), "for another model"),
+        (data(), (), "is from a run on 50 rows .*, and this one has 9 rows"),
+        (data(x=np.ones((9, 5))), (), r"data.npz, for the input 'x': each row has the shape \[5\]"),
+        (data(y=np.zeros(8)), (), "it has 8 rows, but 'x' has 9"),
+        (data(y=np.full(9, 0.5)), (), "0.5 does not fit in int64"),
+        (data(x=np.full((9, 6), np.nan)), (), "row 0, counted from 0, has a NaN"),
+        (data(x=np.array(list("abc"))), (), "the array 'x': .* not plain numbers"),
+        (id, ("--batch-size", 4), "batches of 8, .* batches of 4"),
+        (id, ("--optimizer", "sgd"), "optimizer is 'adamw"),
+        (id, ("--momentum", 0.9), "--momentum is for --optimizer sgd"),
+        (id, ("--lr", 1e38, "--decay", "none", "--weight-decay", 0.01), "not finite|the loss is"),
+        (id, ("--metrics", "data.npz"), "data.npz would overwrite"),
+        (id, ("--metrics", "nowhere/m.csv"), "nowhere/m.csv: cannot be written"),
+    ],
+)
+def test_fault_gives_one_message_and_overwrites_nothing(folder, damage, arguments, message):
+    ortt(*TRAIN, *RECIPE)
+    damage(folder)
+    before = contents(folder)
+    error = ortt(*TRAIN, "--resume", "--epochs", 3, *arguments, status=1)
+    assert re.fullmatch(f"ortt: .*({message}).*\n", error)
+    assert contents(folder) == before
+
+
+def test_checkpoint_is_not_replaced_unasked_or_by_half_of_one(folder):
+    ortt(*TRAIN, *RECIPE)
+    before = contents(folder)
+    assert "--resume" in ortt(*TRAIN, *RECIPE, status=1)
+
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    assert "cannot be written" in ortt(
+        *TRAIN, *RECIPE, "--overwrite", status=1, preexec_fn=limit_files
+    )
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("fold", [True, False])
+def test_fine_tunes_a_pretrained_resnet(fold):
+    module = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10).eval()
+    export(module, torch.ones(2, 3, 32, 32), "model.onnx", fold=fold)
+    pixels, labels = load_digits(return_X_y=True)
+    images = torch.tensor(pixels[:480] / 8 - 1).float().reshape(-1, 1, 8, 8)
+    images = (
+        torch.nn.functional.interpolate(images, 32, mode="bilinear").expand(-1, 3, -1, -1).numpy()
+    )
+    np.save("images.npy", images[:384])
+    np.save("answers.npy", labels[:384])
+    options = ("--lr", 3e-4) if fold else ("--batch-norm", "live")
+    ortt(
+        "train",
+        "model.onnx",
+        "images.npy",
+        "answers.npy",
+        "-o",
+        "out.onnx",
+        "--loss",
+        "cross-entropy",
+        "--epochs",
+        5,
+        "--decay",
+        "linear",
+        *options,
+    )
+    assert (
+        "BatchNormalization" in {node.op_type for node in onnx.load("out.onnx").graph.node}
+    ) != fold
+    before, after = (
+        np.mean(stock(path, x=images[384:])[0].argmax(1) == labels[384:480])
+        for path in ("model.onnx", "out.onnx")
+    )
+    print(f"accuracy {before:.3f} -> {after:.3f}")
+    assert before < 0.3 < 0.8 < after
+
+
+def test_cpp_example_builds_against_the_installed_package(folder):
+    def run(*command):
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    run("cmake", "--install", ROOT / "build", "--prefix", "staged", "--component", "cpp")
+    prefix = (folder / "staged").rename(folder / "moved")
+    run("cp", "-r", ROOT / "examples/digits_cpp", "source")
+    run("cmake", "-S", "source", "-B", "built", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", "built")
+    prepare(folder)
+    printed = run("built/digits", "digits.onnx", "digits.csv", "trained.onnx")
+    print(printed)
+    assert float(re.search(r"accuracy: (.*)%", printed)[1]) >= 97
+    assert stock("trained.onnx", pixels=np.zeros((1, 64), np.float32))[0].shape == (1, 10)
+    for program in ("built/digits", prefix / "bin/ortt"):
+        libraries = run("ldd", program).replace(str(folder), "")
+        assert not re.search(f"python|not found|{ROOT}", libraries)
+    for header in (prefix / "include/ortt").iterdir():
+        assert not re.search(r'#include (<.*[./].*>|"(?!ortt/))', header.read_text())
+    symbols = run("nm", "-DC", "--defined-only", prefix / "lib/libortt.so").splitlines()
+    assert all(" ortt::v1::" in symbol for symbol in symbols)

@@ -1,0 +1,150 @@
+"""The on-device API by itself."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from exports import export, mlp
+
+from onnxruntime_training import api, artifacts
+
+X, LABELS = np.ones((2, 6), np.float32), np.array([0, 2])
+NAMES = ["0.weight", "3.weight", "3.bias"]
+
+
+def generate(folder, hidden=6, **changes):
+    folder.mkdir(exist_ok=True)
+    model = export(mlp(hidden), torch.ones(2, hidden), folder / "model.onnx")
+    options = {
+        "requires_grad": NAMES,
+        "frozen_params": ["0.bias"],
+        "loss": artifacts.LossType.CrossEntropyLoss,
+        "optimizer": artifacts.OptimType.AdamW,
+        "nominal_checkpoint": True,
+    }
+    artifacts.generate_artifacts(model, artifact_directory=folder, **options | changes)
+    return folder
+
+
+def load(folder, checkpoint="checkpoint"):
+    state = api.CheckpointState.load_checkpoint(folder / checkpoint)
+    return state, api.Module(folder / "training_model.onnx", state, folder / "eval_model.onnx")
+
+
+@pytest.mark.skipif(
+    "ORTT_UPSTREAM_ARTIFACTS" not in os.environ, reason="needs onnxruntime's test data"
+)
+def test_losses_that_upstream_expects_of_its_own_test_data():
+    """The variable names a copy of onnxruntime/test/testdata/training_api."""
+    folder = Path(os.environ["ORTT_UPSTREAM_ARTIFACTS"])
+    x = np.array(json.loads((folder / "input-0.in").read_text().splitlines()[1]), np.float32)
+    inputs = x.reshape(2, 784), np.ones(2, np.int32)
+    _, module = load(folder, "checkpoint.ckpt")
+    _, nominal = load(folder, "nominal_checkpoint")
+    nominal.copy_buffer_to_parameters(module.get_contiguous_parameters(), False)
+    for trained in (module, nominal):
+        optimizer = api.Optimizer(folder / "adamw.onnx", trained)
+        assert trained(*inputs) == pytest.approx(2.1786249, abs=1e-5)
+        optimizer.step()
+        assert trained(*inputs) == pytest.approx(0.36050943, abs=1e-5)
+
+
+def test_parameters_and_properties(tmp_path):
+    state, module = load(generate(tmp_path))
+    assert len(state.parameters) == 4
+    assert [name for name, parameter in state.parameters if not parameter.requires_grad] == [
+        "0.bias"
+    ]
+    assert state.parameters["0.bias"].grad is None
+    state.parameters["3.weight"] = np.zeros((3, 16), np.float32)
+    state.parameters["3.bias"].data = np.zeros(3, np.float32)
+    for step in (1, 2):
+        assert module(X, LABELS) == pytest.approx(np.log(3))
+        np.testing.assert_allclose(
+            state.parameters["3.bias"].grad, np.array([-1, 2, -1]) * step / 6, 1e-5
+        )
+    for container in (state.parameters, state.properties):
+        assert "ghost" not in container
+        with pytest.raises(KeyError):
+            container["ghost"]
+    with pytest.raises(RuntimeError, match=r"has the shape \[3\], not \[4\]"):
+        state.parameters["3.bias"] = np.zeros(4)
+
+
+def test_scheduler_takes_its_counts_as_they_are_named(tmp_path):
+    optimizer = api.Optimizer(generate(tmp_path) / "optimizer_model.onnx", load(tmp_path)[1])
+    scheduler = api.LinearLRScheduler(
+        optimizer, warmup_step_count=2, total_step_count=6, initial_lr=1
+    )
+    for expected in (0, 0.5, 1, 0.75, 0.5, 0.25, 0, 0):
+        assert optimizer.get_learning_rate() == expected
+        optimizer.step()
+        scheduler.step()
+
+
+def test_nominal_checkpoint_needs_all_its_parameters(tmp_path):
+    _, full = load(generate(tmp_path))
+    _, module = load(tmp_path, "nominal_checkpoint")
+    module.copy_buffer_to_parameters(full.get_contiguous_parameters(True))
+    with pytest.raises(RuntimeError, match="nominal"):
+        module(X, LABELS)
+    module.copy_buffer_to_parameters(full.get_contiguous_parameters(), trainable_only=False)
+    assert module(X, LABELS) == full(X, LABELS)
+
+
+def test_clipping_in_the_optimizer_model(tmp_path):
+    state, module = load(generate(tmp_path, optimizer=artifacts.OptimType.SGD))
+    model = onnx.load(path := tmp_path / "optimizer_model.onnx")
+    clip = onnx.helper.make_node(
+        "InplaceClipGradNorm", ["gradients"], ["g"], domain="com.microsoft", max_norm=0.125
+    )
+    model.graph.node.insert(0, clip)
+    model.graph.node[1].input[2] = "g"
+    onnx.save(model, path)
+    optimizer = api.Optimizer(path, module)
+    optimizer.set_learning_rate(1)
+    before = module.get_contiguous_parameters()
+    module(X, LABELS)
+    optimizer.step()
+    assert np.linalg.norm(module.get_contiguous_parameters() - before) == pytest.approx(0.125, 1e-4)
+    api.CheckpointState.save_checkpoint(state, tmp_path / "sgd", True)
+    generate(tmp_path)
+    with pytest.raises(RuntimeError, match="another kind of optimizer"):
+        api.Optimizer(path, load(tmp_path, "sgd")[1])
+
+
+def test_mismatched_or_damaged_files(tmp_path):
+    state, module = load(generate(tmp_path))
+    with pytest.raises(RuntimeError, match=r"'0.weight' is float32\[16, 5\], but the checkpoint's"):
+        api.Module(generate(tmp_path / "other", 5) / "training_model.onnx", state)
+    with pytest.raises(RuntimeError, match="not a training model"):
+        api.Module(tmp_path / "eval_model.onnx", state)
+    with pytest.raises(RuntimeError, match="takes 2 inputs"):
+        module(X)
+    with pytest.raises(RuntimeError, match="not an ODTC checkpoint"):
+        api.CheckpointState.load_checkpoint(tmp_path / "model.onnx")
+    whole = (tmp_path / "checkpoint").read_bytes()
+    for size in range(8, len(whole) - 8, 61):
+        (tmp_path / "cut").write_bytes(whole[:size])
+        with pytest.raises(RuntimeError, match="truncated or damaged"):
+            api.CheckpointState.load_checkpoint(tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"frozen_params": NAMES[:1]}, "both trainable and frozen"),
+        ({"requires_grad": ["ghost"]}, "no initializers named"),
+        ({"additional_output_names": ["ghost"]}, "no value named"),
+        ({"loss": "mse"}, "must be a LossType"),
+        ({"ort_format": True}, "not supported"),
+    ],
+)
+def test_generate_refuses_and_writes_nothing(tmp_path, changes, message):
+    with pytest.raises(RuntimeError, match=message):
+        generate(tmp_path, **changes)
+    assert [file.name for file in tmp_path.iterdir()] == ["model.onnx"]

@@ -1,0 +1,124 @@
+"""Models with external data and functions of their own, and published ones."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import transformers
+from exports import export, mlp, stock
+from huggingface_hub import hf_hub_download
+
+from onnxruntime_training import Trainer
+
+X = np.ones((2, 6), np.float32)
+
+
+@pytest.fixture
+def external(tmp_path):
+    model = onnx.load(export(mlp(), torch.tensor(X), tmp_path / "whole.onnx"))
+    (tmp_path / "inner").mkdir()
+    path = tmp_path / "inner" / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="data", size_threshold=0)
+    return path
+
+
+def test_external_data(external, tmp_path):
+    trainer = Trainer(external, loss="mse")
+    np.testing.assert_allclose(trainer.predict({"x": X})["y"], *stock(external, x=X), 1e-5)
+    trainer.export_model(tmp_path / "moved.onnx")
+    np.testing.assert_array_equal(stock(tmp_path / "moved.onnx", x=X), stock(external, x=X))
+    with pytest.raises(RuntimeError, match="must be loaded from its file"):
+        Trainer(external.read_bytes(), loss="mse")
+    os.truncate(external.with_name("data"), 100)
+    with pytest.raises(RuntimeError, match=r"the tensor '0.weight': .*data: the file is truncated"):
+        Trainer(external, loss="mse")
+
+
+@pytest.mark.parametrize("location", ["../outside", "{folder}/outside", "link", "up/outside"])
+def test_external_data_stays_inside_the_folder(external, tmp_path, location):
+    external.with_name("data").rename(tmp_path / "outside")
+    external.with_name("link").symlink_to(tmp_path / "outside")
+    external.with_name("up").symlink_to(tmp_path)
+    model = onnx.load(external, load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = location.format(folder=tmp_path)
+    external.write_bytes(model.SerializeToString())
+    with pytest.raises(RuntimeError, match="outside the model's folder"):
+        Trainer(external, loss="mse")
+
+
+FUNCTIONS = """
+<ir_version: 8, opset_import: ["": 13, "my": 1]>
+g (float[n] x) => (float[n] y) <float[2] w = {2, 3}> { y = my.Outer<slope = 0.5>(x, w) }
+<domain: "my", opset_import: ["": 13, "my": 1]>
+Outer <slope> (a, b) => (c) { t = my.Inner(a, b) c = LeakyRelu<alpha: float = @slope>(t) }
+<domain: "my", opset_import: ["": 13, "my": 1]>
+Inner (a, b) => (c) { c = %s(a, b) }
+"""
+
+
+def test_local_functions(tmp_path):
+    trainer = Trainer(
+        onnx.parser.parse_model(FUNCTIONS % "Mul"), loss="l1", optimizer="sgd", learning_rate=4
+    )
+    x = np.array([1, -1], np.float32)
+    assert trainer.step({"x": x, "target": [0, 0]}) == (2 + 1.5) / 2
+    trainer.export_model(tmp_path / "trained.onnx")
+    np.testing.assert_array_equal(*stock(tmp_path / "trained.onnx", x=x), [0, -1])
+    with pytest.raises(RuntimeError, match="recursive"):
+        Trainer(onnx.parser.parse_model(FUNCTIONS % "my.Outer"))
+
+
+def test_model_over_two_gigabytes(tmp_path):
+    rows, width = 2**19 + 8, 1024
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (int64[n] x) => (float[n, 1024] y) <float[1, 2] w = {1, 1}> { e = Gather(table, x) y = Mul(e, w) }""")
+    model.graph.initializer[0].CopyFrom(
+        onnx.numpy_helper.from_array(np.ones(width, np.float32), "w")
+    )
+    table = model.graph.initializer.add(
+        name="table", data_type=1, dims=[rows, width], data_location=1
+    )
+    table.external_data.add(key="location", value="table")
+    with (tmp_path / "table").open("wb") as file:
+        file.seek((rows - 1) * width * 4)
+        file.write(np.full(width, 3, np.float32).tobytes())
+    (tmp_path / "large.onnx").write_bytes(model.SerializeToString())
+    trainer = Trainer(
+        tmp_path / "large.onnx", loss="l1", trainable=["w"], optimizer="sgd", learning_rate=width
+    )
+    assert trainer.step({"x": [rows - 1], "target": np.zeros((1, width))}) == 3
+    trainer.export_model(tmp_path / "trained.onnx")
+    del trainer
+    assert (tmp_path / "trained.onnx.data").stat().st_size > 2**31
+    np.testing.assert_array_equal(*stock(tmp_path / "trained.onnx", x=np.array([rows - 1])), -6)
+    (tmp_path / "trained.onnx.data").unlink()
+
+
+def test_gradients_through_a_published_encoder():
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    module = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False).double().eval()
+    texts = ["A short one.", "A longer sentence, so that the first is padded."]
+    inputs = dict(
+        transformers.AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
+    )
+    # torch's embedding withholds the gradient of the padding row, and the file's Gather does not.
+    module.embeddings.word_embeddings.padding_idx = None
+    hidden = module(**inputs).last_hidden_state
+    target = torch.randn_like(hidden)
+    torch.nn.functional.mse_loss(hidden, target).backward()
+
+    trainer = Trainer(path, loss="mse")
+    weights, gradients = trainer.weights(), trainer.gradients(inputs | {"target": target})
+    assert len(gradients) == len(list(module.parameters()))
+    largest = max(p.grad.norm() for p in module.parameters())
+    for name, parameter in module.named_parameters():
+        value, expected = parameter.detach().float().numpy(), parameter.grad.numpy()
+        if name not in weights:  # The file holds each product's weight transposed, and unnamed.
+            (name,) = (key for key, weight in weights.items() if np.array_equal(weight, value.T))
+            expected = expected.T
+        error = np.linalg.norm(gradients[name] - expected)
+        assert error <= 1e-4 * np.linalg.norm(expected) + 1e-8 * largest, name
