@@ -152,7 +152,7 @@ def _loss_nodes(loss: LossType, x: str, target: str) -> list[onnx.NodeProto]:
 
     def op(op_type: str, *inputs: str) -> str:
         nodes.append(helper.make_node(op_type, inputs, [f"{_LOSS}::{len(nodes)}"]))
-        return nodes[-1].output[0]
+        return str(nodes[-1].output[0])
 
     if loss is LossType.BCEWithLogitsLoss:
         each = op("Sub", op("Softplus", x), op("Mul", x, target))

@@ -16,7 +16,8 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 @pytest.fixture(autouse=True)
 def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = '<ir_version: 8, opset_import: ["": 17]> g (float[n, 3] x) => (float[n, 3] z) { z = Identity(x) }'
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[n, 3] x) => (float[n, 3] z) { z = Identity(x) }"""
     onnx.save(onnx.parser.parse_model(text), "model.onnx")
 
 

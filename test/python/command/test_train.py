@@ -14,9 +14,10 @@ import pytest
 import timm
 import torch
 from digits_cpp.prepare import prepare
-from exports import ORTT, ROOT, export, mlp, ortt, stock
+from exports import ORTT, ROOT, arrays, export, mlp, ortt, stock
 from safetensors.numpy import load_file
 from sklearn.datasets import load_digits
+from torch.nn import functional as F
 
 from onnxruntime_training import Trainer
 
@@ -78,7 +79,7 @@ def test_digits_from_csv(folder):
     )
     assert accuracy == pytest.approx(100 * np.mean(logits.argmax(1) == labels), abs=0.01)
     assert loss == pytest.approx(
-        torch.nn.functional.cross_entropy(*map(torch.tensor, (logits, labels))).item(), 1e-3
+        F.cross_entropy(*map(torch.tensor, (logits, labels))).item(), 1e-3
     )
 
 
@@ -161,8 +162,8 @@ def remove(name):
     return lambda folder: (folder / name).unlink()
 
 
-def data(**arrays):
-    return lambda _: np.savez("data.npz", **{"x": np.ones((9, 6)), "y": np.zeros(9)} | arrays)
+def data(**changes):
+    return lambda _: np.savez("data.npz", **{"x": np.ones((9, 6)), "y": np.zeros(9)} | changes)
 
 
 CHECKPOINT = "out.checkpoint.safetensors"
@@ -218,42 +219,33 @@ def test_checkpoint_is_not_replaced_unasked_or_by_half_of_one(folder):
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("fold", [True, False])
-def test_fine_tunes_a_pretrained_resnet(fold):
+@pytest.mark.parametrize("batch_norm", ["frozen", "live"])
+def test_fine_tunes_a_pretrained_resnet_as_torch_does(batch_norm):
     module = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10).eval()
-    export(module, torch.ones(2, 3, 32, 32), "model.onnx", fold=fold)
-    pixels, labels = load_digits(return_X_y=True)
-    images = torch.tensor(pixels[:480] / 8 - 1).float().reshape(-1, 1, 8, 8)
-    images = (
-        torch.nn.functional.interpolate(images, 32, mode="bilinear").expand(-1, 3, -1, -1).numpy()
-    )
-    np.save("images.npy", images[:384])
-    np.save("answers.npy", labels[:384])
-    options = ("--lr", 3e-4) if fold else ("--batch-norm", "live")
+    export(module, torch.ones(2, 3, 64, 64), "model.onnx")
+    pixels, labels = (torch.tensor(array[:48]) for array in load_digits(return_X_y=True))
+    images = F.interpolate(pixels.float().reshape(-1, 1, 8, 8) / 8 - 1, 64, mode="bilinear")
+    images = images.expand(-1, 3, -1, -1)
+    np.save("images.npy", images)
+    np.save("answers.npy", labels)
     ortt(
-        "train",
-        "model.onnx",
-        "images.npy",
-        "answers.npy",
-        "-o",
-        "out.onnx",
-        "--loss",
-        "cross-entropy",
-        "--epochs",
-        5,
-        "--decay",
-        "linear",
-        *options,
+        *("train", "model.onnx", "images.npy", "answers.npy", "-o", "out.onnx", "--no-shuffle"),
+        *("--loss", "cross-entropy", "--optimizer", "sgd", "--batch-size", 16, "--batch-norm", batch_norm),
     )
-    assert (
-        "BatchNormalization" in {node.op_type for node in onnx.load("out.onnx").graph.node}
-    ) != fold
-    before, after = (
-        np.mean(stock(path, x=images[384:])[0].argmax(1) == labels[384:480])
-        for path in ("model.onnx", "out.onnx")
+    before = {name: parameter.detach().clone() for name, parameter in module.named_parameters()}
+    optimizer = torch.optim.SGD(module.train(batch_norm == "live").parameters(), 1e-3)
+    for x, y in zip(images.split(16), labels.split(16), strict=True):
+        optimizer.zero_grad()
+        F.cross_entropy(module(x), y).backward()
+        optimizer.step()
+    trained = {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load("out.onnx").graph.initializer}
+    ours, theirs = (
+        torch.cat([(torch.tensor(weights[name]) - old).flatten() for name, old in before.items()])
+        for weights in (trained, arrays(module.named_parameters()))
     )
-    print(f"accuracy {before:.3f} -> {after:.3f}")
-    assert before < 0.3 < 0.8 < after
+    # Rounding moves a few ReLUs across zero, so the changes agree less closely than single values.
+    assert (ours - theirs).norm() < 0.02 * theirs.norm()
+    assert stock("out.onnx", x=images[:2].numpy())[0].shape == (2, 10)
 
 
 def test_cpp_example_builds_against_the_installed_package(folder):

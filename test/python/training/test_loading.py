@@ -74,7 +74,8 @@ def test_local_functions(tmp_path):
 def test_model_over_two_gigabytes(tmp_path):
     rows, width = 2**19 + 8, 1024
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
-        g (int64[n] x) => (float[n, 1024] y) <float[1, 2] w = {1, 1}> { e = Gather(table, x) y = Mul(e, w) }""")
+        g (int64[n] x) => (float[n, 1024] y)
+        <float[1, 2] w = {1, 1}> { e = Gather(table, x) y = Mul(e, w) }""")
     model.graph.initializer[0].CopyFrom(
         onnx.numpy_helper.from_array(np.ones(width, np.float32), "w")
     )

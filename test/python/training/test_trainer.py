@@ -57,7 +57,7 @@ def test_loss_and_gradients(model, loss):
 
 
 def test_bce_has_the_right_slope_at_zero(model):
-    module, path = model
+    _, path = model
     trainer = Trainer(path, loss="bce-with-logits")
     trainer.set_weights({name: 0 * value for name, value in trainer.weights().items()})
     gradients = trainer.gradients({"x": np.ones((1, 6)), "target": [[0, 1, 0.5]]})
