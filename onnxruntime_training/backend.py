@@ -1,7 +1,4 @@
-"""ONNX's backend interface, which runs a model forwards on NumPy arrays.
-
-outputs = backend.prepare(model).run([x])
-"""
+"""ONNX's backend interface, which runs a model forwards on NumPy arrays."""
 
 from collections import abc as _abc
 from typing import Any as _Any

@@ -153,6 +153,7 @@ class Graph:
         self.streams = 0  # How many random draws there are so far.
         self.read: set[str] = set()  # The values whose contents some node reads.
         self.branch_starts: list[int] = []  # The first node of each branch not yet in an If.
+        self.moved: set[str] = set()  # The values whose nodes have been copied into an If.
         self._opset = _C.OPSET
         self._value_count = 0
         self._constants: dict[object, Value] = {}
@@ -245,8 +246,18 @@ class Graph:
         self.proto.output.extend(
             helper.make_tensor_value_info(v.name, ONNX_TYPES[v.dtype], None) for v in outputs
         )
+        if self.moved:
+            self._drop_moved_nodes()
         imports = [helper.make_opsetid("", self._opset), helper.make_opsetid(_C.DOMAIN, 1)]
         return helper.make_model(self.proto, opset_imports=imports, producer_name="ort-training")
+
+    def _drop_moved_nodes(self) -> None:
+        nodes = self.proto.node
+        others = [name for node in nodes for name in node.output if name not in self.moved]
+        needed = sources_of(self.proto, [*others, *(value.name for value in self.proto.output)])
+        for index in reversed(range(len(nodes))):
+            if needed.isdisjoint(nodes[index].output):
+                del nodes[index]
 
     def _new_name(self) -> str:
         self._value_count += 1

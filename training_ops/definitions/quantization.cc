@@ -1,7 +1,6 @@
 // Quantisation. A value that is quantised and then dequantised trains by the straight-through rule:
 // rounding counts as the identity, and saturation stops the gradient.
 #include <bit>
-#include <limits>
 
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
@@ -13,16 +12,14 @@ namespace {
 constexpr const char* kToLevels = "ortt::ToLevels";
 
 Value Quantized(Value scaled, Value zero_point, DType dtype) {
-  if (IsFloat(dtype) || SizeOf(dtype) > 2) {
+  if (IsFloat(dtype) || dtype == DType::kBool || SizeOf(dtype) > 2) {
     Fail<ErrorKind::kUnsupported>("quantising to {} is not supported", Name(dtype));
   }
   Value levels = Op("ortt::WithGradientOf", {Unary("Round", scaled), scaled});
   if (zero_point) levels = levels + Cast(zero_point, levels.dtype());
-  Visit(dtype, [&]<typename T>(T) {
-    using Limits = std::numeric_limits<T>;
-    levels =
-        Op("Clip", {levels, ScalarLike(levels, Limits::min()), ScalarLike(levels, Limits::max())});
-  });
+  const auto count = static_cast<double>(int64_t{1} << 8 * SizeOf(dtype));
+  const double lowest = dtype == DType::kInt8 || dtype == DType::kInt16 ? -count / 2 : 0;
+  levels = Op("Clip", {levels, ScalarLike(levels, lowest), ScalarLike(levels, lowest + count - 1)});
   return Op(kToLevels, {levels}, {{"to", static_cast<int64_t>(dtype)}});
 }
 

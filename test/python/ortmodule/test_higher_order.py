@@ -1,5 +1,6 @@
 """create_graph=True, and torch.cond."""
 
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -120,12 +121,16 @@ def test_cond_becomes_an_if():
     assert (report(module).captures, report(module).aten_ops) == (1, {})
 
 
-def test_branch_that_is_not_taken_does_not_run():
+def test_branch_that_is_not_taken_does_not_run(tmp_path):
     pick = lambda x, i: torch.cond(
         i.max() < len(x), lambda: x.index_select(0, i), lambda: x * 2, ()
     )
-    x = torch.arange(3.0)
-    torch.testing.assert_close(strict(stateless(pick))(x, torch.tensor([0, 7])), x * 2)
+    x = variable(3)
+    module, indices = strict(stateless(pick)), torch.tensor([0, 7])
+    torch.testing.assert_close(module(x, indices), x * 2)
+    module.export(tmp_path / "model.onnx", x, indices)
+    operators = [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node]
+    assert "If" in operators and {"Assert", "Mul"}.isdisjoint(operators)
 
 
 @pytest.mark.parametrize(
