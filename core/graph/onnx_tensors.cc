@@ -39,7 +39,7 @@ int64_t ParseCount(const std::string& text) {
 Path Inside(const Path& folder, const std::string& location) {
   std::error_code error;
   const Path root = std::filesystem::canonical(folder, error);
-  const Path file = std::filesystem::weakly_canonical(root / location, error);
+  Path file = std::filesystem::weakly_canonical(root / location, error);
   const bool is_inside =
       std::mismatch(root.begin(), root.end(), file.begin(), file.end()).first == root.end();
   ORTT_CHECK(!error && !root.empty() && is_inside && location.find('\0') == std::string::npos,

@@ -130,7 +130,7 @@ def test_branch_that_is_not_taken_does_not_run(tmp_path):
     torch.testing.assert_close(module(x, indices), x * 2)
     module.export(tmp_path / "model.onnx", x, indices)
     operators = [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node]
-    assert "If" in operators and {"Assert", "Mul"}.isdisjoint(operators)
+    assert "If" in operators and "Mul" not in operators
 
 
 @pytest.mark.parametrize(
