@@ -44,7 +44,7 @@ target_link_options(ortt_training_ops INTERFACE -fopenmp LINKER:--allow-shlib-un
 # One target for each vector width is enough, and each costs build time.
 target_compile_definitions(ortt_training_ops PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128))")
-target_compile_options(ortt_training_ops PRIVATE -fopenmp -ftree-vectorize)
+target_compile_options(ortt_training_ops PRIVATE -fopenmp -ftree-vectorize -ffp-contract=off)
 
 ortt_layer(api ABOVE training_ops)
 target_include_directories(ortt_api PUBLIC api/include)

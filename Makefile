@@ -6,6 +6,8 @@
 VENV ?= .venv
 DEPS ?= .deps
 PREFIX ?= /usr/local
+# Versions before 21 search system headers too, which takes several times as long.
+CLANG_TIDY ?= clang-tidy-22
 JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
@@ -42,8 +44,7 @@ lint: build/build.ninja
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy -p build --quiet \
-	  --extra-arg=-include$(CURDIR)/tools/clang_tidy_prelude.h
+	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 $(CLANG_TIDY) -p build --quiet
 
 format: $(VENV)/.ortt-ready
 	clang-format -i $(CXX_FILES)

@@ -11,7 +11,7 @@ LoadedModel::LoadedModel(Model model, Environment environment, HostFunctions fun
       manifest_(ReadManifest(model_)) {
   if (!manifest_) {
     UntieDuplicates(model_);
-    roles_ = FindRoles(model_.graph);
+    roles_ = FindRoles(model_);
     return;
   }
   for (const std::string& name : manifest_->state) {
@@ -49,12 +49,20 @@ Network LoadedModel::MakeNetwork(const NamedTensors& weights, Mode mode) const {
 
 void LoadedModel::CheckExportable() const {
   for (const Node& node : model_.graph.nodes) {
-    ORTT_CHECK(!manifest_ || !IsHostCall(node), "no other runtime can call {}: export the weights instead", CalleeOf(node));
+    ORTT_CHECK(!manifest_ || !IsHostCall(node),
+               "no other runtime can call {}: export the weights instead", CalleeOf(node));
   }
 }
 
 void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path) const {
-  if (!manifest_) return ortt::SaveForInference(model_, weights, {}, path);
+  if (!manifest_) {
+    // An untied constant must not go on following the weight that it was copied from.
+    NamedTensors all = weights;
+    for (const ValueInfo& info : model_.graph.values) {
+      if (info.constant && roles_.contains(info.name)) all.emplace(info.name, info.constant);
+    }
+    return ortt::SaveForInference(model_, all, {}, path);
+  }
   const Registry& registry = *environment_.registry;
   Network network = MakeNetwork(weights, Mode::kEvaluation);
   Graph& graph = network.graph;
@@ -69,7 +77,8 @@ void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path
   for (size_t index = 0; index < graph.outputs.size(); ++index) {
     for (const ValueId value : model_.graph.outputs) {
       ValueInfo& output = graph.values[graph.outputs[index]];
-      if (model_.graph.values[value].name == output.name) output.declared_shape = model_.graph.values[value].declared_shape;
+      if (model_.graph.values[value].name == output.name)
+        output.declared_shape = model_.graph.values[value].declared_shape;
     }
   }
   SaveOnnxFile(MakePortable(graph, registry), {}, path);

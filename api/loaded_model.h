@@ -18,6 +18,11 @@ class LoadedModel {
   const Roles& roles() const { return roles_; }
   const std::optional<Manifest>& manifest() const { return manifest_; }
 
+  // As ChooseTrainable.
+  Names Choose(const std::optional<Names>& trainable, const Names& frozen) const {
+    return ChooseTrainable(roles_, FindTorchNames(model_), trainable, frozen);
+  }
+
   // The file's own values of all but the constants, and of the constants in `trainable`.
   NamedTensors Weights(const Names& trainable) const;
 

@@ -120,19 +120,30 @@ class LossBuilder {
     const std::vector<int> producers = graph_.Producers();
     for (ValueId value = y_.id(); producers[value] >= 0;) {
       const Node& node = graph_.nodes[producers[value]];
-      if (node.op == activation && IsOverLastAxis(node)) {
-        return Reshape(builder_.Get(node.inputs[0]), ShapeOf(y_));
+      if (node.op == activation) {
+        const Value scores = Scores(Node(node));  // A copy, since the list of nodes grows.
+        return Cast(Reshape(scores, ShapeOf(y_)), y_.dtype());
       }
-      if (node.op != "Identity" && node.op != "Reshape" && node.op != "Squeeze") break;
+      if (!Contains({"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast"}, node.op))
+        break;
       value = node.inputs[0];
     }
     return y_;
   }
 
-  bool IsOverLastAxis(const Node& node) const {
-    const auto& declared = graph_.values[y_.id()].declared_shape;
-    const int64_t axis = node.attributes.Int("axis", -1);
-    return axis == -1 || (declared && axis == std::ssize(*declared) - 1);
+  // Those of a Softmax will do only if its axis holds the output's last, with nothing after it.
+  Value Scores(const Node& activation) {
+    const Value x = builder_.Get(activation.inputs[0]);
+    if (activation.op != "Softmax") return x;
+    const int64_t axis = activation.attributes.Int("axis", -1);
+    const Value classes = Slice(ShapeOf(y_), 0, -1, INT64_MAX);
+    const Value tail = Op("ReduceProd", {Slice(ShapeOf(x), 0, axis, INT64_MAX)});
+    const Value size = Op("Gather", {ShapeOf(x), builder_.Integers({axis})});
+    Op("ortt::Assert", {Equal(tail, classes) & Equal(size, classes)},
+       {{"message",
+         "the model's Softmax is not over its output's last axis, where cross-entropy has the "
+         "classes"}});
+    return x;
   }
 
   Network& network_;

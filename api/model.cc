@@ -36,7 +36,7 @@ Model Model::FromBytes(std::string_view bytes, const Extensions& extensions) {
 }
 
 std::vector<std::string> Model::weights() const {
-  return ChooseTrainable(Access::Unwrap(*this).roles(), std::nullopt, {});
+  return Access::Unwrap(*this).Choose(std::nullopt, {});
 }
 
 void Differentiate(const Model& model, const std::filesystem::path& result,
@@ -45,8 +45,9 @@ void Differentiate(const Model& model, const std::filesystem::path& result,
   ORTT_CHECK(!loaded.manifest(), "this is a training model, which has its backward pass already");
   const Names wrt = options.wrt.value_or(model.weights());
   ORTT_CHECK(!wrt.empty(), "the model has no weights. Name the inputs to differentiate by");
-  SaveOnnxFile(ortt::Differentiate(loaded.onnx(), wrt, options.outputs, loaded.environment(), options.portable), {},
-               result);
+  SaveOnnxFile(ortt::Differentiate(loaded.onnx(), wrt, options.outputs, loaded.environment(),
+                                   options.portable),
+               {}, result);
 }
 
 }  // namespace ortt::v1

@@ -10,20 +10,20 @@ Mode ModeOf(v1::BatchNorm choice) {
 }
 
 ModelState::ModelState(const v1::Model& model, const v1::SessionOptions& options)
-    : trainable(
-          ChooseTrainable(v1::Access::Unwrap(model).roles(), options.trainable, options.frozen)),
+    : trainable(v1::Access::Unwrap(model).Choose(options.trainable, options.frozen)),
       weights(v1::Access::Unwrap(model).Weights(trainable)),
       mode(ModeOf(options.batch_norm)),
       seed(options.seed),
       model_(model),
       threads_(options.threads),
+      memory_budget_(options.memory_budget),
       initial_(weights) {}
 
 const LoadedModel& ModelState::model() const { return v1::Access::Unwrap(model_); }
 
 std::shared_ptr<const NetworkProgram> ModelState::Compile(Network network, const Names& wrt) const {
   return std::make_shared<NetworkProgram>(std::move(network), wrt, model().environment(),
-                                          model().functions(), threads_);
+                                          model().functions(), threads_, memory_budget_);
 }
 
 NamedTensors ModelState::Predict(const NamedTensors& inputs,

@@ -32,6 +32,7 @@ class ModelState {
  private:
   v1::Model model_;
   int threads_;
+  int64_t memory_budget_;
   NamedTensors initial_;  // For the names alone: another thread may be replacing `weights`.
   mutable LruCache<bool, NetworkProgram> predictor_{1};
 };

@@ -6,14 +6,15 @@
 namespace ortt {
 namespace {
 
-TrainingProgram Compile(Network& network, const Names& wrt, const Environment& environment) {
+BudgetedProgram Compile(Network& network, const Names& wrt, const Environment& environment,
+                        int64_t budget) {
   Graph graph = network.graph;
   network.graph.nodes.clear();
   ValueIds leaves;
   for (const std::string& name : wrt)
     leaves.push_back(FindValue(graph, graph.inputs, name, "input"));
   BindSeeds(graph, *environment.registry);
-  return {std::move(graph), leaves, environment};
+  return {std::move(graph), leaves, environment, budget};
 }
 
 void CheckDeclaredShape(const Tensor& tensor, const std::vector<DeclaredSize>& declared) {
@@ -59,10 +60,10 @@ std::shared_ptr<Program> MakeSum(DType dtype, const Environment& environment) {
 }  // namespace
 
 NetworkProgram::NetworkProgram(Network network, const Names& wrt, const Environment& environment,
-                               const HostFunctions& functions, int threads)
+                               const HostFunctions& functions, int threads, int64_t memory_budget)
     : network_(std::move(network)),
       interpreter_(MakeInterpreter(network_.graph, functions)),
-      program_(Compile(network_, wrt, environment)),
+      program_(Compile(network_, wrt, environment, memory_budget)),
       options_{ThreadsOrDefault(threads), interpreter_.get()},
       environment_(environment) {}
 
@@ -70,56 +71,57 @@ NetworkProgram::Pass NetworkProgram::Forward(const NamedTensors& data, const Nam
                                              int64_t seed) const {
   const Graph& graph = network_.graph;
   for (const auto& [name, tensor] : data) FindValue(graph, network_.data(), name, "input");
-  Pass pass;
-  for (const ValueId value : network_.data()) pass.push_back(Bind(graph.values[value], data));
-  for (const std::string& name : network_.weights) pass.push_back(weights.at(name));
-  pass.push_back(Tensor::Integer(seed));
-  for (Tensor& output : program_.forward().Run(pass, options_)) pass.push_back(std::move(output));
-  return pass;
+  Tensors slots;
+  for (const ValueId value : network_.data()) slots.push_back(Bind(graph.values[value], data));
+  for (const std::string& name : network_.weights) slots.push_back(weights.at(name));
+  slots.push_back(Tensor::Integer(seed));
+  BudgetedProgram::Form form = program_.For(slots, options_.threads);
+  for (Tensor& output : form->forward().Run(slots, options_)) slots.push_back(std::move(output));
+  return {std::move(form), std::move(slots)};
 }
 
 NamedTensors NetworkProgram::Inputs(const Pass& pass) const {
-  return Named(NamesOf(network_.graph, network_.graph.inputs), pass);
+  return Named(NamesOf(network_.graph, network_.graph.inputs), pass.slots);
 }
 
 NamedTensors NetworkProgram::Outputs(const Pass& pass) const {
   return Named(NamesOf(network_.graph, network_.outputs()),
-               std::span(pass).subspan(first_output()));
+               std::span(pass.slots).subspan(first_output()));
 }
 
 NamedTensors NetworkProgram::Updates(const Pass& pass) const {
   return Named(network_.updates,
-               std::span(pass).subspan(first_output() + network_.outputs().size()));
+               std::span(pass.slots).subspan(first_output() + network_.outputs().size()));
 }
 
 NamedTensors NetworkProgram::Backward(Pass pass, const NamedTensors& output_gradients) const {
   const Graph& graph = network_.graph;
-  Tensors gradients(pass.size());
+  Tensors gradients(pass.slots.size());
   for (const auto& [name, gradient] : output_gradients) {
     const ValueId value = FindValue(graph, network_.outputs(), name, "output");
     const size_t slot =
         first_output() +
         (std::find(graph.outputs.begin(), graph.outputs.end(), value) - graph.outputs.begin());
-    ORTT_CHECK(IsFloat(pass[slot].dtype()), "the output '{}' is not a float", name);
-    ORTT_CHECK(gradient.shape() == pass[slot].shape(),
+    ORTT_CHECK(IsFloat(pass.slots[slot].dtype()), "the output '{}' is not a float", name);
+    ORTT_CHECK(gradient.shape() == pass.slots[slot].shape(),
                "the gradient of '{}' must have the shape {}, not {}", name,
-               ToString(pass[slot].shape()), ToString(gradient.shape()));
-    gradients[slot] = Converted(gradient, pass[slot].dtype());
+               ToString(pass.slots[slot].shape()), ToString(gradient.shape()));
+    gradients[slot] = Converted(gradient, pass.slots[slot].dtype());
   }
 
-  const std::vector<BackwardStage>& stages = program_.graphs().stages;
+  const std::vector<BackwardStage>& stages = pass.form->graphs().stages;
   std::vector<Tensors> saved(stages.size());
   for (size_t stage = 0; stage < stages.size(); ++stage) {
-    for (const int slot : stages[stage].saved) saved[stage].push_back(pass[slot]);
+    for (const int slot : stages[stage].saved) saved[stage].push_back(pass.slots[slot]);
   }
-  pass.clear();
+  pass.slots.clear();
   for (size_t stage = stages.size(); stage-- > 0;) {
     Tensors inputs;
     for (const int slot : stages[stage].results)
       inputs.push_back(std::exchange(gradients[slot], {}));
     if (std::count(inputs.begin(), inputs.end(), Tensor()) == std::ssize(inputs)) continue;
     std::move(saved[stage].begin(), saved[stage].end(), std::back_inserter(inputs));
-    Tensors terms = program_.backward(stage).Run(std::move(inputs), options_);
+    Tensors terms = pass.form->backward(stage).Run(std::move(inputs), options_);
     for (size_t index = 0; index < terms.size(); ++index) {
       Tensor& total = gradients[stages[stage].sources[index]];
       if (total && terms[index]) {
@@ -132,7 +134,7 @@ NamedTensors NetworkProgram::Backward(Pass pass, const NamedTensors& output_grad
     }
   }
 
-  return Inputs(gradients);
+  return Named(NamesOf(graph, graph.inputs), gradients);
 }
 
 // Two rounds of multiplying and rotating spread nearby arguments far apart.

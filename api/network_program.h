@@ -1,24 +1,25 @@
 // Runs a network forwards and backwards on tensors that are given by name.
 #pragma once
 
+#include "api/budgeted_program.h"
 #include "api/loaded_model.h"
-#include "api/training_program.h"
-#include "core/base/lru_cache.h"
 
 namespace ortt {
 
 // It keeps nothing between calls, so threads may share it.
 class NetworkProgram {
  public:
-  // A forward run's inputs and outputs, by slot.
-  using Pass = Tensors;
+  struct Pass {
+    BudgetedProgram::Form form;
+    Tensors slots;  // The run's inputs and outputs.
+  };
 
   // `wrt` names weights and inputs. With 0 threads it takes the default.
   NetworkProgram(Network network, const Names& wrt, const Environment& environment,
-                 const HostFunctions& functions, int threads);
+                 const HostFunctions& functions, int threads, int64_t memory_budget = 0);
 
   const Network& network() const { return network_; }
-  const TrainingProgram& program() const { return program_; }
+  const TrainingProgram& program() const { return *program_.plain(); }
   const RunOptions& options() const { return options_; }
 
   // Checks `data` against what the model declares, and converts its types.
@@ -33,11 +34,11 @@ class NetworkProgram {
   NamedTensors Backward(Pass pass, const NamedTensors& output_gradients) const;
 
  private:
-  size_t first_output() const { return program_.graphs().forward.inputs.size(); }
+  size_t first_output() const { return program().graphs().forward.inputs.size(); }
 
   Network network_;  // Without its nodes.
   std::unique_ptr<Interpreter> interpreter_;
-  TrainingProgram program_;
+  BudgetedProgram program_;
   RunOptions options_;
   Environment environment_;
   mutable LruCache<DType, Program> sums_{4};

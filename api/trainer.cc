@@ -116,9 +116,11 @@ Trainer::Notes Trainer::Load(const std::filesystem::path& path) {
 }
 
 void Trainer::ExportWeights(const std::filesystem::path& path) const {
+  inner_->CheckWeights();
   Safetensors contents{inner_->model.weights, {{"format", "pt"}}};
   if (const std::optional<Manifest>& manifest = inner_->model.model().manifest()) {
-    std::erase_if(contents.tensors, [&](const auto& entry) { return !Contains(manifest->state, entry.first); });
+    std::erase_if(contents.tensors,
+                  [&](const auto& entry) { return !Contains(manifest->state, entry.first); });
     for (const auto& [alias, name] : manifest->aliases)
       contents.tensors[alias] = contents.tensors.at(name);
   }
@@ -126,6 +128,7 @@ void Trainer::ExportWeights(const std::filesystem::path& path) const {
 }
 
 void Trainer::ExportModel(const std::filesystem::path& path) const {
+  inner_->CheckWeights();
   inner_->model.model().SaveForInference(inner_->model.weights, path);
 }
 

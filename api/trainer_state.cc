@@ -21,6 +21,7 @@ Metadata Recipe(const TrainerState& state) {
   const v1::TrainerOptions& options = state.options;
   Metadata fields = {
       {"loss", std::string(LossName(options))},
+      {"loss_input", options.output},
       {"batch_norm",
        std::string(kBatchNormNames.at(static_cast<size_t>(options.session.batch_norm)))},
       {"accumulation", Format("{}", options.accumulation)},
@@ -98,7 +99,15 @@ TrainerState::TrainerState(const v1::Model& from, const v1::TrainerOptions& give
   for (const std::string& name : model.trainable) model.weights[name] = CopyOf(model.weights[name]);
 }
 
+void TrainerState::CheckWeights() const {
+  for (const std::string& name : model.trainable) {
+    ORTT_CHECK(IsFinite(model.weights.at(name)), "the weight '{}' is not finite after {} updates",
+               name, step);
+  }
+}
+
 Checkpoint TrainerState::ToCheckpoint(const v1::Trainer::Notes& notes) const {
+  CheckWeights();
   Checkpoint checkpoint{{model.weights, Recipe(*this)}};
   checkpoint.metadata.insert({
       {"trainable", Lines(model.trainable)},

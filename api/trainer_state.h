@@ -11,6 +11,9 @@ namespace ortt {
 struct TrainerState {
   TrainerState(const v1::Model& from, const v1::TrainerOptions& given);
 
+  // One update can ruin the weights while the loss before it was still finite.
+  void CheckWeights() const;
+
   Checkpoint ToCheckpoint(const v1::Trainer::Notes& notes) const;
 
   // Changes nothing unless all of the checkpoint fits.

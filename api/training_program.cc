@@ -23,9 +23,10 @@ ValueIds FindByName(const Graph& graph, const ValueIds& among,
   return found;
 }
 
-TrainingGraphs Split(Graph graph, const ValueIds& wrt, const Environment& environment) {
+TrainingGraphs Split(Graph graph, const ValueIds& wrt, const Environment& environment,
+                     const ValueIds& dropped = {}) {
   CheckSupport(graph, *environment.registry, environment.providers, wrt, graph.outputs);
-  return SplitTraining(std::move(graph), *environment.registry, wrt);
+  return SplitTraining(std::move(graph), *environment.registry, wrt, dropped);
 }
 
 TrainingGraphs Split(std::string_view onnx_model, const std::vector<std::string>& wrt,
@@ -48,8 +49,9 @@ TrainingProgram::TrainingProgram(std::string_view onnx_model, const std::vector<
                                  const Environment& environment)
     : TrainingProgram(Split(onnx_model, wrt, environment), environment) {}
 
-TrainingProgram::TrainingProgram(Graph graph, const ValueIds& wrt, const Environment& environment)
-    : TrainingProgram(Split(std::move(graph), wrt, environment), environment) {}
+TrainingProgram::TrainingProgram(Graph graph, const ValueIds& wrt, const Environment& environment,
+                                 const ValueIds& dropped)
+    : TrainingProgram(Split(std::move(graph), wrt, environment, dropped), environment) {}
 
 TrainingProgram::TrainingProgram(TrainingGraphs graphs, const Environment& environment)
     : graphs_(std::move(graphs)),

@@ -24,8 +24,9 @@ class TrainingProgram {
   // `wrt` names the inputs that want gradients. With none, there is only a forward program.
   TrainingProgram(std::string_view onnx_model, const std::vector<std::string>& wrt,
                   const Environment& environment);
-  // The same for a normalised graph.
-  TrainingProgram(Graph graph, const ValueIds& wrt, const Environment& environment);
+  // The same for a normalised graph. `dropped` is as for SplitTraining.
+  TrainingProgram(Graph graph, const ValueIds& wrt, const Environment& environment,
+                  const ValueIds& dropped = {});
 
   const TrainingGraphs& graphs() const { return graphs_; }
   const Program& forward() const { return forward_; }

@@ -20,7 +20,7 @@ class Runner {
       ORTT_CHECK(!trains || !artifact_.trainable.empty(), "this is not a training model");
       FindParameters(state);
       Names names = KeysOf(layouts_);
-      for (const auto& [name, role] : FindRoles(artifact_.model.graph)) {
+      for (const auto& [name, role] : FindRoles(artifact_.model)) {
         if (trains && role == Role::kStatistic) names.push_back(name);
       }
       for (const ValueInfo& info : artifact_.model.graph.values) {

@@ -21,7 +21,7 @@ class Environment:
     ) -> bytes: ...
 
 class Profile:
-    def events(self) -> list[tuple[str, str, float]]: ...
+    def events(self) -> list[tuple[str, str, float, float]]: ...
 
 class Program:
     def __init__(self, model: bytes, wrt: list[str], environment: Environment, /) -> None: ...
@@ -49,6 +49,12 @@ class Program:
     def nodes_by_provider(self) -> dict[str, int]: ...
     def joined_stage(self, stage: int, environment: Environment, /) -> bytes: ...
     def graphs(self) -> list[bytes]: ...
+
+class Budget:
+    def __init__(
+        self, model: bytes, wrt: list[str], environment: Environment, budget: int, /
+    ) -> None: ...
+    def fit(self, inputs: Sequence[_Capsule], threads: int, /) -> Program: ...
 
 class Evaluator:
     def __init__(self, model: bytes, environment: Environment, /) -> None: ...
@@ -94,6 +100,31 @@ class Trainer:
     def load(self, path: _Path, /) -> dict[str, str]: ...
     def export_weights(self, path: _Path, /) -> None: ...
     def export_model(self, path: _Path, /) -> None: ...
+
+class Adam:
+    def __init__(
+        self,
+        weights: list[_Capsule],
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        weight_decay: float,
+        decay: str,
+        corrects_bias: bool,
+        environment: Environment,
+        /,
+    ) -> None: ...
+    def step(
+        self,
+        weights: list[_Capsule],
+        gradients: list[_Capsule],
+        means: list[_Capsule],
+        squares: list[_Capsule],
+        rate: float,
+        step: int,
+        threads: int,
+        /,
+    ) -> list[_Capsule]: ...
 
 class CheckpointState:
     @staticmethod

@@ -1,4 +1,4 @@
-"""The tensors that the runtime can take, and how it carries some others between ATen nodes."""
+"""The tensors that the runtime can take, and how it carries complex ones between ATen nodes."""
 
 import torch
 from onnx import TensorProto
@@ -9,6 +9,8 @@ from . import _torch_private as private
 ONNX_TYPES: dict[torch.dtype, int] = {
     torch.float32: TensorProto.FLOAT,
     torch.float64: TensorProto.DOUBLE,
+    torch.float16: TensorProto.FLOAT16,
+    torch.bfloat16: TensorProto.BFLOAT16,
     torch.int64: TensorProto.INT64,
     torch.int32: TensorProto.INT32,
     torch.int16: TensorProto.INT16,
@@ -17,13 +19,15 @@ ONNX_TYPES: dict[torch.dtype, int] = {
     torch.bool: TensorProto.BOOL,
 }
 
-# Only torch computes with these. The graph holds them exactly: widened, or as pairs of reals.
-CARRIERS = {
-    torch.float16: torch.float32,
-    torch.bfloat16: torch.float32,
-    torch.complex64: torch.float32,
-    torch.complex128: torch.float64,
-}
+HALVES = (torch.float16, torch.bfloat16)
+
+# Only torch computes with these. The graph holds them as pairs of reals.
+CARRIERS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
+
+
+def autocast_type() -> torch.dtype | None:
+    """What autocast on the CPU lowers to, if it is on."""
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
 
 
 def carrier_of(dtype: torch.dtype) -> torch.dtype:
@@ -31,16 +35,12 @@ def carrier_of(dtype: torch.dtype) -> torch.dtype:
 
 
 def carried(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.dtype not in CARRIERS:
-        return tensor
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor.float()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.dtype in CARRIERS else tensor
 
 
 def restored(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """The inverse of `carried`."""
-    if dtype not in CARRIERS:
-        return tensor
-    return torch.view_as_complex(tensor.contiguous()) if dtype.is_complex else tensor.to(dtype)
+    return torch.view_as_complex(tensor.contiguous()) if dtype in CARRIERS else tensor
 
 
 def why_unusable(tensor: torch.Tensor) -> str | None:
@@ -52,6 +52,5 @@ def why_unusable(tensor: torch.Tensor) -> str | None:
             return f"a tensor on the device {tensor.device}, which no provider serves"
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
             return "a tensor that is sparse, nested or lazily negated"
-        # A model in half precision would be ATen nodes throughout, and slower than eager.
-        is_usable = tensor.dtype in ONNX_TYPES or (tensor.is_complex() and tensor.dtype in CARRIERS)
+        is_usable = carrier_of(tensor.dtype) in ONNX_TYPES
         return None if is_usable else f"a tensor of type {tensor.dtype}"

@@ -74,6 +74,10 @@ def has_backward_hooks(module: nn.Module) -> bool:
     return any((module._backward_hooks, module._backward_pre_hooks, *_GLOBAL_BACKWARD_HOOKS))
 
 
+def has_gradient_hooks(tensor: torch.Tensor) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
 def has_call_hooks(module: nn.Module) -> bool:
     hooks = (module._forward_hooks, module._forward_pre_hooks)
     return any((*hooks, module._backward_hooks, module._backward_pre_hooks))
@@ -112,6 +116,10 @@ def fixed_size(size: int | torch.SymInt) -> int | None:
     if isinstance(size, int):
         return size
     return int(size.node.expr) if size.node.expr.is_number else None
+
+
+def has_autocast_rule(op: OpOverload) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
 
 
 def load_tracing() -> None:

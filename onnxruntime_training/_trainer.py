@@ -52,6 +52,8 @@ class Trainer:
         max_gradient_norm: Clips the norm of all the gradients together.
         seed: For dropout and other random operators.
         threads: By default, OpenMP's number.
+        memory_budget: The bytes that a step may take beyond the weights, the optimizer's state and
+            the batch. Saved tensors are recomputed until it fits.
 
     Raises:
         NotImplementedError: Lists every operator that lacks a kernel or a needed gradient.
@@ -80,6 +82,7 @@ class Trainer:
         max_gradient_norm: float | None = None,
         seed: int = 0,
         threads: int | None = None,
+        memory_budget: int | None = None,
     ) -> None:
         if isinstance(trainable, str) or isinstance(frozen, str):
             raise TypeError("trainable and frozen are lists of names, not single names")
@@ -103,6 +106,7 @@ class Trainer:
             "max_gradient_norm": max_gradient_norm,
             "seed": seed,
             "threads": threads,
+            "memory_budget": memory_budget,
         }
         self._inner = _C.Trainer(_source(model), options, ENVIRONMENT)
         self._lock = threading.Lock()

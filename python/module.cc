@@ -4,8 +4,10 @@
 
 #include <set>
 
-#include "api/training_program.h"
+#include "api/budgeted_program.h"
 #include "core/graph/onnx_io.h"
+#include "core/passes/normalize.h"
+#include "core/training/network.h"
 #include "onnx_schemas/schemas.h"
 #include "python/dlpack.h"
 #include "python/interpreter.h"
@@ -31,9 +33,8 @@ Tensors Run(const Program& program, Tensors inputs, py::handle host, int threads
 
 class BoundProgram {
  public:
-  BoundProgram(const py::bytes& model, const std::vector<std::string>& wrt,
-               const Environment& environment)
-      : program_(model, wrt, environment), allocator_(environment.allocator) {
+  BoundProgram(BudgetedProgram::Form program, const Environment& environment)
+      : form_(std::move(program)), program_(*form_), allocator_(environment.allocator) {
     const TrainingGraphs& graphs = program_.graphs();
     const int first_link = static_cast<int>(graphs.forward.inputs.size()) + graphs.output_count;
     for (const BackwardStage& stage : graphs.stages) {
@@ -114,9 +115,36 @@ class BoundProgram {
     return output >= 0 && forward.values[forward.outputs[output]].dtype == DType::kOpaque;
   }
 
-  TrainingProgram program_;
+  BudgetedProgram::Form form_;
+  const TrainingProgram& program_;
   std::shared_ptr<Allocator> allocator_;
   std::set<int> size_slots_;
+};
+
+// Gives the same Python object for each form of a program, every time.
+class BoundBudget {
+ public:
+  BoundBudget(const py::bytes& model, const Names& wrt, const Environment& environment,
+              int64_t bytes)
+      : environment_(environment) {
+    Graph graph = Normalize(LoadOnnx(model), *environment.registry);
+    ValueIds leaves;
+    for (const std::string& name : wrt)
+      leaves.push_back(FindValue(graph, graph.inputs, name, "input"));
+    program_.emplace(std::move(graph), std::move(leaves), environment, bytes);
+  }
+
+  py::object Fit(py::handle capsules, int threads) {
+    const BudgetedProgram::Form form = program_->For(FromCapsules(capsules), threads);
+    py::object& bound = forms_[form.get()];
+    if (!bound) bound = py::cast(std::make_unique<BoundProgram>(form, environment_));
+    return bound;
+  }
+
+ private:
+  Environment environment_;
+  std::optional<BudgetedProgram> program_;
+  std::map<const TrainingProgram*, py::object> forms_;
 };
 
 void BindErrors(py::module_& module) {
@@ -164,12 +192,18 @@ void BindProgram(py::module_& module) {
   const py::class_<Sizes> sizes(module, "Sizes");
   py::class_<Profile>(module, "Profile").def(py::init()).def("events", [](const Profile& self) {
     py::list events;
-    for (const auto& [label, seconds] : self.events())
-      events.append(py::make_tuple(label.op, label.description, seconds));
+    for (const auto& [label, seconds, start] : self.events())
+      events.append(py::make_tuple(label.op, label.description, seconds, start));
     return events;
   });
+  py::class_<BoundBudget>(module, "Budget")
+      .def(py::init<const py::bytes&, const Names&, const Environment&, int64_t>())
+      .def("fit", &BoundBudget::Fit);
   py::class_<BoundProgram>(module, "Program")
-      .def(py::init<const py::bytes&, const std::vector<std::string>&, const Environment&>())
+      .def(py::init([](const py::bytes& model, const Names& wrt, const Environment& environment) {
+        return std::make_unique<BoundProgram>(
+            std::make_shared<TrainingProgram>(model, wrt, environment), environment);
+      }))
       .def("forward", &BoundProgram::Forward)
       .def("backward", &BoundProgram::Backward)
       .def("stages", &BoundProgram::Stages)

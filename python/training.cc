@@ -2,6 +2,7 @@
 
 #include "api/access.h"
 #include "api/losses.h"
+#include "api/optimizer.h"
 #include "core/graph/catalog.h"
 #include "ortt/on_device.h"
 #include "python/arrays.h"
@@ -53,6 +54,7 @@ v1::TrainerOptions OptionsOf(const py::dict& given, const Environment& environme
   read("frozen", options.session.frozen);
   read("batch_norm", options.session.batch_norm);
   read("seed", options.session.seed);
+  read("memory_budget", options.session.memory_budget);
   read("threads", options.session.threads);
   return options;
 }
@@ -133,6 +135,53 @@ void BindOnDevice(py::module_& module) {
       .def("export", &Session::ExportModelForInferencing);
 }
 
+// Steps tensors that the caller owns, in place.
+class BoundAdam {
+ public:
+  BoundAdam(const py::list& weights, double beta1, double beta2, double epsilon,
+            double weight_decay, const std::string& decay, bool corrects_bias,
+            const Environment& environment) {
+    for (size_t index = 0; index < weights.size(); ++index) names_.push_back(std::to_string(index));
+    optimizer_.emplace(
+        UpdateRule{v1::AdamW{beta1, beta2, epsilon, weight_decay}, decay, corrects_bias}, names_,
+        Named(weights), environment);
+  }
+
+  // Returns the new weights, means and mean squares, or None for each that is in its old place.
+  py::list Step(const py::list& weights, const py::list& gradients, const py::list& means,
+                const py::list& squares, double rate, int64_t step, int threads) const {
+    const Optimizer::State before = {Named(weights), Named(means), Named(squares)};
+    NamedTensors after = before[0];
+    Optimizer::State moments = {before[1], before[2]};
+    const NamedTensors slopes = Named(gradients);
+    {
+      const py::gil_scoped_release no_gil;
+      optimizer_->Update(after, moments, slopes, rate, step, {threads});
+    }
+    moments.insert(moments.begin(), std::move(after));
+    py::list results;
+    for (size_t part = 0; part < before.size(); ++part) {
+      for (const std::string& name : names_) {
+        const Tensor& result = moments[part].at(name);
+        results.append(
+            ToCapsule(result.data() == before[part].at(name).data() ? Tensor() : result));
+      }
+    }
+    return results;
+  }
+
+ private:
+  NamedTensors Named(const py::list& capsules) const {
+    NamedTensors named;
+    for (size_t index = 0; index < names_.size(); ++index)
+      named[names_[index]] = FromCapsule(capsules[index]);
+    return named;
+  }
+
+  Names names_;
+  std::optional<Optimizer> optimizer_;
+};
+
 py::list Schemas() {
   py::list schemas;
   for (const CatalogEntry& entry : Catalog()) {
@@ -156,10 +205,15 @@ py::list Schemas() {
 void BindTraining(py::module_& module) {
   BindTrainer(module);
   BindOnDevice(module);
+  py::class_<BoundAdam>(module, "Adam")
+      .def(py::init<const py::list&, double, double, double, double, const std::string&, bool,
+                    const Environment&>())
+      .def("step", &BoundAdam::Step);
   module.def("schemas", &Schemas);
   module.def("write_model", [](const py::bytes& model, const py::dict& capsules, const Path& path) {
     NamedTensors weights;
-    for (const auto& [name, capsule] : capsules) weights[name.cast<std::string>()] = FromCapsule(capsule);
+    for (const auto& [name, capsule] : capsules)
+      weights[name.cast<std::string>()] = FromCapsule(capsule);
     SaveWithWeights(model, weights, path);
   });
 }

@@ -1,4 +1,4 @@
-// Binds the Trainer, the on-device API and the operators' schemas.
+// Binds the Trainer, Adam, the on-device API and the operators' schemas.
 #pragma once
 
 #include <pybind11/pybind11.h>

@@ -21,4 +21,7 @@ endif()
 if(ORTT_TESTS)
   add_executable(ortt_bench_steps bench_steps.cc)
   target_link_libraries(ortt_bench_steps PRIVATE ortt_data)
+  # The tests build the example against the installed package. This is for clang-tidy.
+  add_library(ortt_example OBJECT EXCLUDE_FROM_ALL ../examples/digits_cpp/digits.cc)
+  target_include_directories(ortt_example PRIVATE ../api/include)
 endif()

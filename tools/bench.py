@@ -151,7 +151,7 @@ def profile(name: str, steps: int, top: int) -> None:
     total = sum(subject.step() for _ in range(steps))
     by_op: dict[str, float] = collections.defaultdict(float)
     by_node: dict[str, float] = collections.defaultdict(float)
-    for op, description, seconds in recorded.events():
+    for op, description, seconds, _ in recorded.events():
         by_op[op] += seconds
         by_node[description] += seconds
     by_op["outside kernels"] = total - sum(by_op.values())

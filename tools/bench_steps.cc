@@ -21,7 +21,7 @@ void Serve(const std::vector<std::string>& arguments) {
       {.loss = Loss::kCrossEntropy, .session = {.threads = std::stoi(arguments.at(3))}});
   const TensorMap batch = Access::Wrap(ParseNpz(ReadFile(arguments.at(2))));
   const double first_loss = trainer.Step(batch);
-  for (double left = 0; std::cin >> left; std::cout << std::endl) {
+  for (double left = 0; std::cin >> left; std::cout << "\n" << std::flush) {
     std::cout << first_loss;
     while (left > 0) {
       const Clock::time_point start = Clock::now();

@@ -4,18 +4,46 @@
 #include <set>
 #include <unordered_set>
 
+#include "core/base/switches.h"
 #include "core/graph/analysis.h"
 
 namespace ortt {
 
-Recomputation::Recomputation(const Graph& forward, const Registry& registry, const ValueIds& needed,
-                             int output_count)
-    : forward_(forward), repeated_by_(forward.values.size(), -1) {
+Repeatable::Repeatable(const Graph& forward, const Registry& registry, int output_count)
+    : forward_(forward), producers_(forward.values.size(), -1) {
   const std::vector<bool> data_free = FindDataFreeValues(forward, registry);
   const std::set<ValueId> outputs(forward.outputs.begin(), forward.outputs.begin() + output_count);
-  const auto may_repeat = [&](const Node& node) {
-    return node.outputs.size() == 1 && !outputs.contains(node.outputs[0]) &&
-           !data_free[node.outputs[0]];
+  for (int index = 0; index < std::ssize(forward.nodes); ++index) {
+    const Node& node = forward.nodes[index];
+    const OpDef& def = registry.Get(node.op);
+    const bool is_fixed = std::any_of(node.outputs.begin(), node.outputs.end(), [&](ValueId value) {
+      return outputs.contains(value) || data_free[value];
+    });
+    if (is_fixed || def.dynamic || def.has_effects) continue;
+    for (const ValueId value : node.outputs) producers_[value] = index;
+  }
+}
+
+std::set<int> Repeatable::Chain(ValueId value, const std::function<bool(ValueId)>& is_kept) const {
+  std::set<int> chain;
+  for (ValueIds pending = {value}; !pending.empty();) {
+    const int index = Producer(pending.back());
+    pending.pop_back();
+    if (index < 0 || !chain.insert(index).second) continue;
+    for (const ValueId input : forward_.nodes[index].inputs) {
+      if (input != kNoValue && !is_kept(input)) pending.push_back(input);
+    }
+  }
+  return chain;
+}
+
+Recomputation::Recomputation(const Graph& forward, const Registry& registry, const ValueIds& needed,
+                             int output_count, const ValueIds& dropped)
+    : forward_(forward), repeated_by_(forward.values.size(), -1) {
+  const std::vector<bool> data_free = FindDataFreeValues(forward, registry);
+  const Repeatable repeatable(forward, registry, output_count);
+  const auto may_repeat = [&, is_enabled = IsEnabled(Rewrite::kRecompute)](const Node& node) {
+    return is_enabled && node.outputs.size() == 1 && repeatable.Producer(node.outputs[0]) >= 0;
   };
 
   // To need a rearrangement is to need what it rearranges.
@@ -40,6 +68,12 @@ Recomputation::Recomputation(const Graph& forward, const Registry& registry, con
     if (!inputs_at_hand) continue;
     at_hand[node.outputs[0]] = true;
     repeated_by_[node.outputs[0]] = index;
+  }
+
+  for (const ValueId value : dropped) {
+    for (const int index : repeatable.Chain(value, [&](ValueId input) { return at_hand[input]; })) {
+      for (const ValueId output : forward.nodes[index].outputs) repeated_by_[output] = index;
+    }
   }
 }
 

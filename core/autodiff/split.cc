@@ -26,7 +26,7 @@ class Splitter {
         builder_(registry, graph_),
         forward_value_count_(static_cast<ValueId>(graph_.values.size())) {}
 
-  TrainingGraphs Split(const ValueIds& wrt) && {
+  TrainingGraphs Split(const ValueIds& wrt, const ValueIds& dropped) && {
     std::vector<Draft> drafts = SweepStages(wrt);
     TrainingGraphs split{.output_count = static_cast<int>(graph_.outputs.size())};
     for (const ValueId value : graph_.inputs) slots_.emplace(value, slots_.size());
@@ -46,11 +46,13 @@ class Splitter {
                      [&](ValueId value) { return IsForward(value); });
       }
     }
-    const Recomputation recomputation(graph_, registry_, needed, split.output_count);
+    const Recomputation recomputation(graph_, registry_, needed, split.output_count, dropped);
     for (size_t index = 0; index < drafts.size(); ++index) {
       Finish(drafts[index], recomputation, data_free, split.stages[index]);
     }
 
+    split.saved.assign(graph_.outputs.begin() + split.output_count, graph_.outputs.end());
+    std::erase_if(split.saved, [&](ValueId value) { return !IsForward(value); });
     Prune(graph_, registry_);
     GraphExtractor forward(graph_);
     for (const Node& node : graph_.nodes) forward.AddNode(node);
@@ -184,8 +186,9 @@ class Splitter {
 
 }  // namespace
 
-TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt) {
-  return Splitter(std::move(graph), registry).Split(wrt);
+TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt,
+                             const ValueIds& dropped) {
+  return Splitter(std::move(graph), registry).Split(wrt, dropped);
 }
 
 Graph JoinWithForward(const TrainingGraphs& graphs, size_t stage, const Registry& registry) {

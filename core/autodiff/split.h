@@ -23,11 +23,14 @@ struct TrainingGraphs {
   Graph forward;
   int output_count = 0;
   std::vector<DType> link_types;
+  ValueIds saved;                     // The intermediates, as values of the graph that was split.
   std::vector<BackwardStage> stages;  // In forward order, so backward runs them from the last.
 };
 
 // `graph` is normalised, and `wrt` are among its inputs.
-TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt);
+// Backward computes the values in `dropped` again, instead of having them saved.
+TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt,
+                             const ValueIds& dropped = {});
 
 // One stage as a function of the model's inputs and then the stage's gradients, which computes what
 // it needs of forward again. It can therefore be differentiated in turn.

@@ -49,7 +49,8 @@ class Attributes {
 
   template <typename T>
   T Get(std::string_view name, T fallback) const {
-    return Has(name) ? Get<T>(name) : std::move(fallback);
+    if (Has(name)) return Get<T>(name);
+    return fallback;
   }
 
   int64_t Int(std::string_view name, int64_t fallback) const { return Get(name, fallback); }

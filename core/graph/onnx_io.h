@@ -16,11 +16,18 @@ inline constexpr int kOnnxOpset = 23;
 
 using Metadata = std::map<std::string, std::string>;
 
+// The torch module that a model was exported from.
+struct Provenance {
+  std::vector<std::string> parameters;
+  std::map<std::string, std::vector<std::string>> folded_from;  // By value: the tensors behind it.
+};
+
 struct Model {
   Graph graph;  // Only inputs and constants have types until the graph is normalised.
   int opset = kOnnxOpset;
   std::string producer;
   Metadata metadata;
+  std::optional<Provenance> provenance;
   std::string skeleton;  // The file, less the contents of its initializers.
 };
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/graph/onnx_tensors.h"
+#include "core/graph/onnx_provenance.h"
 #include "onnx_schemas/schemas.h"
 
 namespace ortt {
@@ -327,7 +327,9 @@ class Loader {
 };
 
 Model LoadModel(onnx::ModelProto& proto, const Tensors& contents) {
-  Model model{.producer = proto.producer_name(), .skeleton = proto.SerializeAsString()};
+  Model model{.producer = proto.producer_name(),
+              .provenance = RestoreProvenance(*proto.mutable_graph()),
+              .skeleton = proto.SerializeAsString()};
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
   InlineFunctions(proto);
   int64_t opset = 0;  // Some files list the domain twice.

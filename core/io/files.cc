@@ -70,6 +70,8 @@ AtomicFile::AtomicFile(const Path& path) : path_(path) {
   draft_ = Format("{}.{}-{}.partial", path_.string(), getpid(), serial++);
   descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor_ < 0) FailWithErrno();
+  if (struct stat old{}; stat(path_.c_str(), &old) == 0)
+    fchmod(descriptor_, old.st_mode & ACCESSPERMS);
 }
 
 AtomicFile::~AtomicFile() {

@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "core/base/switches.h"
+
 namespace ortt {
 namespace {
 
@@ -57,7 +59,7 @@ class Fuser {
   }
 
   bool CanJoin(int group, const Dims& shape) const {
-    return group >= 0 && groups_[group].is_open && groups_[group].shape == shape &&
+    return is_enabled_ && group >= 0 && groups_[group].is_open && groups_[group].shape == shape &&
            !groups_[group].nodes.empty() && groups_[group].nodes.size() < kMostNodes;
   }
 
@@ -81,7 +83,7 @@ class Fuser {
       Merge(GroupOf(value), group);
       return value;
     }
-    if (may_repeat && IsCheaperToRepeat(value)) {
+    if (is_enabled_ && may_repeat && IsCheaperToRepeat(value)) {
       Node repeat = writer_.at(value).node;
       for (ValueId& input : repeat.inputs) input = Pull(input, group, /*may_repeat=*/false);
       const ValueId repeated = repeat.outputs[0] = graph_.AddValue(ValueInfo(graph_.values[value]));
@@ -190,6 +192,7 @@ class Fuser {
 
   Graph& graph_;
   const Registry& registry_;
+  bool is_enabled_ = IsEnabled(Rewrite::kFuseElementwise);
   std::vector<Group> groups_;
   std::unordered_map<ValueId, Writer> writer_;
   std::unordered_map<ValueId, ValueId> last_reader_;  // That reader is named by its output.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/switches.h"
 #include "core/tensor/free_list.h"
 
 namespace ortt {
@@ -33,7 +34,20 @@ void FindLifetimes(Plan& plan) {
   });
 }
 
-void TakeOffers(Plan& plan, const std::vector<InPlaceOffer>& offers) {
+// The nth donated input is the first choice of the nth output, so an update leaves state in place.
+void PutHeirsFirst(const Plan& plan, std::vector<InPlaceOffer>& offers) {
+  std::vector<int> heir(plan.buffers.size(), -1);
+  for (size_t buffer = 0, next = 0; buffer < heir.size() && next < plan.outputs.size(); ++buffer) {
+    if (plan.buffers[buffer].is_donated) heir[buffer] = plan.outputs[next++].place.buffer;
+  }
+  std::ranges::stable_sort(offers, {}, [&](const InPlaceOffer& offer) {
+    const auto& [step, output, input] = offer;
+    return std::pair(step, heir[input] != output);
+  });
+}
+
+void TakeOffers(Plan& plan, std::vector<InPlaceOffer> offers) {
+  PutHeirsFirst(plan, offers);
   std::vector<int> home(plan.buffers.size());
   std::iota(home.begin(), home.end(), 0);
   for (const auto& [step, output, input] : offers) {
@@ -75,7 +89,7 @@ void LayOutArena(Plan& plan) {
 
 void PlanMemory(Plan& plan, const std::vector<InPlaceOffer>& offers) {
   FindLifetimes(plan);
-  TakeOffers(plan, offers);
+  if (IsEnabled(Rewrite::kInPlace)) TakeOffers(plan, offers);
   FindLifetimes(plan);
   LayOutArena(plan);
   for (int index = 0; index < std::ssize(plan.buffers); ++index) {

@@ -18,6 +18,7 @@ class Profile {
   struct Event {
     StepLabel label;
     double seconds = 0;
+    double start = 0;  // On the steady clock.
   };
 
   // Runs `work`, and records its time if there is a profile.
@@ -27,7 +28,8 @@ class Profile {
     const auto start = std::chrono::steady_clock::now();
     work();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    profile->events_.push_back({label, elapsed.count()});
+    profile->events_.push_back(
+        {label, elapsed.count(), std::chrono::duration<double>(start.time_since_epoch()).count()});
   }
 
   const std::vector<Event>& events() const { return events_; }

@@ -45,8 +45,29 @@ void ExposeRunningStatistics(Graph& graph, Node& norm, const Names& weights, Nam
   }
 }
 
+// Throws if a body, at any depth, has a node that `is_refused`.
+void CheckBodies(const Node& node, const std::function<bool(const Node&)>& is_refused,
+                 std::string_view why) {
+  for (const auto& [name, attribute] : node.attributes.entries()) {
+    const auto* body = std::get_if<Subgraph>(&attribute);
+    if (!body) continue;
+    for (const Node& inner : (*body)->nodes) {
+      if (is_refused(inner))
+        Fail<ErrorKind::kUnsupported>("node '{}', inside {} '{}', {}", inner.name, node.op,
+                                      node.name, why);
+      CheckBodies(inner, is_refused, why);
+    }
+  }
+}
+
 void SetMode(Model& model, Mode mode, const Names& weights, Names& updates) {
+  const auto is_live_norm = [&](const Node& node) {
+    return node.op == "BatchNormalization" &&
+           (mode == Mode::kLiveStatistics ||
+            UsesBatchStatistics(node, model.opset, Mode::kAsExported));
+  };
   for (Node& node : model.graph.nodes) {
+    CheckBodies(node, is_live_norm, "cannot train with live statistics there");
     if (node.op == "Dropout" && mode == Mode::kEvaluation && node.inputs.size() > 2) {
       node.inputs.pop_back();
     }
@@ -81,6 +102,9 @@ void BindSeeds(Graph& graph, const Registry& registry) {
   graph.inputs.push_back(graph.AddValue({"seed", DType::kInt64}));
   int64_t draws = 0;
   for (Node& node : graph.nodes) {
+    CheckBodies(
+        node, [](const Node& inner) { return inner.op == "ortt::Seed"; },
+        "draws random numbers, which cannot be seeded there");
     if (node.op != "ortt::Seed") continue;
     // The generator gives unrelated numbers for any two seeds, however close.
     const Value offset = builder.Constant(Tensor::Integer(draws++));

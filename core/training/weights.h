@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "core/graph/onnx_io.h"
+#include "core/training/torch_exports.h"
 
 namespace ortt {
 
@@ -26,16 +26,13 @@ using Roles = std::map<std::string, Role>;
 
 std::string_view Name(Role role);
 
-// PyTorch's exporter stores equal parameters once, and copies them with Identity nodes. This gives
-// each its own initializer again, so that training does not tie them.
-void UntieDuplicates(Model& model);
-
-// The role of each float initializer of a graph as it was loaded, judged by how it is used.
-Roles FindRoles(const Graph& graph);
+// The role of each float initializer of a model as it was loaded: what its exporter has noted, or
+// else what its uses suggest.
+Roles FindRoles(const Model& model);
 
 // Each entry of the lists is a name, or a shell pattern that is matched against the weights.
 // Throws for one that matches nothing.
-Names ChooseTrainable(const Roles& roles, const std::optional<Names>& trainable,
-                      const Names& frozen);
+Names ChooseTrainable(const Roles& roles, const TorchNames& aliases,
+                      const std::optional<Names>& trainable, const Names& frozen);
 
 }  // namespace ortt

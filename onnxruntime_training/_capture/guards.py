@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import _torch_private as private
+from .._element_types import autocast_type
 from .arguments import Arguments
 from .snapshot import Snapshot
 from .trace import Trace, plain_strides
@@ -21,7 +22,7 @@ def call_key(arguments: Arguments, allows_functions: bool) -> object:
     return (
         arguments.key,
         torch.is_grad_enabled(),
-        torch.is_autocast_enabled("cpu"),
+        autocast_type(),
         torch.get_default_dtype(),
         allows_functions,
     )

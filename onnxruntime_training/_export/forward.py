@@ -15,6 +15,7 @@ from .. import _C
 from .. import _torch_private as private
 from .._capture.applications import NeedsRecordingError
 from .._capture.arguments import Arguments
+from .._capture.effects import Assignment
 from .._capture.functions import Recording
 from .._capture.snapshot import Scope
 from .._capture.template import Filling
@@ -68,6 +69,8 @@ def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, st
     for tensor in traced.inputs[given:]:
         known.setdefault(id(tensor), f"constant:{len(known)}")
     names = _argument_names(module, arguments) + [known[id(t)] for t in traced.inputs[given:]]
+    if clash := set(names[:given]) & set(known.values()):
+        raise CaptureError(f"an argument and a tensor of the module are both named {min(clash)}")
     done = Interpreted(traced, names)
     graph = done.graph
 
@@ -76,7 +79,9 @@ def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, st
     }
     if min(changed, default=given) < given:
         raise CaptureError(f"forward changes its argument {names[min(changed)]}")
-    results = _results(traced, done.leaves)
+    result, assignments = traced.result(Filling(done.leaves, traced.objects))
+    changed |= _assigned(traced, assignments)
+    results = _results(result)
     inputs = [Value(graph, names[i], tensor.dtype) for i, tensor in enumerate(arguments.tensors)]
     add_size_checks(graph, traced.placeholders[:given], inputs)
 
@@ -136,8 +141,26 @@ def _argument_names(module: nn.Module, arguments: Arguments) -> list[str]:
     return [names.get(id(tensor), f"input.{i}") for i, tensor in enumerate(arguments.tensors)]
 
 
-def _results(traced: Trace, leaves: list[Any]) -> dict[str, Value]:
-    result, _ = traced.result(Filling(leaves, traced.objects))
+def _assigned(traced: Trace, assignments: list[Assignment]) -> dict[int, Value]:
+    """What forward stores in place of a tensor that it reads, by that tensor's index."""
+    read = {id(tensor): i for i, tensor in enumerate(traced.inputs) if id(tensor) in traced.used}
+    changed = {}
+    for owner, name, value in assignments:
+        old = getattr(owner, name, None)
+        if not isinstance(old, torch.Tensor) or id(old) not in read:
+            continue
+        if not (
+            isinstance(value, Value)
+            and value.dtype == old.dtype
+            and not value.requires_grad
+            and tuple(map(private.fixed_size, value.example.shape)) == old.shape
+        ):
+            raise CaptureError(f"forward replaces {name} by a value of another kind")
+        changed[read[id(old)]] = value
+    return changed
+
+
+def _results(result: Any) -> dict[str, Value]:
     is_keyed = (
         isinstance(result, Mapping)
         or dataclasses.is_dataclass(result)

@@ -12,6 +12,7 @@ from onnx import helper
 from torch import nn
 
 from .. import _C
+from .. import _torch_private as private
 from .._capture.arguments import Arguments
 from .._differentiate import differentiate
 from .._element_types import ONNX_TYPES
@@ -51,6 +52,7 @@ def _training_model(
     if not training.seeded:
         raise CaptureError("no result depends on a tensor that requires a gradient")
     differentiated = [n for n in training.differentiated if n in state or n not in training.held]
+    _check_independent({name: state[name] for name in differentiated if name in state})
     tensors = state | training.held | evaluation.held
 
     data = len(training.model.graph.input)
@@ -75,6 +77,15 @@ def _training_model(
         model, {"ortt.format_version": _FORMAT_VERSION, "ortt.manifest": json.dumps(manifest)}
     )
     return model, tensors
+
+
+def _check_independent(parameters: dict[str, torch.Tensor]) -> None:
+    owners: dict[int, str] = {}
+    for name, tensor in parameters.items():
+        if private.has_gradient_hooks(tensor):
+            raise CaptureError(f"{name} has a gradient hook")
+        if tensor.numel() and owners.setdefault(tensor.data_ptr(), name) != name:
+            raise CaptureError(f"{owners[tensor.data_ptr()]} and {name} share their memory")
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import onnx
 import torch
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from .. import _C
 from .. import _torch_private as private
@@ -210,7 +210,15 @@ class Graph:
 
     def constant(self, tensor: torch.Tensor) -> Value:
         value = Value(self, self._new_name(), tensor.dtype)
-        self.proto.initializer.append(numpy_helper.from_array(tensor.numpy(), value.name))
+        contents = (
+            tensor.contiguous().flatten().view(torch.uint8).numpy().tobytes()
+        )  # NumPy has no bfloat16.
+        self.proto.initializer.add(
+            name=value.name,
+            data_type=ONNX_TYPES[tensor.dtype],
+            dims=tensor.shape,
+            raw_data=contents,
+        )
         return value
 
     def tensor(self, operand: Operand | Sequence[int], dtype: torch.dtype) -> Value:

@@ -1,5 +1,6 @@
 """Lowers each operator of a trace: by a rule, by torch's own definition, or to a host call."""
 
+import contextlib
 import dataclasses
 import operator
 import re
@@ -17,6 +18,7 @@ from .._errors import CaptureError
 from .graph import Graph, Value
 from .host import HostCalls, flat_values, map_values, split_arguments
 from .memory import Reference, Storage, ViewStep
+from .precision import is_autocast, widened
 from .scalars import lower_scalar, type_of
 from .table import RULES, Call, DeclinedError, Rule
 
@@ -139,8 +141,9 @@ class Interpreter:
             results = self._inline(args[1], args[2:])
             self.grad_mode = outer
             return results
-        if name == "wrap_with_autocast" and (args[0] != "cpu" or not args[2]):
-            return self._inline(args[4], args[5:])
+        if name == "wrap_with_autocast":
+            with torch.autocast(*args[:3]) if args[0] == "cpu" else contextlib.nullcontext():
+                return self._inline(args[4], args[5:])
         if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
             return lower_scalar(self.graph, name, list(args), example)
         raise CaptureError(f"forward uses {name.removeprefix('wrap_with_')}")
@@ -182,19 +185,29 @@ class Interpreter:
             return self._apply_rule(rule, op, arguments, example, changed)
         except DeclinedError:
             pass
-        composite = self._composite(op, arguments)
-        if composite is not None:
-            return self._inline(composite, list(flat_values(arguments)), self.graph.node_name)
+        # Autocast casts an operator's inputs, and then leaves its definition alone.
+        is_cast = is_autocast(op)
+        if not is_cast or len({t.dtype for t in tensors if t.is_floating_point()}) <= 1:
+            with torch.autocast("cpu", enabled=False) if is_cast else contextlib.nullcontext():
+                if (composite := self._composite(op, arguments)) is not None:
+                    inputs = list(flat_values(arguments))
+                    return self._inline(composite, inputs, self.graph.node_name)
         return self._call_aten(op, arguments, example, examples, changed)
 
     def _apply_rule(
         self, rule: Rule, op: Any, arguments: list[Any], example: Any, changed: list[Value]
     ) -> Any:
         def overwrite(target: Value, new: Value) -> None:
-            self._write(target, new.detach(), is_seen_by_autograd=False)
+            self._write(target, new.detach().to(target.example.dtype), is_seen_by_autograd=False)
 
         call = Call(self.graph, example, overwrite)
-        result = rule(call, *arguments)
+        only_looks = _key(op) in _READS_NO_ELEMENT or (
+            not changed and arguments and self._is_view(arguments[0], example)
+        )
+        operands = arguments if only_looks else widened(op, arguments, example)
+        result = rule(call, *operands)
+        if operands and result is operands[0]:
+            result = arguments[0]
         if any(value.requires_grad for value in flat_values(result)) and self.grad_mode:
             for value in flat_values(arguments):
                 if value.reference and not self._is_view(value, example):

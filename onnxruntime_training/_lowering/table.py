@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from .._element_types import HALVES
 from .graph import Graph, Operand, Value
 
 
@@ -23,8 +24,10 @@ class Call:
 
     @property
     def dtype(self) -> torch.dtype:
+        """The type to compute in: the result's, or float32 for a half type."""
         first = self.result[0] if isinstance(self.result, tuple | list) else self.result
-        return first.dtype  # type: ignore[no-any-return]
+        dtype: torch.dtype = first.dtype
+        return torch.float32 if dtype in HALVES else dtype
 
     def promoted(self, operand: Operand) -> Value:
         return self.graph.tensor(operand, self.dtype)

@@ -113,6 +113,8 @@ def _choose_outputs(
     if not {*extra, *(reads or ())[:1]} <= known.keys():
         inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
         known = {value.name: value for value in inferred} | known
+    if loss is not None and not reads and len(graph.output) > 1:
+        raise RuntimeError("the model has several outputs: choose with loss_input_names")
     reads = reads or [output.name for output in graph.output]
     for name in (reads[0], *extra):
         if name not in known:

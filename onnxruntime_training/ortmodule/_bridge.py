@@ -102,8 +102,10 @@ def _derivative(
 class Executable:
     """A lowered trace, compiled. It keeps nothing from one call to the next."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self.program = _C.Program(lowered.model.SerializeToString(), lowered.trainable, ENVIRONMENT)
+    def __init__(self, lowered: Lowered, program: _C.Program | None = None) -> None:
+        self.program = program or _C.Program(
+            lowered.model.SerializeToString(), lowered.trainable, ENVIRONMENT
+        )
         self._takes_seed = lowered.takes_seed
         self._has_complex_inputs = lowered.has_complex_inputs
         self.is_random = lowered.is_random

@@ -17,6 +17,7 @@ from .._capture.trace import Trace
 from .._errors import CaptureError, forward_line
 from .._lowering import lower
 from ._bridge import Executable
+from ._budget import Budget
 
 _CAPACITY = 16
 
@@ -36,11 +37,19 @@ class Refusal:
 class Capture:
     """A compiled trace, with the guards under which it stands for a call."""
 
-    def __init__(self, traced: Trace, state: Snapshot, arguments: Arguments, key: object) -> None:
+    def __init__(
+        self,
+        traced: Trace,
+        state: Snapshot,
+        arguments: Arguments,
+        key: object,
+        memory_budget: int | None,
+    ) -> None:
         paths = state.path_of | snapshot_of(arguments.args, arguments.kwargs).path_of
         names = [paths.get(id(tensor), "tensor").removeprefix("self.") for tensor in traced.inputs]
         lowered = lower(traced, [f"{name}#{index}" for index, name in enumerate(names)])
         self.executable = Executable(lowered)
+        self.budget = Budget(lowered, memory_budget) if memory_budget else None
         self.key = key
         self.state = StateGuard(state)
         self.input_names = [names[index] for index in lowered.inputs]

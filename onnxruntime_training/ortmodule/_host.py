@@ -1,5 +1,6 @@
 """Makes a run's calls back into Python, each on a small autograd graph of its own."""
 
+import contextlib
 import dataclasses
 import warnings
 import weakref
@@ -13,7 +14,7 @@ from torch.autograd.graph import get_gradient_edge
 from .. import _torch_private as private
 from .._capture.functions import Outcome, Witness
 from .._capture.template import Filling
-from .._element_types import carried, restored
+from .._element_types import autocast_type, carried, restored
 from .._lowering.host import HostCall, Operand
 from .._lowering.results import in_order
 
@@ -167,7 +168,13 @@ class Host:
     def __call__(self, call_id: int, capsules: list[Any]) -> tuple[Context, list[Any]]:
         call, finished = self._calls[call_id], self._journal.finished
         if call_id == len(finished):
-            with torch.set_grad_enabled(call.has_grad_mode):
+            is_as_traced = call.autocast == autocast_type()
+            precision = (
+                contextlib.nullcontext()
+                if is_as_traced
+                else torch.autocast("cpu", call.autocast, call.autocast is not None)
+            )
+            with torch.set_grad_enabled(call.has_grad_mode), precision:
                 operands = list(map(self._operand, call.operands, capsules))
                 finished.append((self._apply if call.outcome else self._call_aten)(call, operands))
         done = finished[call_id]

@@ -35,6 +35,9 @@ class ORTModule(nn.Module):
         providers: Names in order of preference. "cpu" is the only one; None follows the tensors.
         fallback: What a call that cannot be captured does. "warn" runs eager PyTorch and says why,
             once; "error" raises a RuntimeError.
+        memory_budget: The bytes that forward and backward may take beyond the parameters and the
+            inputs, gradients included. Saved tensors are recomputed until they fit. A call that
+            cannot fit raises, and says the least that it can take.
 
     Attributes:
         module: The wrapped module itself.
@@ -49,6 +52,7 @@ class ORTModule(nn.Module):
         *,
         providers: Sequence[str] | None = None,
         fallback: Literal["warn", "error"] = "warn",
+        memory_budget: int | None = None,
     ) -> None:
         if not isinstance(module, nn.Module):
             raise TypeError(f"ORTModule wraps a torch.nn.Module, not a {type(module).__name__}")
@@ -58,11 +62,16 @@ class ORTModule(nn.Module):
             raise ValueError(f'fallback must be "warn" or "error", not {fallback!r}')
         if providers is not None and (isinstance(providers, str) or set(providers) != {"cpu"}):
             raise ValueError(f'providers must be ["cpu"], the only one there is, not {providers!r}')
+        if memory_budget is not None and not 1 <= memory_budget < 2**63:
+            raise ValueError(f"memory_budget must be a number of bytes, not {memory_budget!r}")
+        memory_budget = memory_budget and int(memory_budget)
         super().__init__()
         del vars(self)["training"]
         vars(self).update({name: vars(module)[name] for name in private.SHARED_MODULE_STATE})
         vars(self)["module"] = module
-        vars(self)[_OWN] = Runner(module, debug_options or DebugOptions(), fallback == "error")
+        vars(self)[_OWN] = Runner(
+            module, debug_options or DebugOptions(), fallback == "error", memory_budget
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # torch's call would run the global hooks here, as well as on the module itself.

@@ -42,10 +42,17 @@ class _Call:
 
 
 class Runner:
-    def __init__(self, module: nn.Module, options: DebugOptions, is_strict: bool) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        options: DebugOptions,
+        is_strict: bool,
+        memory_budget: int | None = None,
+    ) -> None:
         self.module = module
         self.options = options
         self.is_strict = is_strict
+        self.memory_budget = memory_budget
         self.profile: _C.Profile | None = None
         self._cache = Cache()
         self._recording = Recording()
@@ -56,7 +63,7 @@ class Runner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh, since captures are tied to the original's objects."""
-        return Runner, (self.module, self.options, self.is_strict)
+        return Runner, (self.module, self.options, self.is_strict, self.memory_budget)
 
     def report(self) -> Report:
         counts = dataclasses.replace(
@@ -87,8 +94,8 @@ class Runner:
         return self._run(entry, call)
 
     def _run(self, capture: Capture, call: _Call) -> Any:
-        executable = capture.executable
         inputs, objects = capture.bind(call.arguments)
+        executable = capture.budget.fit(inputs) if capture.budget else capture.executable
         if executable.changed_inputs and _overlaps(inputs, executable.changed_inputs):
             return self._fall_back(call, "forward changes a tensor that shares memory with another")
         if self.options.verify and not capture.is_verified:
@@ -164,8 +171,6 @@ class Runner:
 
     def _try_capture(self, call: _Call, scope: Scope) -> Capture | CaptureError | None:
         """None if it takes a recording of the module's Functions first."""
-        if torch.is_autocast_enabled("cpu"):
-            return CaptureError("the call is under CPU autocast")
         if changed := self._recording.untraceable:
             cause = f"a custom autograd Function changes {changed}, which forward can read"
             return CaptureError(cause, forward_line(self.module))
@@ -194,7 +199,11 @@ class Runner:
         with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
             traced = trace(self.module, call.arguments, scope, recording)
             capture = Capture(
-                traced, snapshot_of_module(self.module, scope), call.arguments, call.key
+                traced,
+                snapshot_of_module(self.module, scope),
+                call.arguments,
+                call.key,
+                self.memory_budget,
             )
         seconds = time.perf_counter() - started
         log(self.options, f"captured {type(self.module).__name__} in {seconds:.2f} s")

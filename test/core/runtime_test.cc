@@ -41,7 +41,7 @@ TEST_F(Runtime, ArenaHoldsOnlyWhatIsAlive) {
   const Value w = Input("w");
   for (int layer = 0; layer < 20; ++layer) h = Unary("Tanh", MatMul(h, w));
   Return({h});
-  const Tensors inputs = {Floats({4096, 16}), Floats({16, 16})};
+  const Tensors inputs = {Floats({65536, 16}), Floats({16, 16})};  // Far above scratch.
   EXPECT_LT(Planned(inputs).arena_bytes, 3 * inputs[0].layout().bytes());
 }
 

@@ -120,4 +120,15 @@ std::string ScoredOutput(const v1::Model& model, const v1::TrainerOptions& optio
   return options.output.empty() ? graph.values[graph.outputs.at(0)].name : options.output;
 }
 
+void CheckClasses(const Dataset& data, const v1::Model& model, const v1::TrainerOptions& options) {
+  if (data.class_count() == 0) return;
+  const Graph& graph = v1::Access::Unwrap(model).onnx().graph;
+  const ValueId output = FindValue(graph, graph.outputs, ScoredOutput(model, options), "output");
+  const Dims shape = v1::Access::Describe(graph, {&output, 1})[0].shape;
+  ORTT_CHECK(shape.empty() || shape.back() < 0 || shape.back() == data.class_count(),
+             "the model has {} classes, but the data names {}, so their numbers are in doubt. Give "
+             "the labels as numbers",
+             shape.back(), data.class_count());
+}
+
 }  // namespace ortt::command

@@ -126,6 +126,9 @@ class Parser {
     app.add_flag("--overwrite", train_.overwrites, "Start again, although the checkpoint exists.")
         ->excludes("--resume");
     app.add_option("--metrics", train_.metrics, "A CSV file, with a row for each epoch.");
+    app.add_option("--memory-budget", options.session.memory_budget,
+                   "Recompute until a step's tensors fit, as in 500MB.")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
     app.add_flag("-q,--quiet", train_.is_quiet, "Print errors only.");
 
     app.option_defaults()->group(kRecipe);
@@ -175,7 +178,8 @@ class Parser {
     AddList(app, "--wrt", grad_.wrt,
             "An input or an initializer to differentiate by. Default: the weights.");
     AddList(app, "--of", grad_.outputs, "An output to differentiate. Default: each float one.");
-    app.add_flag("--portable", grad_.portable, "Use standard operators only, for any ONNX runtime.");
+    app.add_flag("--portable", grad_.portable,
+                 "Use standard operators only, for any ONNX runtime.");
   }
 
   void DeclareInspect(CLI::App& app) {

@@ -12,7 +12,7 @@ namespace ortt::command {
 namespace {
 
 // One tensor from those of each batch. `rows` of the `padded` rows are real.
-Tensor Joined(const Tensors& parts, int64_t rows, int64_t padded) {
+Tensor Joined(const std::string& name, const Tensors& parts, int64_t rows, int64_t padded) {
   Dims shape = parts[0].shape().empty() ? Dims{1} : parts[0].shape();
   std::string bytes;
   shape[0] = 0;
@@ -22,7 +22,14 @@ Tensor Joined(const Tensors& parts, int64_t rows, int64_t padded) {
     shape[0] += part.shape().empty() ? 1 : part.shape()[0];
     bytes += BytesOf(part);
   }
-  if (shape[0] == padded) shape[0] = rows;
+  const bool is_by_row = shape[0] == padded;
+  if (!parts[0].shape().empty() && (parts.size() > 1 || rows < padded)) {
+    ORTT_CHECK(is_by_row,
+               "the first axis of the output '{}' does not count rows. Run one batch, with "
+               "--batch-size {}",
+               name, rows);
+    shape[0] = rows;
+  }
   bytes.resize(Product(shape) * SizeOf(parts[0].dtype()));
   return TensorOfBytes(parts[0].dtype(), shape, bytes);
 }
@@ -68,6 +75,8 @@ void Run::operator()() const {
   const Batching batching(batch_size, inputs);
   const Dataset dataset(data, inputs);
   for (const std::string& remark : dataset.remarks()) Print(Printable(remark) + "\n");
+  CheckClasses(dataset, model, options);
+  CheckResults({output}, {.model = subject.weights});
   const Dims rows = batching.Padded(Iota(dataset.rows()));
   const std::string scored = ScoredOutput(model, options);
   Score score(options);
@@ -86,16 +95,18 @@ void Run::operator()() const {
     for (const auto& [name, tensor] : results) parts[name].push_back(tensor);
   }
 
+  ORTT_CHECK(!has_loss || scored_rows > 0, "{} rows do not fill one batch", dataset.rows());
+  if (has_loss && output.empty()) parts.clear();
   Safetensors joined;
   for (const auto& [name, tensors] : parts)
-    joined.tensors[name] = Joined(tensors, dataset.rows(), std::ssize(rows));
+    joined.tensors[name] = Joined(name, tensors, dataset.rows(), std::ssize(rows));
   if (output.extension() == ".safetensors") WriteSafetensors(output, joined);
   if (output.extension() == ".npy") {
     ORTT_CHECK(joined.tensors.contains(scored), "the model has no output named '{}'", scored);
     WriteNpy(output, joined.tensors.at(scored));
   }
   for (const auto& [name, tensor] : joined.tensors) {
-    if (output.empty() && !has_loss) Print(Preview(name, tensor));
+    if (output.empty()) Print(Preview(name, tensor));
   }
   if (!has_loss) return;
   Print(Format("loss {:.6g}{} over {} rows\n", score.loss(),

@@ -65,8 +65,7 @@ class Surveyor {
 
   Network OfModel(Model model) {
     const LoadedModel loaded(std::move(model), environment_);
-    trainable_ =
-        ChooseTrainable(loaded.roles(), options_.session.trainable, options_.session.frozen);
+    trainable_ = loaded.Choose(options_.session.trainable, options_.session.frozen);
     for (const ValueInfo& info : loaded.onnx().graph.values) {
       if (!info.constant || !loaded.roles().contains(info.name)) continue;
       const Role role = loaded.roles().at(info.name);

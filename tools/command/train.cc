@@ -54,6 +54,9 @@ class Loop {
     SplitRows();
     per_epoch_ = std::ssize(batching_.Cut(training_rows_));
     ORTT_CHECK(per_epoch_ > 0, "{} rows do not fill one batch", training_rows_.size());
+    ORTT_CHECK(validation_rows_.empty() || !batching_.Cut(validation_rows_).empty(),
+               "the {} rows that are held out do not fill one batch", validation_rows_.size());
+    AtFile(train.subject.model, [&] { CheckClasses(data_, model_, options_); });
     train.resumes ? Resume() : LoadInitialWeights();
     v1::Schedule schedule = options_.schedule;
     schedule.total_steps = Product(Dims{train.epochs, per_epoch_}) / options_.accumulation;
@@ -70,7 +73,6 @@ class Loop {
       Say(Format("stopped after {} updates. Go on with --resume\n", trainer_.step()));
       if (stop_signal != 0) return 128 + stop_signal;
     }
-    CheckWeights();
     WritesModel() ? trainer_.ExportModel(train_.output) : trainer_.ExportWeights(train_.output);
     Say(Format("wrote {}\n", train_.output.string()));
     return 0;
@@ -109,6 +111,9 @@ class Loop {
     Say(Format("training {} tensors on {} rows in batches of {}, with {} rows held out\n",
                trainer_.trainable().size(), training_rows_.size(), batching_.size(),
                validation_rows_.size()));
+    if (const int64_t spare = train_.epochs * per_epoch_ % options_.accumulation; spare > 0) {
+      Say(Format("the last {} batches do not make up an update\n", spare));
+    }
     if (train_.resumes) Say(Format("resuming after {} updates\n", trainer_.step()));
   }
 
@@ -137,16 +142,7 @@ class Loop {
     });
   }
 
-  // One update can ruin the weights while the loss before it was still finite.
-  void CheckWeights() const {
-    for (const auto& [name, weight] : Access::Unwrap(trainer_.Weights())) {
-      ORTT_CHECK(!Contains(trainer_.trainable(), name) || IsFinite(weight),
-                 "the weight '{}' is not finite after {} updates", name, trainer_.step());
-    }
-  }
-
   void Save() const {
-    CheckWeights();
     trainer_.Save(train_.checkpoint, {{"arguments", train_.arguments},
                                       {"order", Order()},
                                       {"batches", Format("{}", position_.batches)},

@@ -1,6 +1,7 @@
 #include "tools/data/csv.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <span>
@@ -67,6 +68,31 @@ Start StartAtLine(const Rows& rows, int64_t line) {
   return {static_cast<size_t>(header - rows.begin()) + 1, *header};
 }
 
+[[noreturn]] void FailInDoubt(const Record& row) {
+  Fail("line {} may be a header or data. Say which, with --header {} or --header 0", row.line,
+       row.line);
+}
+
+bool IsGap(std::string_view cell) {
+  constexpr std::array kGaps = {"", "?", "-", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL"};
+  return std::count(kGaps.begin(), kGaps.end(), cell) > 0;
+}
+
+// Throws for a header that looks like data with gaps, and for data that looks like a header.
+void CheckHeader(const Rows& rows, const Start& start) {
+  const Record& first = start.header ? *start.header : rows[start.data];
+  bool is_doubtful = false;
+  if (start.header) {
+    const auto is_value = [](std::string_view cell) { return IsNumber(cell) || IsGap(cell); };
+    is_doubtful =
+        !CountsFromZero(first) && std::all_of(first.cells.begin(), first.cells.end(), is_value);
+  } else if (const std::string_view last = first.cells.back(); !IsNumber(last) && !IsGap(last)) {
+    is_doubtful = std::none_of(rows.begin() + static_cast<int64_t>(start.data) + 1, rows.end(),
+                               [&](const Record& row) { return row.cells.back() == last; });
+  }
+  if (is_doubtful) FailInDoubt(first);
+}
+
 Start FindStart(const Rows& rows) {
   const size_t numbers = Typical(rows, CountNumbers);
   ORTT_CHECK(numbers > 0, "it has no rows of numbers");
@@ -83,11 +109,11 @@ Start FindStart(const Rows& rows) {
          !IsUnits(rows[start.data - 1]))
     --start.data;
   if (const Record& first = rows[start.data]; !start.header && CountsFromZero(first)) {
-    ORTT_CHECK(CountNumbers(first) < numbers || first.cells[0].empty(),
-               "line {} may be a header or data. Say which, with --header {} or --header 0",
-               first.line, first.line);
+    if (CountNumbers(first) >= numbers && !first.cells[0].empty() && IsNumber(first.cells.back()))
+      FailInDoubt(first);
     start = {start.data + 1, first};
   }
+  CheckHeader(rows, start);
   return start;
 }
 

@@ -31,8 +31,8 @@ struct Array {
 // left.
 class ColumnSorter {
  public:
-  ColumnSorter(std::vector<Column> columns, Names& remarks)
-      : columns_(std::move(columns)), remarks_(remarks) {}
+  ColumnSorter(std::vector<Column> columns, Dataset::Findings& findings)
+      : columns_(std::move(columns)), findings_(findings) {}
 
   NamedTensors Sort(std::vector<Input> inputs, const DataOptions& options) && {
     for (const std::string& name : options.ignored) Take(name);
@@ -41,6 +41,8 @@ class ColumnSorter {
     const auto target =
         std::find_if(inputs.begin(), inputs.end(), [](auto& i) { return IsTarget(i.name); });
     const bool has_target = target != inputs.end() && inputs.size() > 1;
+    if (targets.empty() && has_target && Contains(NamesOf(columns_), target->name))
+      targets = {Take(target->name)};
     if (targets.empty()) targets = TakeTarget(has_target);
     if (has_target) {
       Give(*target, targets);
@@ -78,9 +80,10 @@ class ColumnSorter {
                Listed(named));
     if (!named.empty()) return {Take(named[0])};
     if (!is_needed || columns_.empty()) return {};
-    const Names all = NamesOf(columns_);
+    Names all = NamesOf(columns_);
+    std::transform(all.begin(), all.end(), all.begin(), Lowercase);
     const bool has_lone_y = Contains(all, "y") && !Contains(all, "x");
-    return {Take(has_lone_y ? "y" : all.back())};
+    return {Take(has_lone_y ? "y" : NamesOf(columns_).back())};
   }
 
   void Give(const Input& input, const std::vector<Column>& columns) {
@@ -95,13 +98,15 @@ class ColumnSorter {
       const bool has_classes =
           is_label && input.dtype == v1::DType::kInt64 && !column.classes.empty();
       ORTT_CHECK(column.fault.empty() || has_classes, "{}", column.fault);
+      if (has_classes) findings_.class_count = std::ssize(column.classes);
       if (has_classes)
-        remarks_.push_back(Format("classes, from 0: {}", Listed(column.classes, SIZE_MAX)));
+        findings_.remarks.push_back(
+            Format("classes, from 0: {}", Listed(column.classes, SIZE_MAX)));
       for (int64_t row = 0; row < rows; ++row)
         tensor.data<double>()[row * width + index] = column.values[row];
     }
-    remarks_.push_back(Format("{}: {} {}", input.name, width == 1 ? "column" : "columns",
-                              Listed(NamesOf(columns))));
+    findings_.remarks.push_back(Format("{}: {} {}", input.name, width == 1 ? "column" : "columns",
+                                       Listed(NamesOf(columns))));
     tensors_[input.name] = tensor;
   }
 
@@ -112,12 +117,12 @@ class ColumnSorter {
   }
 
   std::vector<Column> columns_;
-  Names& remarks_;
+  Dataset::Findings& findings_;
   NamedTensors tensors_;
 };
 
 std::vector<Array> Read(const std::string& source, std::vector<Input> inputs,
-                        const DataOptions& options, Names& remarks) {
+                        const DataOptions& options, Dataset::Findings& findings) {
   const Path path = PathOf(source);
   const std::string chosen = source.substr(0, path == source ? 0 : source.find('='));
   if (!chosen.empty()) {
@@ -131,7 +136,7 @@ std::vector<Array> Read(const std::string& source, std::vector<Input> inputs,
     if (kind == ".npz") return ParseNpz(bytes);
     ORTT_CHECK(kind == ".csv" || kind == ".tsv" || kind == ".txt",
                "data must be .npy, .npz, .safetensors or .csv");
-    return ColumnSorter(ParseCsv(bytes, options.csv), remarks).Sort(inputs, options);
+    return ColumnSorter(ParseCsv(bytes, options.csv), findings).Sort(inputs, options);
   });
   ORTT_CHECK(chosen.empty() || tensors.size() == 1,
              "{} has {} arrays, so it cannot be the input '{}'", path.string(), tensors.size(),
@@ -227,7 +232,8 @@ Dataset::Dataset(const DataOptions& options, const std::vector<Input>& inputs) {
   ORTT_CHECK(!inputs.empty(), "the model takes no inputs");
   std::vector<Array> arrays;
   for (const std::string& source : options.sources) {
-    for (Array& array : Read(source, inputs, options, remarks_)) arrays.push_back(std::move(array));
+    for (Array& array : Read(source, inputs, options, findings_))
+      arrays.push_back(std::move(array));
   }
   std::map<std::string, Array> matched = Match(std::move(arrays), inputs);
   for (const Input& input : inputs) {
@@ -243,7 +249,7 @@ Dataset::Dataset(const DataOptions& options, const std::vector<Input>& inputs) {
       throw error.At(Format("{}, for the input '{}'", array.origin, input.name));
     }
     if (array.name != input.name)
-      remarks_.push_back(Format("{}: '{}' of {}", input.name, array.name, array.origin));
+      findings_.remarks.push_back(Format("{}: '{}' of {}", input.name, array.name, array.origin));
   }
 }
 

@@ -22,6 +22,11 @@ bool IsTarget(const std::string& name);
 
 class Dataset {
  public:
+  struct Findings {
+    Names remarks;
+    int64_t class_count = 0;
+  };
+
   // Has a tensor for each of `inputs`, in its type. Throws unless they have the same number of
   // rows.
   Dataset(const DataOptions& options, const std::vector<v1::TensorInfo>& inputs);
@@ -29,7 +34,10 @@ class Dataset {
   int64_t rows() const { return rows_; }
 
   // What was decided about the files, for the user to check.
-  const Names& remarks() const { return remarks_; }
+  const Names& remarks() const { return findings_.remarks; }
+
+  // How many classes a CSV file names with words, or 0.
+  int64_t class_count() const { return findings_.class_count; }
 
   uint32_t Checksum() const;
 
@@ -38,7 +46,7 @@ class Dataset {
  private:
   NamedTensors tensors_;
   int64_t rows_ = 0;
-  Names remarks_;
+  Findings findings_;
 };
 
 }  // namespace ortt

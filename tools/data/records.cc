@@ -43,7 +43,8 @@ class Splitter {
     std::vector<Record> rows;
     while (at_ < text_.size() && rows.size() < most) {
       Record row{line_};
-      if (text_[at_] == '#' && !rows.empty())
+      // "#N/A" and "#2" are values.
+      if (text_.substr(at_).starts_with("# ") && !rows.empty())
         at_ = std::min(text_.find_first_of("\r\n", at_), text_.size());
       do {
         row.cells.push_back(Cell());

@@ -1,10 +1,11 @@
-// Chooses how each convolution runs: in oneDNN, in our depthwise loops, or, by declining it, as a
-// matrix product.
+// Chooses how each convolution runs: in oneDNN, in our depthwise or Winograd loops, or, by
+// declining it, as a matrix product.
 #include <algorithm>
 
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
 #include "training_ops/cpu/tap_table.h"
+#include "training_ops/cpu/winograd.h"
 
 namespace ortt::cpu {
 namespace {
@@ -18,7 +19,7 @@ bool Takes(const Call& call) {
   if (Product(conv.x) == 0 || Product(conv.y) == 0) return false;
   if (IsDepthwise(conv)) return IsFloat(call[0].dtype());
   if (call[0].dtype() != DType::kFloat32 || conv.x.size() > 5) return false;
-  if (conv.groups > 1) return true;
+  if (conv.groups > 1 || SuitsWinograd(conv)) return true;
   // oneDNN rearranges the weights on every call. A product rearranges the patches instead, which is
   // less where there are fewer output pixels than filters, and nothing for a 1x1 kernel.
   return Product(conv.window.kernel) > 1 && Product(conv.y) / conv.y[1] > conv.y[1];
@@ -81,6 +82,7 @@ Kernel DepthwiseWeightGradient(KernelContext& context, const Convolution& conv) 
 
 Kernel Prepare(KernelContext& context) {
   const Convolution conv(context.call());
+  if (SuitsWinograd(conv)) return PrepareWinograd(context, conv);
   if (!IsDepthwise(conv)) return PrepareOneDnnConvolution(context, conv);
   return VisitFloat(context.input(0).dtype, [&]<typename T>(T) {
     const std::string& op = context.call().op;

@@ -1,11 +1,13 @@
 #include "training_ops/cpu/cpu_provider.h"
 
+#include "core/base/switches.h"
 #include "core/passes/fuse_elementwise.h"
 #include "core/passes/prune.h"
 #include "training_ops/cpu/copy.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/passes/fuse_bias.h"
 #include "training_ops/passes/merge_scatters.h"
+#include "training_ops/passes/merge_steps.h"
 
 namespace ortt {
 namespace cpu {
@@ -44,10 +46,11 @@ class CpuProvider final : public Provider, public Device {
   }
 
   void Optimize(Graph& graph, const Registry& registry) const override {
-    MergeScatters(graph);
-    FuseBias(graph);
+    if (IsEnabled(Rewrite::kMergeScatters)) MergeScatters(graph);
+    if (IsEnabled(Rewrite::kFuseBias)) FuseBias(graph);
     Prune(graph, registry);
     FuseElementwise(graph, registry);
+    if (IsEnabled(Rewrite::kMergeSteps)) MergeSteps(graph);
   }
 
   Kernel Prepare(KernelContext& context) const override {

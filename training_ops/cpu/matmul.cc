@@ -1,9 +1,11 @@
-// Matrix products: oneDNN for float32, and our own loops for small ones and the other types.
+// Matrix products: packed loops or oneDNN for large float32 ones, and plain loops for the rest.
 #include <algorithm>
 
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
+#include "training_ops/cpu/packed_product.h"
 #include "training_ops/cpu/simd/gemm.h"
+#include "training_ops/definitions/products.h"
 
 namespace ortt::cpu {
 namespace {
@@ -55,17 +57,36 @@ std::optional<ProductLayouts> AsMatrices(const KernelContext& context) {
   const std::optional<Layout> left = a.Reshaped(folds ? rows(a) : padded(a));
   const std::optional<Layout> result = c.Reshaped(folds ? rows(c) : c.shape);
   if (!left || !result) return std::nullopt;
-  const ProductLayouts layouts = {Tidy(*left),
-                                  Tidy(b.Reshaped(folds ? b_matrix : padded(b)).value()),
-                                  Tidy(*result), HasBias(context)};
+  ProductLayouts layouts = {Tidy(*left), Tidy(b.Reshaped(folds ? b_matrix : padded(b)).value()),
+                            Tidy(*result), HasBias(context)};
   if (!IsBlasLike(layouts.a) || !IsBlasLike(layouts.b)) return std::nullopt;
   return layouts;
 }
 
-std::optional<Kernel> TryOneDnn(KernelContext& context) {
-  std::optional<ProductLayouts> layouts = AsMatrices(context);
-  if (!layouts) return std::nullopt;
-  return PrepareOneDnnMatMul(context, layouts->c.IsRowMajor() ? *layouts : Swapped(*layouts));
+PackedProduct::Gradient GradientSide(const KernelContext& context, bool is_swapped) {
+  using enum PackedProduct::Gradient;
+  const int64_t input = context.call().attributes.Int(kGradientInput, -1);
+  if (input < 0 || HasBias(context)) return kNeither;
+  return (input == 0) != is_swapped ? kLeft : kRight;
+}
+
+// Where oneDNN is the faster, our loops still take a gradient that is largely zeros.
+std::optional<Kernel> TryLarge(KernelContext& context) {
+  constexpr double kLeastSkipped = 0.25;
+  const std::optional<ProductLayouts> plain = AsMatrices(context);
+  if (!plain) return std::nullopt;
+  const ProductLayouts layouts = plain->c.IsRowMajor() ? *plain : Swapped(*plain);
+  const auto gradient = GradientSide(context, layouts.is_swapped);
+  const auto library =
+      PrefersPackedProducts() ? std::nullopt : PrepareOneDnnMatMul(context, layouts);
+  if (library && gradient == PackedProduct::Gradient::kNeither) return *library;
+  return [packed = PackedProduct(context, layouts, gradient), library,
+          left = layouts.is_swapped ? 1 : 0, has_bias = layouts.has_bias](const KernelArgs& args) {
+    const auto* a = args.in<float>(left);
+    const auto* b = args.in<float>(1 - left);
+    if (library && packed.SkippedShare(args, a, b) < kLeastSkipped) return (*library)(args);
+    packed(args, a, b, has_bias ? args.in<float>(2) : nullptr, args.out<float>(0));
+  };
 }
 
 template <typename T>
@@ -150,18 +171,17 @@ void ChooseOutputOrder(KernelContext& context) {
 }
 
 Kernel MatMul(KernelContext& context) {
-  // Below this many multiplications, calling oneDNN and waking its threads takes longer than they
-  // do.
-  constexpr double kLeastForOneDnn = 1 << 19;
+  // Below this many multiplications, packing and waking threads takes longer than they do.
+  constexpr double kLeastLarge = 1 << 19;
   if (HasBias(context)) context.RequireRowMajor(2);
   ChooseOutputOrder(context);
   const double work = static_cast<double>(context.output(0).count()) *
                       static_cast<double>(context.input(0).shape.back());
-  if (context.input(0).dtype == DType::kFloat32 && work >= kLeastForOneDnn) {
-    if (auto kernel = TryOneDnn(context)) return *kernel;
+  if (context.input(0).dtype == DType::kFloat32 && work >= kLeastLarge) {
+    if (auto kernel = TryLarge(context)) return *kernel;
     context.RequireRowMajor(0);
     if (!IsBlasLike(Tidy(context.input(1)))) context.RequireRowMajor(1);
-    if (auto kernel = TryOneDnn(context)) return *kernel;
+    if (auto kernel = TryLarge(context)) return *kernel;
   }
   return Visit(context.input(0).dtype, [&]<typename T>(T) { return OwnMatMul<T>(context); });
 }

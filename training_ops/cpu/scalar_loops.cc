@@ -265,8 +265,11 @@ std::vector<std::string> PrimitiveNames() {
 
 TileLoop FindLoop(const std::string& op, const Attributes& attributes, DType input, DType output) {
   if (op == "Cast") {
-    const bool is_vectorised = input == DType::kBool && output == DType::kFloat32;
-    return is_vectorised ? FindFloatLoop(op) : CastLoop(input, output);
+    const TileLoop fast =
+        output == DType::kFloat32  ? FindFloatLoop(Format("Cast from {}", Name(input)))
+        : input == DType::kFloat32 ? FindFloatLoop(Format("Cast to {}", Name(output)))
+                                   : nullptr;
+    return fast ? fast : CastLoop(input, output);
   }
   if (op == "Mod" && attributes.Int("fmod", 0) != 0) {
     return Loops([]<Number T>(T a, T b) { return Fmod(a, b); })(input);

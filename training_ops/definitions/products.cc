@@ -1,5 +1,7 @@
 // Matrix products and determinants.
+#include "training_ops/definitions/products.h"
 #include <cmath>
+
 #include <utility>
 
 #include "training_ops/definitions/composite.h"
@@ -53,7 +55,8 @@ Values SimplifyProduct(const Call& c) {
 Values LeftGradient(const Call& c) {
   const Dims shape = c[2].integers();
   const Value dy = Reshape(c[0], FullShape(shape, c[1].shape()));
-  const Value product = MatMul(dy, Transposed(Reshape(c[1], AsRight(c[1].shape()))));
+  const Value product =
+      Op("MatMul", {dy, Transposed(Reshape(c[1], AsRight(c[1].shape())))}, {{kGradientInput, 0}});
   return {Reshape(SumToShape(product, AsLeft(shape)), shape)};
 }
 
@@ -65,7 +68,8 @@ Values RightGradient(const Call& c) {
     dy = AsRows(dy);
     a = AsRows(a);
   }
-  return {Reshape(SumToShape(MatMul(Transposed(a), dy), AsRight(shape)), shape)};
+  const Value product = Op("MatMul", {Transposed(a), dy}, {{kGradientInput, 1}});
+  return {Reshape(SumToShape(product, AsRight(shape)), shape)};
 }
 
 Values Gemm(const Call& c) {

@@ -19,6 +19,9 @@ struct SessionOptions {
   BatchNorm batch_norm = BatchNorm::kAsExported;
   uint64_t seed = 0;  // For dropout and other random operators.
   int threads = 0;    // By default, OpenMP's number.
+  // The bytes that forward and backward may take beyond the weights and the inputs, gradients
+  // included. Saved tensors are recomputed until they fit. 0 sets no limit.
+  int64_t memory_budget = 0;
 };
 
 // Any number of threads may use one session. Inputs are converted to the types that the model

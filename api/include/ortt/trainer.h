@@ -90,6 +90,8 @@ class ORTT_EXPORT Trainer {
   TensorMap Weights() const;
   void SetWeights(const TensorMap& weights);
 
+  // Save and the exports throw if a weight is not finite, and leave the old file.
+  //
   // A checkpoint restores the weights, the optimizer's state, the step, the schedule and the random
   // state, into a trainer whose other options are the same. `notes` come back from Load.
   void Save(const std::filesystem::path& path, const Notes& notes = {}) const;

@@ -83,6 +83,9 @@ def test_csv_reads_as_the_clean_one(tmp_path, text):
         (EUROPEAN.replace("0,25", "0.25"), "line 3 has a decimal point .* line 2 a decimal comma"),
         ("a;b;c\n1.234;2;3\n", "line 2: '1.234' may have a decimal mark .* --decimal"),
         ('a,b,c\n"1,234",2,3\n', "line 2: '1,234' may have a decimal mark .* --decimal"),
+        (CLEAN.replace("0.25", "#N/A"), "line 3, column 'a': '#N/A' is not a number"),
+        ("400,410,420,kind\n5,6,7,cat\n", "line 1 may be a header or data"),
+        ("NA,NA,3\n5,6,7\n1,2,3\n", "line 1 may be a header or data"),
         ("0,1,2\n5,6,7\n", "line 1 may be a header or data"),
         ("a,b\n1,2\n", r"each row has the shape \[2\], but the model takes \[3\]"),
         ("a,b,c\n1e39,2,3\n", "does not fit in float32"),
@@ -115,6 +118,32 @@ def test_named_classes(tmp_path):
     printed = ortt("run", "model.onnx", data, "--loss", "cross-entropy")
     assert "classes, from 0: 'ant', 'bee', 'cow'" in printed
     assert "accuracy 75.00%" in printed
+    data = write(tmp_path, "a,b,c,kind\n0,0,9,cow\n0,9,0,bee\n")
+    assert "has 3 classes, but the data names 2" in ortt(
+        "run", "model.onnx", data, "--loss", "cross-entropy", status=1
+    )
+
+
+def test_run_refuses_to_lose_weights_or_to_join_other_axes():
+    np.save("data.npy", np.ones((4, 3)))
+    save_file({}, "w.safetensors")
+    assert "would overwrite" in ortt(
+        "run",
+        "model.onnx",
+        "data.npy",
+        "--weights",
+        "w.safetensors",
+        "-o",
+        "w.safetensors",
+        status=1,
+    )
+    model = onnx.load("model.onnx")
+    model.graph.node[0].op_type = "Transpose"
+    onnx.save(model, "model.onnx")
+    assert read("data.npy").shape == (3, 4)
+    assert "does not count rows" in ortt(
+        "run", "model.onnx", "data.npy", "--batch-size", 2, status=1
+    )
 
 
 @pytest.mark.parametrize(

@@ -78,9 +78,7 @@ def test_digits_from_csv(folder):
         float, re.search(r"loss (.*), accuracy (.*)% over 1797 rows", score).groups()
     )
     assert accuracy == pytest.approx(100 * np.mean(logits.argmax(1) == labels), abs=0.01)
-    assert loss == pytest.approx(
-        F.cross_entropy(*map(torch.tensor, (logits, labels))).item(), 1e-3
-    )
+    assert loss == pytest.approx(F.cross_entropy(*map(torch.tensor, (logits, labels))).item(), 1e-3)
 
 
 def test_command_takes_the_steps_that_the_trainer_takes():
@@ -230,7 +228,16 @@ def test_fine_tunes_a_pretrained_resnet_as_torch_does(batch_norm):
     np.save("answers.npy", labels)
     ortt(
         *("train", "model.onnx", "images.npy", "answers.npy", "-o", "out.onnx", "--no-shuffle"),
-        *("--loss", "cross-entropy", "--optimizer", "sgd", "--batch-size", 16, "--batch-norm", batch_norm),
+        *(
+            "--loss",
+            "cross-entropy",
+            "--optimizer",
+            "sgd",
+            "--batch-size",
+            16,
+            "--batch-norm",
+            batch_norm,
+        ),
     )
     before = {name: parameter.detach().clone() for name, parameter in module.named_parameters()}
     optimizer = torch.optim.SGD(module.train(batch_norm == "live").parameters(), 1e-3)
@@ -238,7 +245,9 @@ def test_fine_tunes_a_pretrained_resnet_as_torch_does(batch_norm):
         optimizer.zero_grad()
         F.cross_entropy(module(x), y).backward()
         optimizer.step()
-    trained = {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load("out.onnx").graph.initializer}
+    trained = {
+        t.name: onnx.numpy_helper.to_array(t) for t in onnx.load("out.onnx").graph.initializer
+    }
     ours, theirs = (
         torch.cat([(torch.tensor(weights[name]) - old).flatten() for name, old in before.items()])
         for weights in (trained, arrays(module.named_parameters()))

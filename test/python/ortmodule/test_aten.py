@@ -48,7 +48,7 @@ def test_custom_operator_that_changes_a_buffer():
     Twins(module).step(variable(3)).step(variable(3))
 
 
-def test_complex_and_half_pieces_call_back_and_the_rest_stays_native():
+def test_complex_pieces_call_back_and_the_rest_stays_native():
     def forward(m, x):
         turned = torch.view_as_complex(m.layer(x).view(-1, 2, 2)) * m.turns
         spectrum = torch.fft.rfft(torch.view_as_real(turned).flatten(1))

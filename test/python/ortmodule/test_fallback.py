@@ -73,11 +73,6 @@ def iterates(m, x):
     return x * next(m.counter)
 
 
-def autocasts(m, x):
-    with torch.autocast("cpu"):
-        return (x @ m.w).float()
-
-
 @pytest.mark.parametrize(
     ("forward", "cause"),
     [
@@ -92,7 +87,6 @@ def autocasts(m, x):
         (swallows_errors, "converts a tensor to NumPy"),
         (reseeds, "sets torch's random state"),
         (iterates, r"may draw on self\.counter"),
-        (autocasts, "autocast"),
     ],
 )
 def test_what_cannot_be_captured_runs_eagerly_with_one_warning(forward, cause, capsys):
@@ -159,8 +153,6 @@ def test_users_own_errors_arrive_as_in_eager(fallback):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda m: m.bfloat16()(torch.ones(2, 4).bfloat16()), "bfloat16"),
-        (lambda m: torch.autocast("cpu")(m)(torch.ones(2, 4)), "autocast"),
         (lambda m: torch.func.vmap(m)(torch.ones(2, 4)), "torch.func"),
         (lambda m: m(torch.ones(2, 4).to_sparse()), "sparse"),
     ],

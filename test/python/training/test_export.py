@@ -105,6 +105,32 @@ def test_assumptions_about_sizes_are_checked_and_unused_outputs_add_nothing(tmp_
         trainer.step({"x": x[:3], "target": x[:3]})
 
 
+class Centred(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.register_buffer("mean", torch.zeros(2))
+
+    def forward(self, x):
+        self.mean = 0.5 * self.mean + x.mean(0)
+        return super().forward(x - self.mean)
+
+
+def test_buffer_that_forward_assigns_is_updated(tmp_path):
+    module, x = Centred(), torch.randn(3, 2)
+    trainer = Trainer(exported(module, tmp_path / "model.onnx", x), loss="mse", learning_rate=0)
+    for _ in range(3):
+        assert trainer.step({"x": x, "target": 0 * x}) == pytest.approx(
+            module(x).square().mean().item(), 1e-5
+        )
+
+
+def test_gradient_hook_is_refused(tmp_path):
+    module = nn.Linear(2, 2)
+    module.weight.register_hook(torch.zeros_like)
+    with pytest.raises(RuntimeError, match="weight has a gradient hook"):
+        exported(module, tmp_path / "model.onnx", torch.ones(3, 2))
+
+
 def test_stored_backward_is_what_runs(tmp_path):
     module, x = nn.Sequential(nn.Linear(2, 2), nn.Tanh()), torch.randn(3, 2)
     model = onnx.load(exported(module, tmp_path / "model.onnx", x))

@@ -171,6 +171,38 @@ def test_own_output_as_the_loss_and_the_default_choice_of_weights():
         Trainer(model).step({"x": np.ones((2, 2))})
 
 
+def test_probabilities_behind_a_cast_or_on_another_axis():
+    text = """g (float[n, 2, 3] x) => (double[n, 2, 3] y) <float[3] w = {1, 2, 3}> {
+        h = Mul(x, w) p = Softmax<axis = %d>(h) y = Cast<to = 11>(p) }"""
+    batch = {"x": np.ones((1, 2, 3)), "labels": [[0, 0]]}
+    expected = F.cross_entropy(torch.tensor([1.0, 2, 3]), torch.tensor(0)).item()
+    assert Trainer(parse(text % 2), loss="cross-entropy").step(batch) == pytest.approx(expected)
+    with pytest.raises(RuntimeError, match="Softmax is not over its output's last axis"):
+        Trainer(parse(text % 1), loss="cross-entropy").step(batch)
+
+
+def test_batch_norm_inside_a_branch():
+    model = parse("""g (float[n, 2] x, bool c) => (float[n, 2] y)
+        <float[2] s = {1, 2}, float[2] b = {0, 1}, float[2] m = {0, 0}, float[2] v = {1, 1}> {
+        y = If(c) <then_branch = t () => (float[n, 2] p) { p = BatchNormalization(x, s, b, m, v) },
+                   else_branch = e () => (float[n, 2] q) { q = Identity(x) }>
+    }""")
+    assert Trainer(model, loss="mse").trainable == ["b", "s"]
+    with pytest.raises(NotImplementedError, match=r"inside If .* live statistics"):
+        Trainer(model, loss="mse", batch_norm="live")
+
+
+def test_weights_that_are_not_finite_replace_no_file(tmp_path):
+    text = """g (float[2] x) => (float y) <float[2] w = {1, 1}> {
+        h = Mul(x, w) r = Sqrt(h) y = ReduceSum<keepdims = 0>(r) }"""
+    trainer = Trainer(parse(text))
+    assert trainer.step({"x": [0, 1]}) == 1
+    for write in (trainer.save, trainer.export_model, trainer.export_weights):
+        with pytest.raises(RuntimeError, match="'w' is not finite after 1 updates"):
+            write(tmp_path / "file")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("opset", [9, 17])
 @pytest.mark.parametrize("batch_norm", ["as-exported", "frozen", "live"])
 def test_inference_export_trains_and_exports_again(tmp_path, batch_norm, opset):

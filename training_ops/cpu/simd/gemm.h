@@ -1,5 +1,5 @@
-// A matrix product on one thread, for operands that are already in cache. Unlike oneDNN's, it costs
-// nothing to set up for a new shape.
+// Matrix products on one thread, for operands that are already in cache, and the copies that bring
+// them there. Unlike oneDNN's, they cost nothing to set up for a new shape.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,9 @@ struct Strided {
 
   T* Row(int64_t row) const { return data + row * row_stride; }
   Strided From(int64_t row) const { return {Row(row), row_stride, column_stride}; }
+  Strided At(int64_t row, int64_t column) const {
+    return {Row(row) + column * column_stride, row_stride, column_stride};
+  }
   Strided<const T> Transposed() const { return {data, column_stride, row_stride}; }
   operator Strided<const T>() const {  // NOLINT(google-explicit-constructor)
     return {data, row_stride, column_stride};
@@ -24,6 +27,10 @@ struct ProductSize {
   int64_t m, n, k;
 };
 
+// The most depth that packed operands have, and the distance between the rows of a left one.
+inline constexpr int64_t kPackedDepth = 256;
+inline constexpr int64_t kPackedPitch = kPackedDepth + 16;
+
 template <typename T>
 struct GemmLoops {
   static GemmLoops Find();
@@ -31,6 +38,21 @@ struct GemmLoops {
   // c[m, n] = a[m, k] * b[k, n], or += if `accumulate`. The columns of b and c are adjacent.
   void (*multiply)(ProductSize size, Strided<const T> a, Strided<const T> b, Strided<T> c,
                    bool accumulate);
+
+  // The rest are for float32 only.
+  //
+  // Either axis of `from` is contiguous, in both of these. A panel is `panel_width` columns of each
+  // row, with nothing in between.
+  void (*copy)(Strided<const T> from, int64_t rows, int64_t columns, Strided<T> to);
+  void (*pack_panels)(Strided<const T> from, int64_t rows, int64_t columns, T* to,
+                      int64_t panel_stride);
+  int64_t panel_width;
+
+  // c = a * panels + addend, which may be null or `c` itself.
+  void (*multiply_packed)(ProductSize size, const T* a, const T* panels, Strided<const T> addend,
+                          Strided<T> c);
+
+  bool (*is_zero)(const T* x, int64_t count);
 };
 
 }  // namespace ortt::cpu

@@ -1,5 +1,6 @@
 #include "training_ops/cpu/simd/tiles.h"
 
+#include <algorithm>
 #include <array>
 #include <cfloat>
 #include <cmath>
@@ -61,8 +62,8 @@ F Add(F a, F b) { return hn::Add(a, b); }
 F Sub(F a, F b) { return hn::Sub(a, b); }
 F Mul(F a, F b) { return hn::Mul(a, b); }
 F Div(F a, F b) { return hn::Div(a, b); }
-F Max(F a, F b) { return hn::IfThenElse(hn::Or(hn::Ge(a, b), hn::IsNaN(a)), a, b); }
-F Min(F a, F b) { return hn::IfThenElse(hn::Or(hn::Le(a, b), hn::IsNaN(a)), a, b); }
+F Larger(F a, F b) { return hn::IfThenElse(hn::Or(hn::Ge(a, b), hn::IsNaN(a)), a, b); }
+F Smaller(F a, F b) { return hn::IfThenElse(hn::Or(hn::Le(a, b), hn::IsNaN(a)), a, b); }
 
 using Mask = hn::Mask<Tag<float>>;
 Mask Equal(F a, F b) { return hn::Eq(a, b); }
@@ -97,6 +98,48 @@ void Where(const void* a, const void* b, const void* c, void* out, int64_t count
     const Mask condition = at.LoadMask(static_cast<const bool*>(a));
     at.Store(hn::IfThenElse(condition, at.Load(Floats(b)), at.Load(Floats(c))),
              static_cast<float*>(out));
+  });
+}
+
+template <F (*kFunction)(F, F, F)>
+HWY_FLATTEN void Ternary(const void* a, const void* b, const void* c, void* out, int64_t count) {
+  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    at.Store(kFunction(at.Load(Floats(a)), at.Load(Floats(b)), at.Load(Floats(c))),
+             static_cast<float*>(out));
+  });
+}
+
+// The product is rounded first, as in eager, so that a * b - a * b is still exactly 0.
+F MulAdd(F a, F b, F c) { return Add(Mul(a, b), c); }
+F MulMul(F a, F b, F c) { return Mul(Mul(a, b), c); }
+F SubMul(F a, F b, F c) { return Mul(Sub(a, b), c); }
+F AddMul(F a, F b, F c) { return Mul(Add(a, b), c); }
+F AddAdd(F a, F b, F c) { return Add(Add(a, b), c); }
+F MaxMin(F a, F b, F c) { return Smaller(Larger(a, b), c); }
+F KeepIfLess(F a, F b, F c) { return hn::IfThenElseZero(Less(a, b), c); }
+F DropIfLessOrEqual(F a, F b, F c) { return hn::IfThenZeroElse(LessOrEqual(a, b), c); }
+
+template <typename Half>
+void Widen(const void* a, const void*, const void*, void* out, int64_t count) {
+  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    const auto bits = at.Load(static_cast<const uint16_t*>(a));
+    at.Store(hn::PromoteTo(Tag<float>(), hn::BitCast(hn::Rebind<Half, Tag<float>>(), bits)),
+             static_cast<float*>(out));
+  });
+}
+
+// Rounds to the nearest, with ties to even. A NaN stays one.
+void ToBFloat16(const void* a, const void*, const void*, void* out, int64_t count) {
+  const hn::RebindToUnsigned<Tag<float>> wide;
+  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    const F x = at.Load(Floats(a));
+    const auto bits = hn::BitCast(wide, x);
+    const auto bias =
+        hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(wide, 1)), hn::Set(wide, 0x7FFF));
+    const auto rounded = hn::IfThenElse(hn::RebindMask(wide, hn::IsNaN(x)), hn::Set(wide, 0x7FC0),
+                                        hn::ShiftRight<16>(hn::Add(bits, bias)));
+    at.Store(hn::TruncateTo(hn::Rebind<uint16_t, Tag<float>>(), rounded),
+             static_cast<uint16_t*>(out));
   });
 }
 
@@ -136,6 +179,17 @@ T Total(const T* values, int64_t count) {
 }
 
 template <typename T>
+void AddRows(const T* values, Extent size, int64_t pitch, T* sums) {
+  ForEachVector<T>(size.columns, [=](auto at) HWY_ATTR {
+    Vec<T> even = at.Load(values);
+    Vec<T> odd = Splat<T>(0);
+    for (int64_t row = 1; row < size.rows; ++row)
+      even = hn::Add(std::exchange(odd, even), at.Load(values + row * pitch));
+    at.Store(hn::Add(even, odd), sums);
+  });
+}
+
+template <typename T>
 void Sum(const void* tile, Extent size, double* totals, Extent strides) {
   const T* values = static_cast<const T*>(tile);
   if (strides.columns == 0) {
@@ -148,15 +202,22 @@ void Sum(const void* tile, Extent size, double* totals, Extent strides) {
   for (int64_t row = 0; row < size.rows; row += folded) {
     const T* first = values + row * size.columns;
     double* target = totals + row * strides.rows;
-    ForEachVector<double>(size.columns, [=](auto at) HWY_ATTR {
-      auto sum = at.Load(first);
-      for (int64_t i = 1; i < folded; ++i) sum = hn::Add(sum, at.Load(first + i * size.columns));
-      if constexpr (std::is_same_v<T, double>) {
-        at.Store(hn::Add(at.Load(target), sum), target);
-      } else {
-        at.Store(hn::Add(at.Load(target), hn::PromoteTo(Tag<double>(), sum)), target);
-      }
-    });
+    // The rows are added in whole vectors first, and only their sum is widened.
+    constexpr int64_t kStrip = 256;
+    alignas(64) std::array<T, kStrip> strip;  // NOLINT(*-member-init)
+    for (int64_t column = 0; column < size.columns; column += kStrip) {
+      const int64_t count = std::min(kStrip, size.columns - column);
+      const T* sums = folded > 1 ? strip.data() : first + column;
+      if (folded > 1) AddRows(first + column, {folded, count}, size.columns, strip.data());
+      ForEachVector<double>(count, [=](auto at) HWY_ATTR {
+        if constexpr (std::is_same_v<T, double>) {
+          at.Store(hn::Add(at.Load(target + column), at.Load(sums)), target + column);
+        } else {
+          at.Store(hn::Add(at.Load(target + column), hn::PromoteTo(Tag<double>(), at.Load(sums))),
+                   target + column);
+        }
+      });
+    }
   }
 }
 
@@ -164,17 +225,38 @@ void Sum(const void* tile, Extent size, double* totals, Extent strides) {
 
 TileLoop FloatLoop(std::string_view op) {
   static constexpr auto kLoops = std::to_array<std::pair<std::string_view, TileLoop>>({
-      {"Add", Binary<Add>},     {"Sub", Binary<Sub>},
-      {"Mul", Binary<Mul>},     {"Div", Binary<Div>},
-      {"Max", Binary<Max>},     {"Min", Binary<Min>},
-      {"Neg", Unary<Neg>},      {"Abs", Unary<Abs>},
-      {"Sqrt", Unary<Sqrt>},    {"Reciprocal", Unary<Reciprocal>},
-      {"Exp", Unary<Exp<F>>},   {"Log", Unary<Log>},
-      {"Tanh", Unary<Tanh<F>>}, {"Sigmoid", Unary<Sigmoid<F>>},
-      {"Sin", Unary<Sin>},      {"Cos", Unary<Cos>},
-      {"Erf", Unary<Erf>},      {"Equal", Compare<Equal>},
-      {"Less", Compare<Less>},  {"LessOrEqual", Compare<LessOrEqual>},
-      {"Where", Where},         {"Cast", FromBool},
+      {"Add", Binary<Add>},
+      {"Sub", Binary<Sub>},
+      {"Mul", Binary<Mul>},
+      {"Div", Binary<Div>},
+      {"Max", Binary<Larger>},
+      {"Min", Binary<Smaller>},
+      {"Neg", Unary<Neg>},
+      {"Abs", Unary<Abs>},
+      {"Sqrt", Unary<Sqrt>},
+      {"Reciprocal", Unary<Reciprocal>},
+      {"Exp", Unary<Exp<F>>},
+      {"Log", Unary<Log>},
+      {"Tanh", Unary<Tanh<F>>},
+      {"Sigmoid", Unary<Sigmoid<F>>},
+      {"Sin", Unary<Sin>},
+      {"Cos", Unary<Cos>},
+      {"Erf", Unary<Erf>},
+      {"Equal", Compare<Equal>},
+      {"Less", Compare<Less>},
+      {"LessOrEqual", Compare<LessOrEqual>},
+      {"Where", Where},
+      {"Cast from bool", FromBool},
+      {"Cast from bfloat16", Widen<hwy::bfloat16_t>},
+      {"Cast to bfloat16", ToBFloat16},
+      {"MulAdd", Ternary<MulAdd>},
+      {"MulMul", Ternary<MulMul>},
+      {"SubMul", Ternary<SubMul>},
+      {"AddMul", Ternary<AddMul>},
+      {"AddAdd", Ternary<AddAdd>},
+      {"MaxMin", Ternary<MaxMin>},
+      {"KeepIfLess", Ternary<KeepIfLess>},
+      {"DropIfLessOrEqual", Ternary<DropIfLessOrEqual>},
   });
   for (const auto& [name, loop] : kLoops) {
     if (name == op) return loop;

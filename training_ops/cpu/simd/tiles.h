@@ -25,7 +25,7 @@ using TileCopy = void (*)(const void* from, Extent from_strides, void* to, Exten
 // Adds a dense tile into totals. Their column stride is 0 or 1, and either stride may be 0.
 using TileSum = void (*)(const void* tile, Extent size, double* totals, Extent strides);
 
-// The loop for an operator on float32, where "Cast" is from bool. Null if there is none.
+// The loop for an operator on float32, or for one such as "Cast from bool". Null if there is none.
 TileLoop FindFloatLoop(std::string_view op);
 TileCopy FindTileCopy(DType dtype);
 TileSum FindTileSum(DType dtype);

@@ -1,0 +1,27 @@
+"""Chooses, for each call's shapes, a form of the program that fits the memory budget."""
+
+import torch
+
+from .. import _C
+from .. import _torch_private as private
+from .._element_types import carried
+from .._environment import ENVIRONMENT
+from .._lowering import Lowered
+from ._bridge import Executable
+
+
+class Budget:
+    def __init__(self, lowered: Lowered, budget: int) -> None:
+        self._lowered = lowered
+        self._forms = _C.Budget(
+            lowered.model.SerializeToString(), lowered.trainable, ENVIRONMENT, budget
+        )
+        self._executables: dict[_C.Program, Executable] = {}
+
+    def fit(self, inputs: list[torch.Tensor]) -> Executable:
+        seed = [torch.zeros((), dtype=torch.int64, device="cpu")] * self._lowered.takes_seed
+        capsules = [private.to_capsule(carried(tensor)) for tensor in (*inputs, *seed)]
+        program = self._forms.fit(capsules, torch.get_num_threads())
+        if program not in self._executables:
+            self._executables[program] = Executable(self._lowered, program)
+        return self._executables[program]
