@@ -7,18 +7,22 @@ turns, so that a change in the machine's speed falls on all three alike.
 import argparse
 import collections
 import concurrent.futures
+import ctypes
 import dataclasses
+import itertools
+import json
 import multiprocessing
 import os
 import re
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import agreement
+import floors
 import torch
 import workloads
 
@@ -28,12 +32,14 @@ from onnxruntime_training.ortmodule._module import runner_of
 WRAPPERS: dict[str, Callable[[torch.nn.Module], Any]] = {
     "eager": lambda model: model,
     "compile": torch.compile,
+    "tuned": lambda model: model,
     "ortt": lambda model: ORTModule(model, fallback="error"),
 }
 WARM_UP_STEPS = 3
 SECONDS_PER_TURN = 0.2
 # Idle OpenMP threads spin for a while, and must not slow the next process's turn.
 PAUSE_SECONDS = 0.05
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
 class Subject:
@@ -41,16 +47,27 @@ class Subject:
 
     current: "Subject"
 
-    def __init__(self, name: str, wrapper: str) -> None:
+    def __init__(self, name: str, wrapper: str, varies_length: bool = False) -> None:
+        if wrapper == "tuned":  # Eager, with a malloc that keeps its pages.
+            ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+            ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
         self.workload = workloads.load(name)
+        inputs = self.workload.inputs
+        self.batches = _shorter_each_time(inputs) if varies_length else itertools.repeat(inputs)
         self.model = WRAPPERS[wrapper](self.workload.model)
         self.resident_before = _status_bytes("VmRSS")
 
     def step(self) -> float:
         self.workload.model.zero_grad()
+        inputs = next(self.batches)
         started = time.perf_counter()
-        self.workload.loss(self.model(**self.workload.inputs)).backward()
+        self.workload.loss(self.model(**inputs)).backward()
         return time.perf_counter() - started
+
+
+def _shorter_each_time(inputs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for length in itertools.cycle(range(inputs["input_ids"].shape[1], 1, -1)):
+        yield {k: t[:, :length].contiguous() if t.dim() == 2 else t for k, t in inputs.items()}
 
 
 def _status_bytes(field: str) -> int:
@@ -58,9 +75,9 @@ def _status_bytes(field: str) -> int:
     return int(found[1]) * 1024 if found else 0
 
 
-def _start(name: str, wrapper: str, cache: str) -> float:
+def _start(name: str, wrapper: str, cache: str, varies_length: bool) -> float:
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    Subject.current = subject = Subject(name, wrapper)
+    Subject.current = subject = Subject(name, wrapper, varies_length)
     first = subject.step()
     for _ in range(WARM_UP_STEPS):
         subject.step()
@@ -94,13 +111,14 @@ def _process() -> concurrent.futures.ProcessPoolExecutor:
     return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def measure(name: str, wrappers: list[str], rounds: int) -> dict[str, Measurement]:
-    with _process() as checker:
-        checker.submit(agreement.check, name).result()
+def measure(
+    name: str, wrappers: list[str], rounds: int, varies_length: bool
+) -> dict[str, Measurement]:
     processes = {wrapper: _process() for wrapper in wrappers}
     with tempfile.TemporaryDirectory() as cache:
         results = {
-            w: Measurement(p.submit(_start, name, w, cache).result()) for w, p in processes.items()
+            w: Measurement(p.submit(_start, name, w, cache, varies_length).result())
+            for w, p in processes.items()
         }
         for _ in range(rounds):
             for wrapper, process in processes.items():
@@ -116,39 +134,64 @@ def _row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def compare(names: list[str], wrappers: list[str], rounds: int) -> None:
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f}"
+
+
+def compare(names: list[str], wrappers: list[str], rounds: int, varies_length: bool) -> None:
     rivals = wrappers[:-1]
     every = " / ".join(wrappers)
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads\n")
-    headings = ["workload", *(f"{w} ms" for w in wrappers), *(f"{w} ÷ ortt" for w in rivals)]
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    with _process() as process:
+        peak = process.submit(floors.peak_rate).result()
+    print(f"The fastest product runs at {peak / 1e9:.0f} GFLOP/s.\n")
+    headings = [
+        "workload",
+        "floor ms",
+        *(f"{w} ms" for w in wrappers),
+        *(f"{w} ÷ ortt" for w in rivals),
+    ]
     headings += [f"first call s: {every}", f"peak MB: {every}"]
     _row(*headings)
     _row("---", *["--:"] * (len(headings) - 1))
     ratios = []
     for name in names:
-        results = measure(name, wrappers, rounds)
+        with _process() as checker:
+            checker.submit(agreement.check, name).result()
+            floor = checker.submit(floors.operations, name).result() / peak
+        results = measure(name, wrappers, rounds, varies_length)
         ratios.append([results[rival].median / results["ortt"].median for rival in rivals])
         _row(
             name,
-            *(
-                f"{m.median * 1e3:.{2 if m.median < 0.01 else 1 if m.median < 0.1 else 0}f}"
-                for m in results.values()
-            ),
+            "" if varies_length else _milliseconds(floor),
+            *(_milliseconds(m.median) for m in results.values()),
             *(f"{ratio:.2f}" for ratio in ratios[-1]),
             " / ".join(f"{m.first_call:.1f}" for m in results.values()),
             " / ".join(f"{m.peak_bytes / 1e6:.0f}" for m in results.values()),
         )
     means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
-    _row("geometric mean", *[""] * len(wrappers), *means, "", "")
+    _row("geometric mean", "", *[""] * len(wrappers), *means, "", "")
 
 
-def profile(name: str, steps: int, top: int) -> None:
+def _write_trace(recorded: _C.Profile, path: Path) -> None:
+    events = [
+        {"name": op, "ph": "X", "ts": start * 1e6, "dur": seconds * 1e6, "pid": 0, "tid": 0}
+        | {"args": {"node": description}}
+        for op, description, seconds, start in recorded.events()
+    ]
+    path.write_text(json.dumps({"traceEvents": events}))
+
+
+def profile(name: str, steps: int, top: int, traces: Path | None) -> None:
     """Prints where a step's time goes, by operator and by node."""
     subject = Subject(name, "ortt")
     for _ in range(WARM_UP_STEPS):
         subject.step()
     runner_of(subject.model).profile = recorded = _C.Profile()
     total = sum(subject.step() for _ in range(steps))
+    if traces:
+        traces.mkdir(parents=True, exist_ok=True)
+        _write_trace(recorded, traces / f"{name}.json")
     by_op: dict[str, float] = collections.defaultdict(float)
     by_node: dict[str, float] = collections.defaultdict(float)
     for op, description, seconds, _ in recorded.events():
@@ -167,18 +210,26 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="workload", help=", ".join(workloads.WORKLOADS))
     parser.add_argument("--rounds", type=int, default=9, help="turns that each side takes")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--tuned", action="store_true", help="add eager with a tuned malloc")
+    parser.add_argument("--vary-length", action="store_true", help="drop a token on each step")
+    parser.add_argument(
+        "--trace", type=Path, metavar="FOLDER", help="save profiles as Chrome traces"
+    )
     parser.add_argument("--profile", action="store_true", help="show ORTModule's time by node")
     parser.add_argument("--top", type=int, default=15, help="rows in each table of a profile")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(workloads.WORKLOADS):
         parser.error(f"there is no workload named {', '.join(sorted(unknown))}")
     names = arguments.names or list(workloads.WORKLOADS)
-    if arguments.profile:
+    if arguments.vary_length and (others := set(names) - {"bert", "gpt2", "llama_lora"}):
+        parser.error(f"there are no tokens in {', '.join(sorted(others))}")
+    if arguments.profile or arguments.trace:
         for name in names:
-            profile(name, arguments.rounds, arguments.top)
+            profile(name, arguments.rounds, arguments.top, arguments.trace)
     else:
-        skipped = {"compile"} if arguments.no_compile else set()
-        compare(names, [w for w in WRAPPERS if w not in skipped], arguments.rounds)
+        is_wanted = {"compile": not arguments.no_compile, "tuned": arguments.tuned}
+        wrappers = [wrapper for wrapper in WRAPPERS if is_wanted.get(wrapper, True)]
+        compare(names, wrappers, arguments.rounds, arguments.vary_length)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ class CpuProvider final : public Provider, public Device {
     AddIndexingKernels(kernels_);
     AddMatMulKernels(kernels_);
     AddMovementKernels(kernels_);
+    AddOptimizerKernels(kernels_);
     AddPatchKernels(kernels_);
     AddRecurrentKernels(kernels_);
     AddReductionKernels(kernels_);

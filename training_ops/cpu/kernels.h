@@ -26,6 +26,7 @@ void AddGeneratorKernels(KernelTable& table);
 void AddIndexingKernels(KernelTable& table);
 void AddMatMulKernels(KernelTable& table);
 void AddMovementKernels(KernelTable& table);
+void AddOptimizerKernels(KernelTable& table);
 void AddPatchKernels(KernelTable& table);
 void AddRecurrentKernels(KernelTable& table);
 void AddReductionKernels(KernelTable& table);

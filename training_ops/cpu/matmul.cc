@@ -77,9 +77,8 @@ std::optional<Kernel> TryLarge(KernelContext& context) {
   if (!plain) return std::nullopt;
   const ProductLayouts layouts = plain->c.IsRowMajor() ? *plain : Swapped(*plain);
   const auto gradient = GradientSide(context, layouts.is_swapped);
-  const auto library =
-      PrefersPackedProducts() ? std::nullopt : PrepareOneDnnMatMul(context, layouts);
-  if (library && gradient == PackedProduct::Gradient::kNeither) return *library;
+  auto library = PrefersPackedProducts() ? std::nullopt : PrepareOneDnnMatMul(context, layouts);
+  if (library && gradient == PackedProduct::Gradient::kNeither) return library;
   return [packed = PackedProduct(context, layouts, gradient), library,
           left = layouts.is_swapped ? 1 : 0, has_bias = layouts.has_bias](const KernelArgs& args) {
     const auto* a = args.in<float>(left);

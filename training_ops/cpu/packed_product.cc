@@ -45,7 +45,7 @@ int64_t CountOf(const Runs& runs) {
 
 }  // namespace
 
-// With AVX2, oneDNN's products reach 60 to 70% of the peak. With AVX-512 they are close to it.
+// With AVX2, oneDNN's products stay well below the peak. With AVX-512 they are close to it.
 bool PrefersPackedProducts() {
   return GemmLoops<float>::Find().panel_width == 16 && IsEnabled(Rewrite::kPackedProducts);
 }

@@ -21,14 +21,21 @@ struct Step {
   Value weight, rate, decay, gradient;
 };
 
-Values AdamW(const Call& c) {
-  const Step s(c);
-  const Value beta1 = c[7], beta2 = c[8], epsilon = c[9], step = c[10];
+std::vector<Dims> AdamWShapes(const Call& c) {
   const std::string decay = c.attributes.Get<std::string>("decay", "before");
   ORTT_CHECK(decay == "before" || decay == "after" || decay == "gradient",
              "'{}' is not a kind of decay", decay);
-  CheckShape("the mean", c[5], s.weight.shape());
-  CheckShape("the mean square", c[6], s.weight.shape());
+  CheckShape("the mean", c[5], c[0].shape());
+  CheckShape("the mean square", c[6], c[0].shape());
+  CheckShape("the gradient", c[1], c[0].shape());
+  return {3, c[0].shape()};
+}
+
+Values AdamW(const Call& c) {
+  AdamWShapes(c);
+  const Step s(c);
+  const Value beta1 = c[7], beta2 = c[8], epsilon = c[9], step = c[10];
+  const std::string decay = c.attributes.Get<std::string>("decay", "before");
 
   // Both corrections move into scalars, which leaves one division for each element.
   const Value root = Unary("Sqrt", 1 - Binary("Pow", beta2, step));
@@ -67,7 +74,7 @@ Values Conform(const Call& c) {
 }  // namespace
 
 void DefineOptimizers(Registry& registry) {
-  registry.Add({.name = "ortt::AdamW", .lower = AdamW});
+  registry.Add({.name = "ortt::AdamW", .shapes = AdamWShapes, .lower = AdamW});
   registry.Add({.name = "ortt::SGD", .lower = Sgd});
   registry.Add({.name = "ortt::Conform", .size_inputs = {1}, .lower = Conform, .rearranges = true});
 }

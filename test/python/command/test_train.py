@@ -217,11 +217,12 @@ def test_checkpoint_is_not_replaced_unasked_or_by_half_of_one(folder):
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("batch_norm", ["frozen", "live"])
-def test_fine_tunes_a_pretrained_resnet_as_torch_does(batch_norm):
+# Live statistics make it chaotic: in three steps, torch's float32 strays 28% from its own float64.
+@pytest.mark.parametrize(("batch_norm", "steps"), [("frozen", 3), ("live", 1)])
+def test_fine_tunes_a_pretrained_resnet_as_torch_does(batch_norm, steps):
     module = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10).eval()
     export(module, torch.ones(2, 3, 64, 64), "model.onnx")
-    pixels, labels = (torch.tensor(array[:48]) for array in load_digits(return_X_y=True))
+    pixels, labels = (torch.tensor(array[: 16 * steps]) for array in load_digits(return_X_y=True))
     images = F.interpolate(pixels.float().reshape(-1, 1, 8, 8) / 8 - 1, 64, mode="bilinear")
     images = images.expand(-1, 3, -1, -1)
     np.save("images.npy", images)

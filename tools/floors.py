@@ -1,0 +1,43 @@
+"""A workload's floor: the operations in its products and convolutions, at the machine's peak."""
+
+import math
+import timeit
+from typing import Any
+
+import torch
+import workloads
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from onnxruntime_training import ORTModule
+
+_SIDE = 1536
+
+
+def _convolution_backward(
+    gradient: list[int], _: Any, weight: list[int], *rest: Any, **__: Any
+) -> int:
+    """torch's own count is too high for the weights of a convolution with groups."""
+    wanted = sum(rest[-1][:2])
+    return int(2 * wanted * math.prod(gradient) * math.prod(weight[1:]))
+
+
+def operations(name: str) -> int:
+    """In one eager step. A kernel that skips zeros or uses Winograd's method does fewer."""
+    workload = workloads.load(name)
+    formulas = {torch.ops.aten.convolution_backward: _convolution_backward}
+    counter = FlopCounterMode(display=False, custom_mapping=formulas)
+    with counter, sdpa_kernel(SDPBackend.MATH):
+        workload.loss(workload.model(**workload.inputs)).backward()
+    return counter.get_total_flops()
+
+
+def peak_rate() -> float:
+    """Operations a second in the best run of a large product, whether torch's or ours."""
+    layer = torch.nn.Linear(_SIDE, _SIDE, bias=False)
+    ours = ORTModule(layer, fallback="error")
+    x = torch.randn(_SIDE, _SIDE)
+    with torch.no_grad():
+        times = timeit.repeat(lambda: layer(x), number=1, repeat=20)
+        times += timeit.repeat(lambda: ours(x), number=1, repeat=20)
+    return 2 * _SIDE**3 / min(times)
