@@ -1,5 +1,7 @@
 """Tells the onnx package about the operators of our domain."""
 
+import importlib
+
 from onnx import defs
 
 from . import _C
@@ -13,6 +15,8 @@ def register_schemas() -> None:
 
     Calling it again does nothing.
     """
+    # Its import fails once two domains have an operator of one name, and torch's exporter needs it.
+    importlib.import_module("onnx.reference")
     for name, doc, inputs, outputs, attributes, types in _C.schemas():
         if defs.has(name, _C.DOMAIN):
             continue

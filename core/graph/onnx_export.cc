@@ -75,7 +75,8 @@ void SaveWithWeights(std::string_view bytes, const NamedTensors& weights, const 
   NamedTensors tensors = weights;
   for (const auto& constant : graph.initializer()) tensors[constant.name()] = LoadTensor(constant);
   for (const auto& [name, weight] : weights) graph.add_initializer()->set_name(name);
-  EraseIf(*graph.mutable_input(), [&](const auto& input) { return weights.contains(input.name()); });
+  EraseIf(*graph.mutable_input(),
+          [&](const auto& input) { return weights.contains(input.name()); });
   WriteModel(proto, tensors, path);
 }
 

@@ -11,10 +11,10 @@ inline constexpr const char* kEvaluationFunction = "Evaluate";
 // The graph's inputs are the data, then a gradient for each of `seeded`. Its outputs are the
 // model's, then the new contents of `updates`, then the gradient of each of `differentiated`.
 struct Manifest {
-  Names seeded;                                // Outputs.
-  Names differentiated;                        // Initializers and inputs.
-  Names updates;                               // Initializers.
-  Names state;                                 // The initializers that are in the module's state_dict.
+  Names seeded;          // Outputs.
+  Names differentiated;  // Initializers and inputs.
+  Names updates;         // Initializers.
+  Names state;           // The initializers that are in the module's state_dict.
   std::map<std::string, std::string> aliases;  // Other names for some of `state`.
 };
 
