@@ -84,7 +84,7 @@ std::vector<Dims> BudgetedProgram::ShapesFor(const Tensors& inputs, int threads)
     exposed.outputs.insert(exposed.outputs.end(), node.outputs.begin(), node.outputs.end());
   }
   const Graph special = Specialize(
-      exposed, inputs, {*environment_.registry, *environment_.providers.back()->device(), threads});
+      exposed, inputs, Target(*environment_.registry, environment_.providers, threads).OnCpu());
   std::vector<Dims> shapes;
   for (const ValueInfo& info : graph_.values) shapes.push_back(info.shape.value_or(Dims()));
   for (size_t index = 0; index < exposed.outputs.size(); ++index) {

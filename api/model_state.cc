@@ -15,14 +15,20 @@ ModelState::ModelState(const v1::Model& model, const v1::SessionOptions& options
       mode(ModeOf(options.batch_norm)),
       seed(options.seed),
       model_(model),
+      environment_(v1::Access::Unwrap(model).environment().On(options.providers)),
       threads_(options.threads),
       memory_budget_(options.memory_budget),
       initial_(weights) {}
 
 const LoadedModel& ModelState::model() const { return v1::Access::Unwrap(model_); }
 
+void ModelState::Settle(NamedTensors& tensors) const {
+  DeviceMemory* const memory = environment_.memory();
+  for (auto& [name, tensor] : tensors) tensor = tensor.In(memory);
+}
+
 std::shared_ptr<const NetworkProgram> ModelState::Compile(Network network, const Names& wrt) const {
-  return std::make_shared<NetworkProgram>(std::move(network), wrt, model().environment(),
+  return std::make_shared<NetworkProgram>(std::move(network), wrt, environment_,
                                           model().functions(), threads_, memory_budget_);
 }
 

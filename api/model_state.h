@@ -13,6 +13,10 @@ class ModelState {
   ModelState(const v1::Model& model, const v1::SessionOptions& options);
 
   const LoadedModel& model() const;
+  const Environment& environment() const { return environment_; }
+
+  // Moves the tensors that are not on the preferred device to it.
+  void Settle(NamedTensors& tensors) const;
 
   Network MakeNetwork(Mode in_mode) const { return model().MakeNetwork(initial_, in_mode); }
   std::shared_ptr<const NetworkProgram> Compile(Network network, const Names& wrt) const;
@@ -31,6 +35,7 @@ class ModelState {
 
  private:
   v1::Model model_;
+  Environment environment_;
   int threads_;
   int64_t memory_budget_;
   NamedTensors initial_;  // For the names alone: another thread may be replacing `weights`.

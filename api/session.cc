@@ -64,6 +64,7 @@ Session::Pass Session::Forward(const TensorMap& inputs) {
   ModelState& state = inner_->state;
   const NetworkProgram& program = *inner_->program;
   std::unique_lock lock(inner_->mutex);
+  state.Settle(state.weights);
   const NamedTensors weights = state.weights;
   const int64_t seed = SeedOf(state.seed, state.draws++);
   lock.unlock();

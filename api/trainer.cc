@@ -12,15 +12,15 @@ struct Trainer::Inner : TrainerState {
   Inner(const Model& from, const TrainerOptions& given)
       : TrainerState(from, given),
         program(Compile(model.mode, model.trainable)),
-        optimizer(rule, model.trainable, model.weights, model.model().environment()),
-        accumulator(model.trainable, model.weights, model.model().environment()) {
+        optimizer(rule, model.trainable, model.weights, model.environment()),
+        accumulator(model.trainable, model.weights, model.environment()) {
     ORTT_CHECK(!program->program().graphs().stages.empty(), "the loss does not depend on any of {}",
                Listed(model.trainable));
     moments = optimizer.InitialState(model.weights);
   }
 
   std::shared_ptr<const NetworkProgram> Compile(Mode mode, const Names& wrt) const {
-    const Registry& registry = *model.model().environment().registry;
+    const Registry& registry = *model.environment().registry;
     return model.Compile(WithLoss(model.MakeNetwork(mode), options, wrt.empty(), registry), wrt);
   }
 
@@ -54,6 +54,8 @@ const std::vector<std::string>& Trainer::trainable() const { return inner_->mode
 
 double Trainer::Step(const TensorMap& batch) {
   Inner& s = *inner_;
+  s.model.Settle(s.model.weights);
+  for (NamedTensors& moment : s.moments) s.model.Settle(moment);
   NetworkProgram::Pass pass = s.Forward(batch);
   const double loss = s.program->Outputs(pass).at(kLoss).ToScalar();
   ORTT_CHECK(std::isfinite(loss), "the loss is {} after {} updates", loss, s.step);
@@ -117,7 +119,7 @@ Trainer::Notes Trainer::Load(const std::filesystem::path& path) {
 
 void Trainer::ExportWeights(const std::filesystem::path& path) const {
   inner_->CheckWeights();
-  Safetensors contents{inner_->model.weights, {{"format", "pt"}}};
+  Safetensors contents{OnHost(inner_->model.weights), {{"format", "pt"}}};
   if (const std::optional<Manifest>& manifest = inner_->model.model().manifest()) {
     std::erase_if(contents.tensors,
                   [&](const auto& entry) { return !Contains(manifest->state, entry.first); });
@@ -129,7 +131,7 @@ void Trainer::ExportWeights(const std::filesystem::path& path) const {
 
 void Trainer::ExportModel(const std::filesystem::path& path) const {
   inner_->CheckWeights();
-  inner_->model.model().SaveForInference(inner_->model.weights, path);
+  inner_->model.model().SaveForInference(OnHost(inner_->model.weights), path);
 }
 
 }  // namespace ortt::v1

@@ -130,6 +130,7 @@ Checkpoint TrainerState::ToCheckpoint(const v1::Trainer::Notes& notes) const {
   for (size_t index = 0; index < moments.size(); ++index)
     add(moments[index], rule.Moments()[index]);
   add(totals, "gradient_sum");
+  checkpoint.tensors = OnHost(std::move(checkpoint.tensors));
   return checkpoint;
 }
 

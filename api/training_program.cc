@@ -81,7 +81,7 @@ std::optional<StepForecast> TrainingProgram::Preview(const Tensors& inputs, int 
     int64_t freed = 0;
     for (const int slot : stage.saved) {
       const Tensor& saved = given.emplace_back(step.slots[slot]);
-      is_freed.push_back(slot >= first_link && !saved.data());
+      is_freed.push_back(slot >= first_link && !saved.storage());
       freed += is_freed.back() ? saved.layout().bytes() : 0;
     }
     const auto backward = backward_[index].Preview(given, is_freed, threads);

@@ -1,10 +1,14 @@
 """The tensors that the runtime can take, and how it carries complex ones between ATen nodes."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
+
 import torch
 from onnx import TensorProto
 from torch import nn
 
 from . import _torch_private as private
+from ._errors import CaptureError
 
 ONNX_TYPES: dict[torch.dtype, int] = {
     torch.float32: TensorProto.FLOAT,
@@ -25,9 +29,36 @@ HALVES = (torch.float16, torch.bfloat16)
 CARRIERS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 
 
-def autocast_type() -> torch.dtype | None:
-    """What autocast on the CPU lowers to, if it is on."""
-    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+DEVICE_TYPES = ("cpu", "cuda")
+
+# For each of those: what autocast lowers to, if it is on.
+Autocast = tuple[torch.dtype | None, ...]
+
+
+def autocast_type() -> Autocast:
+    return tuple(
+        [
+            torch.get_autocast_dtype(d) if torch.is_autocast_enabled(d) else None
+            for d in DEVICE_TYPES
+        ]
+    )
+
+
+@contextlib.contextmanager
+def autocast_as(wanted: Autocast) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for device, dtype, present in zip(DEVICE_TYPES, wanted, autocast_type(), strict=True):
+            if dtype != present:
+                stack.enter_context(torch.autocast(device, dtype, dtype is not None))
+        yield
+
+
+def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
+    """The one that they are on. As in eager, a scalar on the CPU may join tensors on a GPU."""
+    devices = {t.device for t in tensors if t.ndim > 0 or not t.is_cpu}
+    if len(devices) > 1:
+        raise CaptureError(f"forward reads tensors on {' and '.join(sorted(map(str, devices)))}")
+    return devices.pop() if devices else torch.device("cpu")
 
 
 def carrier_of(dtype: torch.dtype) -> torch.dtype:
@@ -48,7 +79,7 @@ def why_unusable(tensor: torch.Tensor) -> str | None:
     with private.without_modes():
         if type(tensor) not in (torch.Tensor, nn.Parameter):
             return f"a tensor of the subclass {type(tensor).__name__}"
-        if not tensor.is_cpu:
+        if tensor.device.type not in DEVICE_TYPES:
             return f"a tensor on the device {tensor.device}, which no provider serves"
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
             return "a tensor that is sparse, nested or lazily negated"

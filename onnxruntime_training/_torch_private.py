@@ -118,8 +118,9 @@ def fixed_size(size: int | torch.SymInt) -> int | None:
     return int(size.node.expr) if size.node.expr.is_number else None
 
 
-def has_autocast_rule(op: OpOverload) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
+def has_autocast_rule(op: OpOverload, device_type: str) -> bool:
+    key = f"Autocast{device_type.upper()}"
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
 
 
 def load_tracing() -> None:
@@ -187,6 +188,11 @@ def trace_composite(op: OpOverload, call: Callable[..., Any], examples: list[Any
 
     with mode, enable_python_dispatcher():
         return make_fx(lambda *inputs: call(body, *inputs), pre_dispatch=True)(*examples)
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`apply` without its checks for torch.func and `setup_context`, which a small step feels."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc,no-any-return]
 
 
 def replace_backward(ctx: Any, function: type[torch.autograd.Function]) -> None:

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 
 from . import _C
-from ._environment import ENVIRONMENT
+from ._environment import ENVIRONMENT, checked
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Model: TypeAlias = onnx.ModelProto | bytes | _Path
@@ -54,6 +54,8 @@ class Trainer:
         threads: By default, OpenMP's number.
         memory_budget: The bytes that a step may take beyond the weights, the optimizer's state and
             the batch. Saved tensors are recomputed until it fits.
+        providers: Names in order of preference, from "cuda", "opencl" and "cpu". The weights and
+            the optimizer's state stay on the device. The CPU takes whatever is left.
 
     Raises:
         NotImplementedError: Lists every operator that lacks a kernel or a needed gradient.
@@ -83,6 +85,7 @@ class Trainer:
         seed: int = 0,
         threads: int | None = None,
         memory_budget: int | None = None,
+        providers: Sequence[str] | None = None,
     ) -> None:
         if isinstance(trainable, str) or isinstance(frozen, str):
             raise TypeError("trainable and frozen are lists of names, not single names")
@@ -107,6 +110,7 @@ class Trainer:
             "seed": seed,
             "threads": threads,
             "memory_budget": memory_budget,
+            "providers": checked(providers),
         }
         self._inner = _C.Trainer(_source(model), options, ENVIRONMENT)
         self._lock = threading.Lock()

@@ -8,7 +8,7 @@ import onnx as _onnx
 from onnx.backend import base as _base
 
 from . import _C, _arrays
-from ._environment import ENVIRONMENT as _ENVIRONMENT
+from ._environment import with_providers as _with_providers
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -20,8 +20,8 @@ def _as_array(value: _Any) -> _arrays.Array:
 
 
 class _Prepared(_base.BackendRep):
-    def __init__(self, model: _onnx.ModelProto) -> None:
-        self._evaluator = _C.Evaluator(model.SerializeToString(), _ENVIRONMENT)
+    def __init__(self, model: _onnx.ModelProto, environment: _C.Environment) -> None:
+        self._evaluator = _C.Evaluator(model.SerializeToString(), environment)
         constants = {tensor.name for tensor in model.graph.initializer}
         self._inputs = [value.name for value in model.graph.input if value.name not in constants]
         self._outputs = _base.namedtupledict("Outputs", [v.name for v in model.graph.output])
@@ -40,7 +40,18 @@ class _Prepared(_base.BackendRep):
 
 
 def supports_device(device: str) -> bool:
-    return device.partition(":")[0] == "CPU"
+    """Whether this machine has the device, "CPU" or "CUDA"."""
+    try:
+        _with_providers(_providers_of(device))
+    except NotImplementedError:
+        return False
+    return True
+
+
+def _providers_of(device: str) -> list[str]:
+    if device not in ("CUDA", "CUDA:0") and device.partition(":")[0] != "CPU":
+        raise NotImplementedError(f"no provider serves the device {device}")
+    return [device.partition(":")[0].lower()]
 
 
 def prepare(
@@ -51,12 +62,14 @@ def prepare(
 ) -> _base.BackendRep:
     """Compiles `model` for inputs of any shape.
 
+    `providers` are names in order of preference, from "cuda", "opencl" and "cpu". By default they
+    follow `device`.
+
     Raises:
         NotImplementedError: Names the operators, types or providers that the runtime lacks.
     """
-    if not supports_device(device) or "cpu" not in (providers or ["cpu"]):
-        raise NotImplementedError(f"no provider serves the device {device} from among {providers}")
-    return _Prepared(model)
+    default = _providers_of(device)
+    return _Prepared(model, _with_providers(default if providers is None else providers))
 
 
 def is_compatible(model: _onnx.ModelProto, device: str = "CPU", **kwargs: _Any) -> bool:

@@ -68,25 +68,25 @@ class FusedAdam(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        groups = [(g, [p for p in g["params"] if p.grad is not None]) for g in self.param_groups]
-        for _, parameters in groups:
-            for parameter in parameters:
-                if parameter.grad.is_sparse or not (
-                    parameter.is_cpu and parameter.is_floating_point()
-                ):
-                    raise RuntimeError("FusedAdam takes dense, real parameters on the CPU")
+        # Each attribute of a tensor is read once, since that is much of what a step costs in Python.
+        groups = [
+            [(p, gradient) for p in group["params"] if (gradient := p.grad) is not None]
+            for group in self.param_groups
+        ]
+        for pairs in groups:
+            if not all(p.is_cpu and p.is_floating_point() and not g.is_sparse for p, g in pairs):
+                raise RuntimeError("FusedAdam takes dense, real parameters on the CPU")
         with torch.no_grad():
-            for group, parameters in groups:
+            for group, pairs in zip(self.param_groups, groups, strict=True):
                 group["step"] = group.get("step", 0) + 1
-                if parameters:
-                    self._update(group, parameters)
+                if pairs:
+                    self._update(group, pairs)
         return loss
 
-    def _update(self, group: dict[str, Any], parameters: list[Any]) -> None:
+    def _update(self, group: dict[str, Any], pairs: list[tuple[Any, Any]]) -> None:
+        parameters = [p for p, _ in pairs]
         weights = [p if p.element_size() >= 4 else p.float() for p in parameters]
-        gradients = [
-            p.grad if w is p else p.grad.float() for p, w in zip(parameters, weights, strict=True)
-        ]
+        gradients = [g if w is p else g.float() for (p, g), w in zip(pairs, weights, strict=True)]
         states = [self.state[parameter] for parameter in parameters]
         for state, weight in zip(states, weights, strict=True):
             if not state:

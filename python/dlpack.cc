@@ -38,13 +38,16 @@ struct Exported {
 
 }  // namespace
 
-Tensor FromCapsule(py::handle capsule) {
+Tensor Crossing::Take(py::handle capsule) const {
   if (capsule.is_none()) return {};
   auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kFresh));
   if (!managed) throw py::error_already_set();
   const DLTensor& source = managed->dl_tensor;
-  if (source.device.device_type != kDLCPU)
-    Fail<ErrorKind::kUnsupported>("a tensor is not on the CPU");
+  const auto [kind, ordinal] = source.device;
+  const bool is_on_host = kind == kDLCPU || kind == kDLCUDAHost;
+  if (!is_on_host && !(memory_ && kind == kDLCUDA && ordinal == ordinal_)) {
+    Fail<ErrorKind::kUnsupported>("a tensor is on another device than the program");
+  }
   Layout layout =
       Layout::RowMajor(FromDlType(source.dtype), Dims(source.shape, source.shape + source.ndim));
   for (int axis = 0; source.strides && axis < source.ndim; ++axis) {
@@ -56,18 +59,19 @@ Tensor FromCapsule(py::handle capsule) {
   const auto release = [managed](void*) {
     if (managed->deleter) managed->deleter(managed);
   };
-  return {
-      std::move(layout),
-      std::shared_ptr<void>(static_cast<std::byte*>(source.data) + source.byte_offset, release)};
+  return {std::move(layout),
+          std::shared_ptr<void>(static_cast<std::byte*>(source.data) + source.byte_offset, release),
+          is_on_host ? nullptr : memory_};
 }
 
-py::object ToCapsule(const Tensor& tensor) {
+py::object Crossing::Give(const Tensor& tensor) {
   if (!tensor) return py::none();
-  auto exported = std::make_unique<Exported>(Exported{tensor});
+  if (tensor.memory() != memory_) ++copies_;
+  auto exported = std::make_unique<Exported>(Exported{tensor.In(memory_)});
   const Layout& layout = exported->tensor.layout();
   exported->managed = {
-      .dl_tensor = {.data = tensor.data(),
-                    .device = {kDLCPU, 0},
+      .dl_tensor = {.data = exported->tensor.storage().get(),
+                    .device = {memory_ ? kDLCUDA : kDLCPU, ordinal_},
                     .ndim = static_cast<int32_t>(layout.rank()),
                     .dtype = ToDlType(layout.dtype),
                     .shape = const_cast<int64_t*>(layout.shape.data()),
@@ -85,17 +89,16 @@ py::object ToCapsule(const Tensor& tensor) {
   return py::reinterpret_steal<py::object>(capsule);
 }
 
-Tensors FromCapsules(py::handle capsules) {
+Tensors Crossing::TakeAll(py::handle capsules) const {
   Tensors tensors;
   tensors.reserve(py::len_hint(capsules));
-  for (const py::handle capsule : capsules) tensors.push_back(FromCapsule(capsule));
+  for (const py::handle capsule : capsules) tensors.push_back(Take(capsule));
   return tensors;
 }
 
-py::list ToCapsules(std::span<const Tensor> tensors) {
+py::list Crossing::GiveAll(std::span<const Tensor> tensors) {
   py::list capsules(tensors.size());
-  for (size_t index = 0; index < tensors.size(); ++index)
-    capsules[index] = ToCapsule(tensors[index]);
+  for (size_t index = 0; index < tensors.size(); ++index) capsules[index] = Give(tensors[index]);
   return capsules;
 }
 

@@ -1,17 +1,34 @@
-// Tensors cross to and from Python as DLPack capsules, with no copy.
+// Tensors cross to and from Python as DLPack capsules.
 #pragma once
 
 #include <pybind11/pybind11.h>
 
-#include "core/tensor/tensor.h"
+#include "api/environment.h"
 
 namespace ortt::python {
 
-// None is the absent tensor. The capsule is consumed.
-Tensor FromCapsule(pybind11::handle capsule);
-pybind11::object ToCapsule(const Tensor& tensor);
+// The way between the runtime and the caller's tensors, which are on the host or on one CUDA
+// device. Nothing is copied but a result that is elsewhere.
+class Crossing {
+ public:
+  Crossing() = default;
+  explicit Crossing(const Environment& environment)
+      : memory_(environment.callers_device ? environment.memory() : nullptr),
+        ordinal_(environment.callers_device.value_or(0)) {}
 
-Tensors FromCapsules(pybind11::handle capsules);
-pybind11::list ToCapsules(std::span<const Tensor> tensors);
+  // None is the absent tensor. The capsule is consumed.
+  Tensor Take(pybind11::handle capsule) const;
+  Tensors TakeAll(pybind11::handle capsules) const;
+
+  pybind11::object Give(const Tensor& tensor);
+  pybind11::list GiveAll(std::span<const Tensor> tensors);
+
+  int copies() const { return copies_; }
+
+ private:
+  DeviceMemory* memory_ = nullptr;
+  int ordinal_ = 0;
+  int copies_ = 0;
+};
 
 }  // namespace ortt::python

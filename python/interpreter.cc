@@ -1,22 +1,20 @@
 #include "python/interpreter.h"
 
-#include "python/dlpack.h"
-
 namespace py = pybind11;
 
 namespace ortt::python {
 
 Tensors PythonInterpreter::Forward(int64_t call_id, std::span<const Tensor> inputs) {
   const py::gil_scoped_acquire gil;
-  const py::tuple result = forward_(call_id, ToCapsules(inputs));
-  Tensors outputs = FromCapsules(result[1]);
+  const py::tuple result = forward_(call_id, crossing_.GiveAll(inputs));
+  Tensors outputs = crossing_.TakeAll(result[1]);
   outputs.insert(outputs.begin(), Wrap(result[0]));
   return outputs;
 }
 
 Tensors PythonInterpreter::Backward(const Tensor& context, std::span<const Tensor> gradients) {
   const py::gil_scoped_acquire gil;
-  return FromCapsules(Unwrap(context)(ToCapsules(gradients)));
+  return crossing_.TakeAll(Unwrap(context)(crossing_.GiveAll(gradients)));
 }
 
 Tensor Wrap(py::object object) {

@@ -3,6 +3,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include "python/dlpack.h"
 #include "training_ops/host/interpreter.h"
 
 namespace ortt::python {
@@ -12,13 +13,15 @@ class PythonInterpreter final : public Interpreter {
  public:
   // `forward(call_id, capsules)` returns a context and a list of capsules. The context is itself
   // called for backward, from a list of capsules to another. The caller keeps `forward` alive.
-  explicit PythonInterpreter(pybind11::handle forward) : forward_(forward) {}
+  PythonInterpreter(pybind11::handle forward, Crossing& crossing)
+      : forward_(forward), crossing_(crossing) {}
 
   Tensors Forward(int64_t call_id, std::span<const Tensor> inputs) override;
   Tensors Backward(const Tensor& context, std::span<const Tensor> gradients) override;
 
  private:
   pybind11::handle forward_;
+  Crossing& crossing_;
 };
 
 // A Python object as an opaque tensor, which any thread may drop; and the object in such a tensor.

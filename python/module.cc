@@ -9,8 +9,9 @@
 #include "core/passes/normalize.h"
 #include "core/training/network.h"
 #include "onnx_schemas/schemas.h"
-#include "python/dlpack.h"
+#include "python/devices.h"
 #include "python/interpreter.h"
+#include "python/interrupts.h"
 #include "python/operators.h"
 #include "python/training.h"
 
@@ -20,51 +21,64 @@ namespace ortt::python {
 namespace {
 
 // A forward run's sizes, by slot. There are many, all tiny, so they do not become Python objects.
+// Nor do the tensors that are saved on a device which torch does not know.
 struct Sizes {
   std::map<int, Tensor> by_slot;
 };
 
-Tensors Run(const Program& program, Tensors inputs, py::handle host, int threads,
-            Profile* profile) {
-  PythonInterpreter interpreter(host);
-  const py::gil_scoped_release no_gil;
+Tensors Run(const Program& program, Tensors inputs, py::handle host, Crossing& crossing,
+            int threads, Profile* profile) {
+  PythonInterpreter interpreter(host, crossing);
+  const WithoutGil no_gil;
   return program.Run(std::move(inputs), {threads, &interpreter, profile});
 }
 
 class BoundProgram {
  public:
   BoundProgram(BudgetedProgram::Form program, const Environment& environment)
-      : form_(std::move(program)), program_(*form_), allocator_(environment.allocator) {
+      : form_(std::move(program)),
+        program_(*form_),
+        environment_(environment),
+        crossing_(environment) {
     const TrainingGraphs& graphs = program_.graphs();
-    const int first_link = static_cast<int>(graphs.forward.inputs.size()) + graphs.output_count;
+    const bool is_foreign = environment.memory() && !environment.callers_device;
     for (const BackwardStage& stage : graphs.stages) {
       for (size_t index = 0; index < stage.saved.size(); ++index) {
         const ValueInfo& info =
             stage.graph.values[stage.graph.inputs[stage.results.size() + index]];
-        if (info.holds_sizes && stage.saved[index] >= first_link)
-          size_slots_.insert(stage.saved[index]);
+        const bool stays = info.holds_sizes || (is_foreign && info.dtype != DType::kOpaque);
+        if (stays && stage.saved[index] >= first_link()) size_slots_.insert(stage.saved[index]);
       }
     }
   }
 
   BoundProgram(const BoundProgram&) = delete;
   BoundProgram& operator=(const BoundProgram&) = delete;
-  ~BoundProgram() { allocator_->Trim(); }
+  ~BoundProgram() {
+    environment_.allocator->Trim();
+    if (environment_.memory()) environment_.memory()->Trim();
+  }
 
   const TrainingGraphs& graphs() const { return program_.graphs(); }
 
   // For each output: a capsule, a host node's context, or None if it is among the sizes.
   py::tuple Forward(py::handle capsules, py::handle host, int threads, Profile* profile) const {
-    Tensors outputs = Run(program_.forward(), FromCapsules(capsules), host, threads, profile);
+    Crossing crossing = crossing_;
+    Tensors outputs =
+        Run(program_.forward(), crossing.TakeAll(capsules), host, crossing, threads, profile);
     Sizes sizes;
     py::list results;
     int slot = static_cast<int>(graphs().forward.inputs.size());
     for (Tensor& output : outputs) {
       if (size_slots_.contains(slot)) sizes.by_slot[slot] = std::exchange(output, {});
-      results.append(output && output.dtype() == DType::kOpaque ? Unwrap(output)
-                                                                : ToCapsule(output));
+      if (output && output.dtype() == DType::kOpaque) {
+        results.append(Unwrap(output));
+      } else {
+        results.append(IsLink(slot) ? Crossing().Give(output) : crossing.Give(output));
+      }
       ++slot;
     }
+    handed_copies_[-1] = crossing.copies();
     return py::make_tuple(results, std::move(sizes));
   }
 
@@ -72,7 +86,8 @@ class BoundProgram {
   py::list Backward(size_t index, py::handle gradients, const py::list& saved,
                     const py::list& contexts, const Sizes& sizes, int threads,
                     Profile* profile) const {
-    Tensors inputs = FromCapsules(gradients);
+    Crossing crossing = crossing_;
+    Tensors inputs = crossing.TakeAll(gradients);
     size_t next_tensor = 0;
     size_t next_context = 0;
     for (const int slot : graphs().stages.at(index).saved) {
@@ -80,11 +95,13 @@ class BoundProgram {
         inputs.push_back(sizes.by_slot.at(slot));
       } else {
         inputs.push_back(IsContext(slot) ? Wrap(contexts[next_context++])
-                                         : FromCapsule(saved[next_tensor++]));
+                                         : crossing.Take(saved[next_tensor++]));
       }
     }
-    return ToCapsules(
-        Run(program_.backward(index), std::move(inputs), py::none(), threads, profile));
+    py::list results = crossing.GiveAll(
+        Run(program_.backward(index), std::move(inputs), py::none(), crossing, threads, profile));
+    handed_copies_[static_cast<int>(index)] = crossing.copies();
+    return results;
   }
 
   py::list Stages() const {
@@ -108,7 +125,25 @@ class BoundProgram {
     return counts;
   }
 
+  // Between the host and the device, in the latest run of each graph.
+  size_t Copies() const {
+    size_t count = program_.forward().placement().copies.size();
+    for (size_t stage = 0; stage < graphs().stages.size(); ++stage)
+      count += program_.backward(stage).placement().copies.size();
+    for (const auto& [stage, copies] : handed_copies_) count += copies;
+    return count;
+  }
+
  private:
+  int first_link() const {
+    return static_cast<int>(graphs().forward.inputs.size()) + graphs().output_count;
+  }
+
+  // Such an output is a shape, which Python reads.
+  bool IsLink(int slot) const {
+    return slot >= first_link() && slot < first_link() + std::ssize(graphs().link_types);
+  }
+
   bool IsContext(int slot) const {
     const Graph& forward = graphs().forward;
     const int64_t output = slot - std::ssize(forward.inputs);
@@ -117,8 +152,10 @@ class BoundProgram {
 
   BudgetedProgram::Form form_;
   const TrainingProgram& program_;
-  std::shared_ptr<Allocator> allocator_;
+  Environment environment_;
+  Crossing crossing_;
   std::set<int> size_slots_;
+  mutable std::map<int, int> handed_copies_;  // By stage, or -1 for forward. The GIL guards it.
 };
 
 // Gives the same Python object for each form of a program, every time.
@@ -135,7 +172,8 @@ class BoundBudget {
   }
 
   py::object Fit(py::handle capsules, int threads) {
-    const BudgetedProgram::Form form = program_->For(FromCapsules(capsules), threads);
+    const BudgetedProgram::Form form =
+        program_->For(Crossing(environment_).TakeAll(capsules), threads);
     py::object& bound = forms_[form.get()];
     if (!bound) bound = py::cast(std::make_unique<BoundProgram>(form, environment_));
     return bound;
@@ -168,8 +206,9 @@ void BindErrors(py::module_& module) {
 }
 
 void BindEnvironment(py::module_& module) {
-  py::class_<Environment>(module, "Environment")
-      .def(py::init(&MakeEnvironment))
+  py::class_<Environment> environment(module, "Environment");
+  BindDevices(module, environment);
+  environment.def(py::init(&MakeEnvironment))
       .def("gradient_rules",
            [](const Environment& self) {
              std::set<std::string> names;
@@ -208,6 +247,7 @@ void BindProgram(py::module_& module) {
       .def("backward", &BoundProgram::Backward)
       .def("stages", &BoundProgram::Stages)
       .def("nodes_by_provider", &BoundProgram::NodesByProvider)
+      .def("copies", &BoundProgram::Copies)
       .def("link_types",
            [](const BoundProgram& self) {
              std::vector<int> types;

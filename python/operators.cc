@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "api/training_program.h"
+#include "python/interrupts.h"
 
 namespace py = pybind11;
 
@@ -25,7 +26,7 @@ std::vector<Plain> Run(const TrainingProgram& program, const std::vector<Plain>&
   Tensors tensors;
   for (const Plain& plain : given) tensors.push_back(FromPlain(plain));
   {
-    const py::gil_scoped_release no_gil;
+    const WithoutGil no_gil;
     tensors = program.forward().Run(std::move(tensors), {ThreadsOrDefault(0)});
   }
   std::vector<Plain> results;

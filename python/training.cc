@@ -7,13 +7,14 @@
 #include "ortt/on_device.h"
 #include "python/arrays.h"
 #include "python/dlpack.h"
+#include "python/interrupts.h"
 
 namespace py = pybind11;
 
 namespace ortt::python {
 namespace {
 
-using NoGil = py::call_guard<py::gil_scoped_release>;
+using NoGil = py::call_guard<WithoutGil>;
 
 v1::Model Load(const py::object& source, const Environment& environment) {
   Model model = py::isinstance<py::bytes>(source) ? LoadOnnx(source.cast<std::string_view>())
@@ -55,6 +56,7 @@ v1::TrainerOptions OptionsOf(const py::dict& given, const Environment& environme
   read("batch_norm", options.session.batch_norm);
   read("seed", options.session.seed);
   read("memory_budget", options.session.memory_budget);
+  read("providers", options.session.providers);
   read("threads", options.session.threads);
   return options;
 }
@@ -164,7 +166,7 @@ class BoundAdam {
       for (const std::string& name : names_) {
         const Tensor& result = moments[part].at(name);
         results.append(
-            ToCapsule(result.data() == before[part].at(name).data() ? Tensor() : result));
+            Crossing().Give(result.data() == before[part].at(name).data() ? Tensor() : result));
       }
     }
     return results;
@@ -174,7 +176,7 @@ class BoundAdam {
   NamedTensors Named(const py::list& capsules) const {
     NamedTensors named;
     for (size_t index = 0; index < names_.size(); ++index)
-      named[names_[index]] = FromCapsule(capsules[index]);
+      named[names_[index]] = Crossing().Take(capsules[index]);
     return named;
   }
 
@@ -213,7 +215,7 @@ void BindTraining(py::module_& module) {
   module.def("write_model", [](const py::bytes& model, const py::dict& capsules, const Path& path) {
     NamedTensors weights;
     for (const auto& [name, capsule] : capsules)
-      weights[name.cast<std::string>()] = FromCapsule(capsule);
+      weights[name.cast<std::string>()] = Crossing().Take(capsule);
     SaveWithWeights(model, weights, path);
   });
 }

@@ -47,7 +47,7 @@ class GraphTest : public testing::Test {
   void Return(const Values& outputs) { graph_.outputs = IdsOf(outputs); }
 
   const Registry& registry() const { return *environment_.registry; }
-  Target target() const { return {registry(), *environment_.providers.back()->device(), 2}; }
+  Target target() const { return {registry(), environment_.providers, 2}; }
 
   Program Compile(const Graph& graph) const {
     return {graph, std::vector(graph.outputs.size(), Ownership::kOwned), environment_.registry,
@@ -57,7 +57,7 @@ class GraphTest : public testing::Test {
   Graph Optimized(const Tensors& inputs) const {
     Graph graph = Specialize(graph_, inputs, target());
     Verify(graph);
-    target().device.Optimize(graph, registry());
+    target().device->Optimize(graph, registry());
     Verify(graph);
     return graph;
   }

@@ -46,11 +46,14 @@ Recomputation::Recomputation(const Graph& forward, const Registry& registry, con
     return is_enabled && node.outputs.size() == 1 && repeatable.Producer(node.outputs[0]) >= 0;
   };
 
-  // To need a rearrangement is to need what it rearranges.
+  // To need a rearrangement, or a widened half, is to need what it was made from.
   std::vector<bool> at_hand(forward.values.size());
   for (const ValueId value : needed) at_hand[value] = true;
   for (auto node = forward.nodes.rbegin(); node != forward.nodes.rend(); ++node) {
-    if (!registry.Get(node->op).rearranges || !may_repeat(*node)) continue;
+    if (node->op == "ortt::Clone" && node->attributes.Flag("is_small"))
+      at_hand[node->outputs[0]] = true;
+    const bool widens = node->op == "Cast" && IsHalf(forward.values[node->inputs[0]].dtype);
+    if (!(registry.Get(node->op).rearranges || widens) || !may_repeat(*node)) continue;
     if (!at_hand[node->outputs[0]]) continue;
     for (const ValueId value : node->inputs) {
       if (value != kNoValue) at_hand[value] = true;

@@ -20,6 +20,9 @@ bool IsEnabled(Rewrite rewrite) {
       {"packed-products", kPackedProducts},
       {"skip-zero-rows", kSkipZeroRows},
       {"winograd", kWinograd},
+      {"factor-sums", kFactorSums},
+      {"half-products", kHalfProducts},
+      {"narrow-indices", kNarrowIndices},
   };
   const char* variable = std::getenv("ORTT_DISABLE");
   if (!variable) return true;

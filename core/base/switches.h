@@ -13,6 +13,9 @@ enum class Rewrite {
   kPackedProducts,
   kSkipZeroRows,
   kWinograd,
+  kFactorSums,
+  kHalfProducts,
+  kNarrowIndices,
 };
 
 // The variable is a list of names, or "all". It is read when a graph is compiled or planned.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <algorithm>
+
 #include "core/graph/registry.h"
 
 namespace ortt {
@@ -16,6 +18,16 @@ const ValueInfo& Value::info() const { return builder().graph().values[id_]; }
 Dims Value::shape() const {
   ORTT_CHECK(info().shape, "the shape of '{}' is not known before planning", info().name);
   return *info().shape;
+}
+
+// A builder numbers values in the order of the nodes that write them.
+std::optional<Node> Value::producer() const {
+  const std::vector<Node>& nodes = builder().graph().nodes;
+  const auto node = std::partition_point(nodes.begin(), nodes.end(), [&](const Node& earlier) {
+    return earlier.outputs.back() < id_;
+  });
+  if (node == nodes.end() || node->outputs.front() > id_) return std::nullopt;
+  return *node;
 }
 
 Dims Value::integers() const {

@@ -29,6 +29,7 @@ class Value {
   Dims shape() const;
   int64_t rank() const { return std::ssize(shape()); }
   Dims integers() const;
+  std::optional<Node> producer() const;
 
  private:
   const ValueInfo& info() const;

@@ -9,8 +9,6 @@
 namespace ortt {
 namespace {
 
-// Bounds a fused node's registers and memory streams.
-constexpr size_t kMostNodes = 96;
 // Groups that merely share an input join only when this close, since joining delays the first.
 constexpr int kSiblingDistance = 16;
 
@@ -27,7 +25,8 @@ struct Group {
 
 class Fuser {
  public:
-  Fuser(Graph& graph, const Registry& registry) : graph_(graph), registry_(registry) {}
+  Fuser(Graph& graph, const Registry& registry, size_t most_nodes)
+      : graph_(graph), registry_(registry), most_nodes_(most_nodes) {}
 
   void Run() && {
     std::vector<Node> nodes = std::move(graph_.nodes);
@@ -60,7 +59,7 @@ class Fuser {
 
   bool CanJoin(int group, const Dims& shape) const {
     return is_enabled_ && group >= 0 && groups_[group].is_open && groups_[group].shape == shape &&
-           !groups_[group].nodes.empty() && groups_[group].nodes.size() < kMostNodes;
+           !groups_[group].nodes.empty() && groups_[group].nodes.size() < most_nodes_;
   }
 
   void Add(Node node, int index) {
@@ -192,7 +191,8 @@ class Fuser {
 
   Graph& graph_;
   const Registry& registry_;
-  bool is_enabled_ = IsEnabled(Rewrite::kFuseElementwise);
+  size_t most_nodes_;
+  bool is_enabled_ = most_nodes_ > 1 && IsEnabled(Rewrite::kFuseElementwise);
   std::vector<Group> groups_;
   std::unordered_map<ValueId, Writer> writer_;
   std::unordered_map<ValueId, ValueId> last_reader_;  // That reader is named by its output.
@@ -200,6 +200,8 @@ class Fuser {
 
 }  // namespace
 
-void FuseElementwise(Graph& graph, const Registry& registry) { Fuser(graph, registry).Run(); }
+void FuseElementwise(Graph& graph, const Registry& registry, size_t most_nodes) {
+  Fuser(graph, registry, most_nodes).Run();
+}
 
 }  // namespace ortt

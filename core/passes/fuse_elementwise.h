@@ -10,7 +10,8 @@ namespace ortt {
 inline constexpr const char* kFusedElementwise = "ortt::FusedElementwise";
 
 // Moves every element-wise node and every floating-point ortt::SumToShape of a specialised graph
-// into a fused node, alone if need be.
-void FuseElementwise(Graph& graph, const Registry& registry);
+// into a fused node, alone if need be. A fused node stops growing at `most_nodes`, which bounds its
+// registers and memory streams.
+void FuseElementwise(Graph& graph, const Registry& registry, size_t most_nodes = 96);
 
 }  // namespace ortt

@@ -100,11 +100,12 @@ class Looper {
     shape.insert(shape.begin() + NormalizeAxis(way.axis, std::ssize(shape) + 1), std::ssize(steps));
     const Layout layout = Layout::RowMajor(info.dtype, shape);
     if (layout.count() == 0) return Tensor::Empty(info.dtype, shape);
-    Tensor all(layout, device_->allocator().Allocate(layout.bytes()));
+    Tensor all(layout, device_->allocator().Allocate(layout.bytes()), device_->memory());
     const Kernel copy = device_->PrepareCopy(steps[0].layout(), StepOf(all, way, 0).layout(), 1);
     for (int64_t step = 0; step < std::ssize(steps); ++step) {
-      void* from = steps[step].data();
-      void* to = StepOf(all, way, step).data();
+      const Tensor source = steps[step].In(all.memory());
+      void* from = source.storage().get();
+      void* to = StepOf(all, way, step).storage().get();
       copy({&from, &to});
     }
     return all;
@@ -143,7 +144,7 @@ DynamicKernel PrepareControlFlow(const Node& node, const std::shared_ptr<const R
   };
   if (node.op != "If") {
     return Looper({node.op, node.attributes, std::ssize(node.inputs), std::ssize(node.outputs)},
-                  compile("body"), *providers.back()->device());
+                  compile("body"), *PlanningProvider(providers).device());
   }
   return [yes = compile("then_branch"), no = compile("else_branch")](Inputs inputs,
                                                                      const RunOptions& options) {

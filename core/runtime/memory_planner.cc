@@ -58,31 +58,36 @@ void TakeOffers(Plan& plan, std::vector<InPlaceOffer> offers) {
     if (host.last_step != step || host.bytes != guest.bytes) continue;
     if (host.kind != Kind::kArena && !host.is_donated) continue;
     if (!host.is_donated) host.kind = guest.kind;
+    plan.changes_inputs |= host.is_donated;
     host.last_step = guest.last_step;
     home[output] = home[input];
   }
   ForEachPlace(plan, [&](Place& place, int) { place.buffer = home[place.buffer]; });
 }
 
-void LayOutArena(Plan& plan) {
+// Returns its size.
+int64_t LayOutArena(Plan& plan, bool is_on_device) {
   std::vector<std::vector<Buffer*>> born(plan.steps.size());
   std::vector<std::vector<Buffer*>> dying(plan.steps.size());
   for (Buffer& buffer : plan.buffers) {
     if (buffer.kind != Kind::kArena || buffer.first_step < 0) continue;
+    if (buffer.is_on_device != is_on_device) continue;
     buffer.bytes = RoundUp(std::max<int64_t>(buffer.bytes, 1), kAlignment);
     born[buffer.first_step].push_back(&buffer);
     dying[buffer.last_step].push_back(&buffer);
   }
   FreeList free;
+  int64_t size = 0;
   for (size_t step = 0; step < plan.steps.size(); ++step) {
     for (Buffer* buffer : born[step]) {
       const std::optional<int64_t> gap = free.Take(buffer->bytes);
-      buffer->arena_offset = gap ? *gap : free.TakeTail(plan.arena_bytes);
-      plan.arena_bytes = std::max(plan.arena_bytes, buffer->arena_offset + buffer->bytes);
-      ORTT_CHECK(plan.arena_bytes < INT64_MAX / 2, "the graph needs more memory than can exist");
+      buffer->arena_offset = gap ? *gap : free.TakeTail(size);
+      size = std::max(size, buffer->arena_offset + buffer->bytes);
+      ORTT_CHECK(size < INT64_MAX / 2, "the graph needs more memory than can exist");
     }
     for (const Buffer* buffer : dying[step]) free.Give(buffer->arena_offset, buffer->bytes);
   }
+  return size;
 }
 
 }  // namespace
@@ -91,7 +96,8 @@ void PlanMemory(Plan& plan, const std::vector<InPlaceOffer>& offers) {
   FindLifetimes(plan);
   if (IsEnabled(Rewrite::kInPlace)) TakeOffers(plan, offers);
   FindLifetimes(plan);
-  LayOutArena(plan);
+  plan.arena_bytes = LayOutArena(plan, /*is_on_device=*/false);
+  if (plan.device) plan.device_arena_bytes = LayOutArena(plan, /*is_on_device=*/true);
   for (int index = 0; index < std::ssize(plan.buffers); ++index) {
     const Buffer& buffer = plan.buffers[index];
     if (buffer.first_step < 0) continue;

@@ -28,10 +28,11 @@ std::vector<Segment> Partition(const Graph& graph, const Registry& registry,
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     const OpDef& def = registry.Get(node.op);
-    const Provider* provider = FindProvider(providers, node.op);
+    const Provider* provider =
+        def.dynamic ? FindProvider(providers, node.op) : &PlanningProvider(providers);
     if (!provider) provider = providers.back().get();
     if (segments.empty() || segments.back().is_dynamic || def.dynamic ||
-        segments.back().provider != provider || needs_data_from(segments.back(), node, def)) {
+        needs_data_from(segments.back(), node, def)) {
       segments.push_back({provider, index, index, def.dynamic});
     }
     ++segments.back().end_node;

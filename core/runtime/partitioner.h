@@ -1,4 +1,4 @@
-// Cuts a graph into segments, each of which one provider can plan as a whole.
+// Cuts a graph into segments, each of which can be planned as a whole.
 #pragma once
 
 #include <vector>
@@ -17,9 +17,9 @@ struct Segment {
 // The first provider with a kernel for `op`, or null.
 const Provider* FindProvider(const Providers& providers, const std::string& op);
 
-// Keeps the nodes' order. A segment ends at a dynamic node, at a change of provider, and before a
-// node whose shape depends on data that the segment computes. The last provider takes the
-// operators that have no kernel of their own.
+// Keeps the nodes' order. A segment ends at a dynamic node, and before a node whose shape depends
+// on data that the segment computes. Inside one, the planner divides the nodes between the device
+// and the CPU, since that depends on shapes and on how they are lowered.
 std::vector<Segment> Partition(const Graph& graph, const Registry& registry,
                                const Providers& providers);
 

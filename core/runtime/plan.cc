@@ -2,17 +2,21 @@
 
 #include <algorithm>
 
+#include "core/runtime/interrupts.h"
+
 namespace ortt {
 
 Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const {
   const std::shared_ptr<void> arena = arena_bytes > 0 ? allocator.Allocate(arena_bytes) : nullptr;
+  const std::shared_ptr<void> device_arena =
+      device_arena_bytes > 0 ? device->Allocate(device_arena_bytes) : nullptr;
   std::vector<std::shared_ptr<void>> held(buffers.size());
   for (size_t index = 0; index < inputs.size(); ++index) held[index] = inputs[index].storage();
   inputs.clear();
 
   const auto storage = [&](int index) -> const std::shared_ptr<void>& {
     const Buffer& buffer = buffers[index];
-    if (buffer.kind == Buffer::Kind::kArena) return arena;
+    if (buffer.kind == Buffer::Kind::kArena) return buffer.is_on_device ? device_arena : arena;
     return buffer.kind == Buffer::Kind::kConstant ? buffer.constant.storage() : held[index];
   };
   const auto address = [&](const Place& place) -> std::byte* {
@@ -23,15 +27,21 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const 
 
   std::vector<void*> pointers;
   for (const Step& step : steps) {
-    for (const int buffer : step.allocates)
-      held[buffer] = allocator.Allocate(buffers[buffer].bytes);
+    if (!changes_inputs) Interruptible::Poll();
+    for (const int buffer : step.allocates) {
+      held[buffer] =
+          (buffers[buffer].is_on_device ? *device : allocator).Allocate(buffers[buffer].bytes);
+    }
     pointers.clear();
     for (const Place& place : step.inputs) pointers.push_back(address(place));
     for (const Place& place : step.outputs) pointers.push_back(address(place));
     const KernelArgs args{pointers.data(), pointers.data() + step.inputs.size(),
                           address(step.scratch)};
     try {
-      Profile::Time(profile, step.label, [&] { step.kernel(args); });
+      Profile::Time(profile, step.label, [&] {
+        step.kernel(args);
+        if (profile && device) device->Synchronize();
+      });
     } catch (const Error& error) {
       throw error.At(step.label.description);
     }
@@ -42,7 +52,8 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const 
   results.reserve(outputs.size());
   for (const auto& [place, layout] : outputs) {
     if (layout) {
-      results.emplace_back(layout, std::shared_ptr<void>(storage(place.buffer), address(place)));
+      results.emplace_back(layout, std::shared_ptr<void>(storage(place.buffer), address(place)),
+                           buffers[place.buffer].is_on_device ? device : nullptr);
     } else {
       results.emplace_back();
     }
@@ -56,14 +67,15 @@ Tensors Plan::PreviewOutputs() const {
     Tensor& result = results.emplace_back();
     if (!layout) continue;
     const Tensor& constant = buffers[place.buffer].constant;
-    result = constant ? constant.Viewed({*layout, place.offset / SizeOf(layout->dtype)})
-                      : Tensor(layout, nullptr);
+    result = constant
+                 ? constant.Viewed({*layout, place.offset / SizeOf(layout->dtype)})
+                 : Tensor(layout, nullptr, buffers[place.buffer].is_on_device ? device : nullptr);
   }
   return results;
 }
 
 int64_t Plan::PeakBytes(const std::vector<bool>& is_freed) const {
-  int64_t held = arena_bytes;
+  int64_t held = arena_bytes + device_arena_bytes;
   int64_t peak = held;
   for (const Step& step : steps) {
     for (const int buffer : step.allocates) held += buffers[buffer].bytes;

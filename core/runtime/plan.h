@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/runtime/placement.h"
 #include "core/runtime/profile.h"
 #include "core/runtime/provider.h"
 
@@ -26,6 +27,7 @@ struct Buffer {
   int64_t arena_offset = 0;
   Tensor constant;
   bool is_donated = false;  // An input that a result may take the place of.
+  bool is_on_device = false;
 };
 
 struct Place {
@@ -53,8 +55,13 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Output> outputs;
   int64_t arena_bytes = 0;
+  int64_t device_arena_bytes = 0;
+  DeviceMemory* device = nullptr;
+  Placement placement;          // Empty if there is no device.
+  bool changes_inputs = false;  // Then it must not be stopped halfway.
 
   // Drops each input after its last use, which frees it unless the caller holds it too.
+  // `allocator` is for the host's memory. The device may still be at work on the results.
   Tensors Run(Tensors inputs, Allocator& allocator, Profile* profile) const;
 
   // What Run would return. Only the constants among these tensors have memory.

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "core/passes/fuse_elementwise.h"
 #include "core/runtime/memory_planner.h"
 
 namespace ortt {
@@ -54,11 +55,15 @@ class Planner final : public KernelContext {
         placed_(graph_.values.size()) {}
 
   Plan Make(std::span<const Tensor> inputs) && {
+    plan_.device = target_.device->memory();
     for (size_t index = 0; index < inputs.size(); ++index) {
       const int buffer = AddBuffer({Kind::kInput});
       if (!inputs[index]) continue;
       const Layout& layout = inputs[index].layout();
       placed_[graph_.inputs[index]] = {{buffer}, layout};
+      ORTT_CHECK(!inputs[index].memory() || inputs[index].memory() == plan_.device,
+                 "the input '{}' is on another device", graph_.values[graph_.inputs[index]].name);
+      plan_.buffers[buffer].is_on_device = inputs[index].memory() != nullptr;
       plan_.buffers[buffer].bytes = layout.bytes();
       plan_.buffers[buffer].is_donated =
           graph_.values[graph_.inputs[index]].is_donated && layout.IsDense(layout.Order());
@@ -91,7 +96,8 @@ class Planner final : public KernelContext {
   Layout RequireOrder(int index, const Dims& order) override {
     Placed& current = inputs_.at(index);
     if (!current.layout.IsDense(order)) {
-      const auto [copy, is_new] = copies_.try_emplace({node_->inputs[index], order});
+      const auto [copy, is_new] =
+          copies_.try_emplace({node_->inputs[index], order, IsOnDevice(current)});
       if (is_new) copy->second = Copy(current, order);
       current = copy->second;
     }
@@ -113,8 +119,16 @@ class Planner final : public KernelContext {
     return static_cast<int>(plan_.buffers.size() - 1);
   }
 
-  Placed AddTemporary(const Layout& layout) {
-    return {{AddBuffer({Kind::kArena, layout.bytes()})}, layout};
+  int AddTemporary(int64_t bytes, bool is_on_device) {
+    return AddBuffer({.kind = Kind::kArena, .bytes = bytes, .is_on_device = is_on_device});
+  }
+
+  Placed AddTemporary(const Layout& layout, bool is_on_device) {
+    return {{AddTemporary(layout.bytes(), is_on_device)}, layout};
+  }
+
+  bool IsOnDevice(const Placed& placed) const {
+    return plan_.buffers[placed.place.buffer].is_on_device;
   }
 
   Placed Find(ValueId value) {
@@ -128,15 +142,73 @@ class Planner final : public KernelContext {
   }
 
   Placed Copy(const Placed& from, const Dims& order) {
-    Placed to = AddTemporary(Layout::Dense(from.layout.dtype, from.layout.shape, order));
+    Placed to =
+        AddTemporary(Layout::Dense(from.layout.dtype, from.layout.shape, order), IsOnDevice(from));
     const std::string what = ToString(to.layout.dtype, to.layout.shape);
     plan_.steps.push_back({
-        .kernel = target_.device.PrepareCopy(from.layout, to.layout, target_.threads),
+        .kernel = (IsOnDevice(from) ? target_.device : target_.cpu)
+                      ->PrepareCopy(from.layout, to.layout, target_.threads),
         .inputs = {from.place},
         .outputs = {to.place},
         .label = {"Copy", Format("a copy of {} for {}", what, description_)},
     });
     return to;
+  }
+
+  // From the host to the device, or back. All views of the same bytes share one copy.
+  Placed Move(Placed from) {
+    if (const Tensor& constant = plan_.buffers[from.place.buffer].constant) {
+      const View view = {from.layout, from.place.offset / SizeOf(from.layout.dtype)};
+      const Tensor copy = plan_.device->CopyOfConstant(constant.Viewed(view));
+      return {{AddBuffer({.kind = Kind::kConstant, .constant = copy, .is_on_device = true})},
+              from.layout};
+    }
+    if (from.layout.Span().bytes > 2 * from.layout.bytes()) from = Copy(from, from.layout.Order());
+    const auto [first, bytes] = from.layout.Span();
+    const Place source = {from.place.buffer, from.place.offset + first};
+    const auto [entry, is_new] = moved_.try_emplace({source.buffer, source.offset, bytes});
+    if (is_new)
+      entry->second = AddMove(source, bytes, ToString(from.layout.dtype, from.layout.shape));
+    return {{entry->second, -first}, from.layout};
+  }
+
+  int AddMove(Place source, int64_t bytes, const std::string& what) {
+    const bool is_upload = !plan_.buffers[source.buffer].is_on_device;
+    const int target = AddTemporary(bytes, is_upload);
+    const std::string description =
+        Format("a copy of {} to the {} for {}", what, is_upload ? "device" : "host", description_);
+    const auto copy = [bytes, is_upload, device = plan_.device](const KernelArgs& args) {
+      if (bytes == 0) return;
+      is_upload ? device->Write(args.in(0), args.out(0), bytes)
+                : device->Read(args.in(0), args.out(0), bytes);
+    };
+    plan_.steps.push_back({.kernel = copy,
+                           .inputs = {source},
+                           .outputs = {{target}},
+                           .label = {"Transfer", description}});
+    plan_.placement.copies.push_back(description);
+    return target;
+  }
+
+  // Decides where the node runs, and brings its inputs there. Kernels do not read sizes.
+  bool ChooseDevice(const OpDef& def) {
+    if (!plan_.device) return false;
+    const bool is_on_device = target_.device->Takes(call_);
+    for (int index = 0; index < std::ssize(inputs_); ++index) {
+      Placed& input = inputs_[index];
+      if (input.place.buffer < 0 || def.IsSizeInput(index)) continue;
+      if (IsOnDevice(input) != is_on_device) input = Move(input);
+    }
+    const std::vector<Node> alone = {*node_};
+    const bool is_fused = node_->op == kFusedElementwise;
+    for (const Node& member : is_fused ? node_->attributes.Get<Subgraph>("body")->nodes : alone) {
+      if (is_on_device) {
+        ++plan_.placement.device_nodes;
+      } else {
+        plan_.placement.cpu_nodes.push_back(member.name);
+      }
+    }
+    return is_on_device;
   }
 
   void Add(const Node& node) {
@@ -147,7 +219,7 @@ class Planner final : public KernelContext {
     if (const OpDef& def = target_.registry.Get(node.op); def.view) {
       AddView(def);
     } else {
-      AddKernel();
+      AddKernel(ChooseDevice(def));
     }
   }
 
@@ -160,20 +232,21 @@ class Planner final : public KernelContext {
     placed_[node_->outputs[0]] = {place, std::move(view->layout)};
   }
 
-  void AddKernel() {
+  void AddKernel(bool is_on_device) {
     outputs_.clear();
     in_place_.clear();
     scratch_bytes_ = 0;
     for (const ValueId value : node_->outputs) {
       outputs_.push_back(Layout::RowMajor(graph_.values[value].dtype, graph_.shape(value)));
     }
-    Step step{.kernel = target_.device.Prepare(*this), .label = {node_->op, description_}};
+    Step step{.kernel = (is_on_device ? target_.device : target_.cpu)->Prepare(*this),
+              .label = {node_->op, description_}};
     for (const Placed& placed : inputs_) step.inputs.push_back(placed.place);
     for (size_t index = 0; index < outputs_.size(); ++index) {
-      placed_[node_->outputs[index]] = AddTemporary(outputs_[index]);
+      placed_[node_->outputs[index]] = AddTemporary(outputs_[index], is_on_device);
       step.outputs.push_back(placed_[node_->outputs[index]].place);
     }
-    if (scratch_bytes_ > 0) step.scratch = {AddBuffer({Kind::kArena, scratch_bytes_})};
+    if (scratch_bytes_ > 0) step.scratch = {AddTemporary(scratch_bytes_, is_on_device)};
     for (const auto& [output, input] : in_place_) {
       if (!MayOverwrite(inputs_[input], outputs_[output])) continue;
       offers_.push_back({static_cast<int>(plan_.steps.size()), step.outputs[output].buffer,
@@ -221,7 +294,8 @@ class Planner final : public KernelContext {
   Builder builder_;
   std::vector<Dims> preferred_;
   std::vector<Placed> placed_;
-  std::map<std::pair<ValueId, Dims>, Placed> copies_;
+  std::map<std::tuple<ValueId, Dims, bool>, Placed> copies_;
+  std::map<std::tuple<int, int64_t, int64_t>, int> moved_;  // By buffer, first byte and size.
   std::set<int> owned_;
   std::vector<InPlaceOffer> offers_;
   Plan plan_;

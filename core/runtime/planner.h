@@ -9,9 +9,22 @@ namespace ortt {
 
 // What planning needs besides a graph.
 struct Target {
+  Target(const Registry& operators, const Providers& providers, int thread_count)
+      : registry(operators),
+        device(PlanningProvider(providers).device()),
+        cpu(providers.back()->device()),
+        threads(thread_count) {}
+
+  Target OnCpu() const {
+    Target alone = *this;
+    alone.device = cpu;
+    return alone;
+  }
+
   const Registry& registry;
-  const Device& device;
-  int threads = 1;
+  const Device* device;
+  const Device* cpu;  // Takes what `device` declines, unless it is the same.
+  int threads;
 };
 
 // `inputs` give the layouts; their contents are not read. An output of kNoValue is absent.

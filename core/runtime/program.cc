@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 
 #include "core/base/lru_cache.h"
 #include "core/runtime/control_flow.h"
@@ -82,7 +83,7 @@ class Program::Piece {
  public:
   Piece(const Graph& graph, const Segment& segment, const Demands& demands,
         const std::shared_ptr<const Registry>& registry, const Providers& providers)
-      : registry_(*registry), device_(segment.provider->device()) {
+      : registry_(*registry), providers_(providers) {
     const auto nodes = std::span(graph.nodes).first(segment.end_node).subspan(segment.first_node);
     if (segment.is_dynamic) {
       dynamic_ = IsControlFlow(nodes[0].op) ? PrepareControlFlow(nodes[0], registry, providers)
@@ -130,7 +131,7 @@ class Program::Piece {
     std::vector<bool> frees;
     for (size_t index = 0; index < inputs_.size(); ++index) {
       const Tensor& tensor = inputs.emplace_back(table[inputs_[index]]);
-      if (is_size_[graph_.inputs[index]] && tensor && !tensor.data()) return false;
+      if (is_size_[graph_.inputs[index]] && tensor && !tensor.storage()) return false;
       frees.push_back(is_freed[inputs_[index]]);
     }
     const std::shared_ptr<const Plan> plan = PlanFor(inputs, threads);
@@ -141,6 +142,11 @@ class Program::Piece {
     for (size_t index = 0; index < outputs_.size(); ++index)
       table[outputs_[index]] = outputs[index];
     return true;
+  }
+
+  Placement placement() const {
+    const std::scoped_lock lock(mutex_);
+    return latest_ ? latest_->placement : Placement();
   }
 
  private:
@@ -156,16 +162,21 @@ class Program::Piece {
 
   Tensors RunPlanned(Tensors inputs, const RunOptions& options) const {
     const std::shared_ptr<const Plan> plan = PlanFor(inputs, options.threads);
-    return plan->Run(std::move(inputs), device_->allocator(), options.profile);
+    return plan->Run(std::move(inputs), providers_.back()->device()->allocator(), options.profile);
   }
 
   std::shared_ptr<const Plan> PlanFor(const Tensors& inputs, int threads) const {
-    return plans_.GetOrMake(Key(inputs, threads), [&] {
-      const Target target{registry_, *device_, threads};
+    std::shared_ptr<const Plan> plan = plans_.GetOrMake(Key(inputs, threads), [&] {
+      const Target target(registry_, providers_, threads);
       Graph specialized = Specialize(graph_, inputs, target);
-      device_->Optimize(specialized, registry_);
+      target.device->Optimize(specialized, registry_);
       return std::make_shared<Plan>(MakePlan(std::move(specialized), inputs, ownership_, target));
     });
+    if (plan->device) {
+      const std::scoped_lock lock(mutex_);
+      latest_ = plan;
+    }
+    return plan;
   }
 
   // Everything that a plan depends on.
@@ -176,6 +187,7 @@ class Program::Piece {
       const Tensor& tensor = inputs[index];
       key.push_back(tensor ? tensor.layout().rank() : -1);
       if (!tensor) continue;
+      key.push_back(reinterpret_cast<int64_t>(tensor.memory()));
       key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
       key.insert(key.end(), tensor.layout().strides.begin(), tensor.layout().strides.end());
       if (is_size_[graph_.inputs[index]]) AppendContents(tensor, key);
@@ -184,7 +196,7 @@ class Program::Piece {
   }
 
   const Registry& registry_;
-  const Device* device_;
+  const Providers providers_;
   ValueIds inputs_, outputs_, dying_;
 
   DynamicKernel dynamic_;
@@ -194,6 +206,8 @@ class Program::Piece {
   std::vector<Ownership> ownership_;
   std::vector<bool> is_size_;
   mutable LruCache<Dims, Plan> plans_{kPlansPerSegment};
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Plan> latest_;
 };
 
 Program::Program(Graph graph, const std::vector<Ownership>& ownership,
@@ -201,6 +215,7 @@ Program::Program(Graph graph, const std::vector<Ownership>& ownership,
     : registry_(std::move(registry)), providers_(std::move(providers)) {
   Verify(graph);
   for (const Segment& segment : Partition(graph, *registry_, providers_)) {
+    if (!segment.is_dynamic && segment.provider->device()->memory()) continue;
     nodes_by_provider_[std::string(segment.provider->name())] +=
         segment.end_node - segment.first_node;
   }
@@ -217,6 +232,23 @@ Program::Program(Graph graph, const std::vector<Ownership>& ownership,
 
 Program::Program(Program&&) noexcept = default;
 Program::~Program() = default;
+
+std::map<std::string, int> Program::nodes_by_provider() const {
+  std::map<std::string, int> counts = nodes_by_provider_;
+  const auto add = [&](const Provider& provider, size_t count) {
+    if (count > 0) counts[std::string(provider.name())] += static_cast<int>(count);
+  };
+  const Placement placed = placement();
+  add(PlanningProvider(providers_), placed.device_nodes);
+  add(*providers_.back(), placed.cpu_nodes.size());
+  return counts;
+}
+
+Placement Program::placement() const {
+  Placement all;
+  for (const auto& piece : pieces_) all += piece->placement();
+  return all;
+}
 
 Tensors Program::Run(Tensors inputs, const RunOptions& options) const {
   ORTT_CHECK(inputs.size() == interface_.inputs.size(), "the graph takes {} inputs, but got {}",

@@ -34,8 +34,11 @@ class Program {
   std::optional<Forecast> Preview(const Tensors& inputs, const std::vector<bool>& is_freed,
                                   int threads) const;
 
-  // How many of the graph's nodes each provider runs.
-  const std::map<std::string, int>& nodes_by_provider() const { return nodes_by_provider_; }
+  // How many nodes each provider runs. With a device, these are the nodes of `placement`.
+  std::map<std::string, int> nodes_by_provider() const;
+
+  // That of the plans which ran, or were previewed, last. The bodies of control flow are left out.
+  Placement placement() const;
 
  private:
   class Piece;
@@ -44,7 +47,7 @@ class Program {
   std::shared_ptr<const Registry> registry_;
   Providers providers_;
   std::vector<std::unique_ptr<Piece>> pieces_;
-  std::map<std::string, int> nodes_by_provider_;
+  std::map<std::string, int> nodes_by_provider_;  // Those that need no plan to tell.
 };
 
 }  // namespace ortt

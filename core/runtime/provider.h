@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/graph/registry.h"
-#include "core/tensor/allocator.h"
+#include "core/tensor/device_memory.h"
 
 namespace ortt {
 
@@ -77,12 +77,16 @@ class Device {
   // Whether there is a kernel, worth using, for these types and shapes.
   virtual bool Takes(const Call& call) const = 0;
 
-  // Rewrites a specialised graph into nodes that suit this device.
+  // Rewrites a specialised graph into nodes that suit this device. The CPU runs any that it
+  // declines.
   virtual void Optimize(Graph& graph, const Registry& registry) const = 0;
 
   virtual Kernel Prepare(KernelContext& context) const = 0;
   virtual Kernel PrepareCopy(const Layout& from, const Layout& to, int threads) const = 0;
   virtual Allocator& allocator() const = 0;
+
+  // The same allocator; or null if the device works in the host's memory.
+  DeviceMemory* memory() const { return dynamic_cast<DeviceMemory*>(&allocator()); }
 };
 
 class Provider {
@@ -100,7 +104,12 @@ class Provider {
   virtual const Device* device() const = 0;
 };
 
-// In order of preference.
+// In order of preference. The last is the CPU's.
 using Providers = std::vector<std::shared_ptr<const Provider>>;
+
+// The first that has a device. It is offered every node whose shapes are known ahead.
+inline const Provider& PlanningProvider(const Providers& providers) {
+  return **std::ranges::find_if(providers, [](const auto& provider) { return provider->device(); });
+}
 
 }  // namespace ortt

@@ -43,9 +43,11 @@ class Specializer final : public Builder {
     if (elements == 0 && !shapes.empty()) return Empties(def, call, shapes);
     if (def.view) {
       if (const Value folded = FoldView(def, call, shapes[0])) return {folded};
-    } else if (!target_.device.Takes(call)) {
+    } else if (!DeviceFor(def).Takes(call)) {
       if (def.lower) return def.lower(call);
-      Fail<ErrorKind::kUnsupported>("there is no {} kernel for these inputs", call.op);
+      if (!target_.cpu->Takes(call)) {
+        Fail<ErrorKind::kUnsupported>("there is no {} kernel for these inputs", call.op);
+      }
     }
 
     auto& earlier = emitted_[{call.op, IdsOf(call.inputs)}];
@@ -55,7 +57,8 @@ class Specializer final : public Builder {
     Values outputs = Append(call, shapes);
     const bool is_constant = std::all_of(call.inputs.begin(), call.inputs.end(),
                                          [](Value input) { return !input || input.constant(); });
-    if (is_constant && !def.has_effects && (must_fold_ || elements <= kMostElementsToFold)) {
+    if (is_constant && !def.has_effects && (must_fold_ || elements <= kMostElementsToFold) &&
+        (def.view || target_.cpu->Takes(call))) {
       FoldLastNode();
     }
     earlier.emplace_back(call.attributes, outputs);
@@ -63,10 +66,15 @@ class Specializer final : public Builder {
   }
 
  private:
+  // Sizes are worked out on the CPU. A device sees element-wise nodes only once they are fused.
+  const Device& DeviceFor(const OpDef& def) const {
+    return must_fold_ || def.elementwise ? *target_.cpu : *target_.device;
+  }
+
   bool NeedsWidening(const OpDef& def, const Call& call) const {
     const bool has_half = std::any_of(call.inputs.begin(), call.inputs.end(),
                                       [](Value input) { return input && IsHalf(input.dtype()); });
-    return has_half && !def.rearranges && !def.reads_shape_only && !target_.device.Takes(call);
+    return has_half && !def.rearranges && !def.reads_shape_only && !target_.cpu->Takes(call);
   }
 
   Values InFloat32(const OpDef& def, const Call& call) {
@@ -116,10 +124,10 @@ class Specializer final : public Builder {
     extractor.AddNode(node);
     ValueIds no_inputs;
     Graph alone = extractor.Finish(no_inputs, node.outputs);
-    target_.device.Optimize(alone, registry());
+    target_.cpu->Optimize(alone, registry());
     const std::vector ownership(node.outputs.size(), Ownership::kOwned);
-    const Tensors results =
-        MakePlan(std::move(alone), {}, ownership, target_).Run({}, HeapAllocator(), nullptr);
+    const Tensors results = MakePlan(std::move(alone), {}, ownership, target_.OnCpu())
+                                .Run({}, HeapAllocator(), nullptr);
     for (size_t i = 0; i < results.size(); ++i)
       graph().values[node.outputs[i]].constant = results[i];
   }

@@ -3,11 +3,25 @@
 
 #include <cstdint>
 #include <memory>
+#include <new>
+#include <string>
 
 namespace ortt {
 
 // Every block, and every buffer inside an arena, starts on a cache line.
 inline constexpr int64_t kAlignment = 64;
+
+// A std::bad_alloc that says what ran out.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(const std::string& message)
+      : message_(std::make_shared<const std::string>(message)) {}
+
+  const char* what() const noexcept override { return message_->c_str(); }
+
+ private:
+  std::shared_ptr<const std::string> message_;  // Copying an exception must not throw.
+};
 
 class Allocator {
  public:

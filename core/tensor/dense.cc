@@ -45,13 +45,19 @@ To Narrowed(long double x, DType dtype) {
 }  // namespace
 
 Tensor CopyOf(const Tensor& tensor) {
+  if (tensor.memory()) return RowMajor(tensor.OnHost());
   const Layout& layout = tensor.layout();
   if (layout.IsRowMajor()) return TensorOfBytes(layout.dtype, layout.shape, BytesOf(tensor));
   return TensorOfBytes(layout.dtype, layout.shape, tensor.ToBytes());
 }
 
 Tensor RowMajor(const Tensor& tensor) {
-  return tensor.layout().IsRowMajor() ? tensor : CopyOf(tensor);
+  return !tensor.memory() && tensor.layout().IsRowMajor() ? tensor : CopyOf(tensor);
+}
+
+NamedTensors OnHost(NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) tensor = tensor.OnHost();
+  return tensors;
 }
 
 Tensor ZerosOf(DType dtype, const Dims& shape) {

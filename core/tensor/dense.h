@@ -14,8 +14,10 @@ using NamedTensors = std::map<std::string, Tensor>;
 // A row-major copy on the heap.
 Tensor CopyOf(const Tensor& tensor);
 
-// The tensor itself if it is row-major, and otherwise a copy that is.
+// The tensor itself if it is row-major and on the host, and otherwise a copy that is.
 Tensor RowMajor(const Tensor& tensor);
+
+NamedTensors OnHost(NamedTensors tensors);
 
 Tensor ZerosOf(DType dtype, const Dims& shape);
 

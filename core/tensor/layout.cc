@@ -20,6 +20,16 @@ Layout Layout::Dense(DType dtype, const Dims& shape, DimsView order) {
   return {dtype, shape, std::move(strides)};
 }
 
+Layout::Range Layout::Span() const {
+  if (count() == 0) return {};
+  int64_t lowest = 0;
+  int64_t highest = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    (strides[axis] < 0 ? lowest : highest) += (shape[axis] - 1) * strides[axis];
+  }
+  return {lowest * SizeOf(dtype), (highest - lowest + 1) * SizeOf(dtype)};
+}
+
 Dims Layout::Order() const {
   // The stride of an axis of size 1 means nothing, so such axes keep their places.
   Dims places;

@@ -22,6 +22,13 @@ struct Layout {
   int64_t count() const { return Product(shape); }
   int64_t bytes() const { return count() * SizeOf(dtype); }
 
+  // The memory from the lowest element to the highest, in bytes from the first element.
+  struct Range {
+    int64_t first = 0;
+    int64_t bytes = 0;
+  };
+  Range Span() const;
+
   // The axes by falling stride.
   Dims Order() const;
   bool IsDense(DimsView order) const;

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/tensor/allocator.h"
+#include "core/tensor/device_memory.h"
 
 namespace ortt {
 
@@ -33,10 +33,23 @@ Tensor Tensor::Opaque(std::shared_ptr<void> object) {
 }
 
 Tensor Tensor::Viewed(const View& view) const {
-  return {view.layout, {data_, data<std::byte>() + view.offset * SizeOf(dtype())}};
+  auto* const start = static_cast<std::byte*>(data_.get());
+  return {view.layout, {data_, start + view.offset * SizeOf(dtype())}, memory_};
+}
+
+Tensor Tensor::In(DeviceMemory* memory) const {
+  if (!*this || memory == memory_) return *this;
+  if (memory && memory_) return OnHost().In(memory);
+  const auto [first, bytes] = layout_->Span();
+  const std::shared_ptr<void> block = (memory ? *memory : HeapAllocator()).Allocate(bytes);
+  const std::byte* source = static_cast<std::byte*>(data_.get()) + first;
+  if (bytes > 0 && memory) memory->Write(source, block.get(), bytes);
+  if (bytes > 0 && !memory) memory_->Read(source, block.get(), bytes);
+  return {layout_, {block, static_cast<std::byte*>(block.get()) - first}, memory};
 }
 
 Dims Tensor::ToIntegers() const {
+  if (memory_) return OnHost().ToIntegers();
   ORTT_CHECK(!IsFloat(dtype()), "expected integers, but got {}", ToString(dtype(), shape()));
   Dims values(count());
   Visit(dtype(), [&]<typename T>(T) {
@@ -48,6 +61,7 @@ Dims Tensor::ToIntegers() const {
 }
 
 std::string Tensor::ToBytes() const {
+  if (memory_) return OnHost().ToBytes();
   const int64_t size = SizeOf(dtype());
   std::string bytes(layout_->bytes(), '\0');
   for (int64_t i = 0; i * size < std::ssize(bytes); ++i) {
@@ -58,6 +72,7 @@ std::string Tensor::ToBytes() const {
 }
 
 double Tensor::ToScalar() const {
+  if (memory_) return OnHost().ToScalar();
   ORTT_CHECK(count() == 1, "expected one element, but got {}", ToString(dtype(), shape()));
   return Visit(dtype(), [&]<typename T>(T) { return static_cast<double>(*data<T>()); });
 }

@@ -9,16 +9,19 @@
 
 namespace ortt {
 
+class DeviceMemory;
+
 class Tensor {
  public:
   // The absent tensor: a gradient that does not exist.
   Tensor() = default;
 
-  // `data` points at the first element, and keeps the memory alive.
-  Tensor(std::shared_ptr<const Layout> layout, std::shared_ptr<void> data)
-      : layout_(std::move(layout)), data_(std::move(data)) {}
-  Tensor(Layout layout, std::shared_ptr<void> data)
-      : Tensor(std::make_shared<const Layout>(std::move(layout)), std::move(data)) {}
+  // `data` points at the first element, and keeps the block and its `memory` alive.
+  Tensor(std::shared_ptr<const Layout> layout, std::shared_ptr<void> data,
+         DeviceMemory* memory = nullptr)
+      : layout_(std::move(layout)), data_(std::move(data)), memory_(memory) {}
+  Tensor(Layout layout, std::shared_ptr<void> data, DeviceMemory* memory = nullptr)
+      : Tensor(std::make_shared<const Layout>(std::move(layout)), std::move(data), memory) {}
 
   // A row-major tensor on the heap, with its elements unset.
   static Tensor Empty(DType dtype, const Dims& shape);
@@ -34,15 +37,21 @@ class Tensor {
   const Dims& shape() const { return layout_->shape; }
   int64_t count() const { return layout_->count(); }
   const std::shared_ptr<void>& storage() const { return data_; }
+  DeviceMemory* memory() const { return memory_; }  // Null on the host.
+
+  // The tensor itself if it is there or absent, and otherwise a copy with the same strides.
+  Tensor In(DeviceMemory* memory) const;
+  Tensor OnHost() const { return In(nullptr); }
 
   template <typename T = void>
   T* data() const {
+    ORTT_CHECK(!memory_, "the host cannot read a tensor on a device");
     return static_cast<T*>(data_.get());
   }
 
   Tensor Viewed(const View& view) const;
 
-  // The elements in row-major order. These are for small tensors, such as shapes.
+  // The elements in row-major order. These are for small tensors, such as shapes, anywhere.
   Dims ToIntegers() const;
   std::string ToBytes() const;
   double ToScalar() const;
@@ -53,6 +62,7 @@ class Tensor {
  private:
   std::shared_ptr<const Layout> layout_;
   std::shared_ptr<void> data_;
+  DeviceMemory* memory_ = nullptr;
 };
 
 using Tensors = std::vector<Tensor>;

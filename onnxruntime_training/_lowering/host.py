@@ -10,7 +10,7 @@ from .. import _torch_private as private
 from .._capture.functions import Outcome, qualified_name
 from .._capture.markers import FunctionSite
 from .._capture.template import Filling
-from .._element_types import ONNX_TYPES, autocast_type, carrier_of
+from .._element_types import ONNX_TYPES, Autocast, autocast_type, carrier_of
 from .._errors import CaptureError
 from .graph import Graph, Value
 from .memory import unusual_order
@@ -45,7 +45,7 @@ class HostCall:
     # For a Function: its place among the Functions, and what the trace assumed of it.
     ordinal: int | None = None
     outcome: Outcome | None = None
-    autocast: torch.dtype | None = dataclasses.field(default_factory=autocast_type)
+    autocast: Autocast = dataclasses.field(default_factory=autocast_type)
 
 
 class HostCalls:

@@ -13,7 +13,7 @@ from torch import fx
 
 from .. import _torch_private as private
 from .._capture.trace import Trace
-from .._element_types import CARRIERS, ONNX_TYPES, carrier_of
+from .._element_types import CARRIERS, ONNX_TYPES, carrier_of, device_of
 from .._errors import CaptureError
 from .graph import Graph, Value
 from .host import HostCalls, flat_values, map_values, split_arguments
@@ -77,6 +77,7 @@ def _differentiable_results(op: Any, arguments: list[Any], examples: list[Any]) 
 class Interpreter:
     def __init__(self, graph: Graph, trace: Trace) -> None:
         self.graph = graph
+        self._device = device_of([t for t in trace.inputs if id(t) in trace.used])
         self.trace = trace
         self.hosts = HostCalls(graph)
         self.grad_mode = torch.is_grad_enabled()
@@ -142,7 +143,8 @@ class Interpreter:
             self.grad_mode = outer
             return results
         if name == "wrap_with_autocast":
-            with torch.autocast(*args[:3]) if args[0] == "cpu" else contextlib.nullcontext():
+            is_ours = args[0] == self._device.type
+            with torch.autocast(*args[:3]) if is_ours else contextlib.nullcontext():
                 return self._inline(args[4], args[5:])
         if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
             return lower_scalar(self.graph, name, list(args), example)
@@ -170,7 +172,7 @@ class Interpreter:
         for result in examples:
             if (
                 carrier_of(result.dtype) not in ONNX_TYPES
-                or not result.is_cpu
+                or (result.device != self._device and (result.ndim > 0 or not result.is_cpu))
                 or result.layout != torch.strided
             ):
                 raise CaptureError(
@@ -186,9 +188,10 @@ class Interpreter:
         except DeclinedError:
             pass
         # Autocast casts an operator's inputs, and then leaves its definition alone.
-        is_cast = is_autocast(op)
+        is_cast = is_autocast(op, self._device)
         if not is_cast or len({t.dtype for t in tensors if t.is_floating_point()}) <= 1:
-            with torch.autocast("cpu", enabled=False) if is_cast else contextlib.nullcontext():
+            without = torch.autocast(self._device.type, enabled=False)
+            with without if is_cast else contextlib.nullcontext():
                 if (composite := self._composite(op, arguments)) is not None:
                     inputs = list(flat_values(arguments))
                     return self._inline(composite, inputs, self.graph.node_name)

@@ -11,16 +11,16 @@ from .graph import Value
 from .host import map_values
 
 
-def is_autocast(op: Any) -> bool:
+def is_autocast(op: Any, device: torch.device) -> bool:
     """Whether autocast is on, and chooses the types of the operator's inputs."""
-    return torch.is_autocast_enabled("cpu") and private.has_autocast_rule(op)
+    return torch.is_autocast_enabled(device.type) and private.has_autocast_rule(op, device.type)
 
 
 def widened(op: Any, arguments: list[Any], example: Any) -> list[Any]:
     """A rule's arguments in float32. Where autocast lowers the operator, they are rounded first."""
     first = example[0] if isinstance(example, list | tuple) and example else example
     result = getattr(first, "dtype", None)
-    lowers = result in HALVES and is_autocast(op)
+    lowers = result in HALVES and is_autocast(op, first.device)
 
     def widen(value: Value) -> Value:
         is_rounded = lowers and value.reference and value.dtype in (torch.float32, *HALVES)

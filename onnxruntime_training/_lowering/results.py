@@ -127,4 +127,5 @@ def _numbers(outline: Any, outputs: Sequence[torch.Tensor]) -> Any:
 
 def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     """A copy with its axes in that order in memory."""
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device="cpu").copy_(tensor)
+    blank = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
+    return blank.copy_(tensor)

@@ -15,6 +15,7 @@ from .._environment import ENVIRONMENT
 from .._lowering import Lowered
 from .._lowering.graph import sources_of
 from .._lowering.results import in_order
+from ._devices import Site
 from ._higher_order import Derivative
 from ._host import Host, Journal, capsule_of
 
@@ -59,6 +60,7 @@ class _Backward(torch.autograd.Function):
             return None, *_differentiably(stage, ctx.saved_tensors, ctx.inputs, gradients)
         if not private.keeps_graph():
             ctx.inputs = None
+            ctx.run = (stage, contexts, None, profile)  # `sizes` may hold a device's memory.
         saved = list(map(private.to_capsule, ctx.saved_tensors[: len(stage.saved)]))
         ctx.maybe_clear_saved_tensors()  # So that each is freed at its last use.
         seeds = [None if g is None else capsule_of(g) for g in gradients]
@@ -67,6 +69,8 @@ class _Backward(torch.autograd.Function):
         )
         return None, *[capsule and private.from_capsule(capsule) for capsule in results]
 
+
+_attach_node = private.bare_apply(_Backward)
 
 # For each input of the graph: the tensor and its version, unless backward has it among its saved.
 _Inputs = list[tuple[torch.Tensor, int] | None]
@@ -88,7 +92,7 @@ def _differentiably(
 
 
 def _derivative(
-    program: _C.Program, stage: int, trainable: list[str], has_hosts: bool
+    program: _C.Program, stage: int, trainable: list[str], has_hosts: bool, site: Site
 ) -> Derivative:
     if has_hosts:
         raise RuntimeError(
@@ -96,16 +100,17 @@ def _derivative(
             "custom autograd Functions or ATen nodes. Call ORTModule.module for this step."
         )
     model = onnx.load_from_string(program.joined_stage(stage, ENVIRONMENT))
-    return Derivative(model, trainable, len(program.stages()[stage][0]))
+    return Derivative(model, trainable, len(program.stages()[stage][0]), site)
 
 
 class Executable:
     """A lowered trace, compiled. It keeps nothing from one call to the next."""
 
-    def __init__(self, lowered: Lowered, program: _C.Program | None = None) -> None:
+    def __init__(self, lowered: Lowered, site: Site, program: _C.Program | None = None) -> None:
         self.program = program or _C.Program(
-            lowered.model.SerializeToString(), lowered.trainable, ENVIRONMENT
+            lowered.model.SerializeToString(), lowered.trainable, site.environment()
         )
+        self._site = site
         self._takes_seed = lowered.takes_seed
         self._has_complex_inputs = lowered.has_complex_inputs
         self.is_random = lowered.is_random
@@ -124,7 +129,12 @@ class Executable:
                 [s for s in held if s in results + sources],
                 functools.cache(
                     functools.partial(
-                        _derivative, self.program, number, lowered.trainable, bool(self.host_calls)
+                        _derivative,
+                        self.program,
+                        number,
+                        lowered.trainable,
+                        bool(self.host_calls),
+                        site,
                     )
                 ),
             )
@@ -171,6 +181,7 @@ class Executable:
         """Returns the leaves of forward's result, once the inputs that it changes are changed."""
         if self._has_complex_inputs:
             inputs = list(map(carried, inputs))
+        self._site.follow_settings()
         slots: list[Any] = [*inputs]
         if self._takes_seed:
             if journal.seed is None:
@@ -197,7 +208,9 @@ class Executable:
         # A link is a tensor with no elements of its own, through which one stage feeds another.
         for slot, dtype in self._links:
             shape = slots[slot].tolist()
-            slots[slot] = torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device="cpu")
+            slots[slot] = torch.empty_strided(
+                shape, [0] * len(shape), dtype=dtype, device=self._site.device
+            )
         # Backward reads what forward read, but the gradient belongs to the input itself.
         kept = list(slots) if self._saved_and_changed else slots
         for slot in self._saved_and_changed:
@@ -211,7 +224,7 @@ class Executable:
         for slot in self._read_and_changed:
             inputs[slot] = (slots[slot].clone(), 0)
         for stage in self._stages:
-            _Backward.apply(
+            _attach_node(
                 (stage, kept, sizes, profile, inputs), *[slots[slot] for slot in stage.sources]
             )
 

@@ -5,16 +5,17 @@ import torch
 from .. import _C
 from .. import _torch_private as private
 from .._element_types import carried
-from .._environment import ENVIRONMENT
 from .._lowering import Lowered
 from ._bridge import Executable
+from ._devices import Site
 
 
 class Budget:
-    def __init__(self, lowered: Lowered, budget: int) -> None:
+    def __init__(self, lowered: Lowered, site: Site, budget: int) -> None:
         self._lowered = lowered
+        self._site = site
         self._forms = _C.Budget(
-            lowered.model.SerializeToString(), lowered.trainable, ENVIRONMENT, budget
+            lowered.model.SerializeToString(), lowered.trainable, site.environment(), budget
         )
         self._executables: dict[_C.Program, Executable] = {}
 
@@ -23,5 +24,5 @@ class Budget:
         capsules = [private.to_capsule(carried(tensor)) for tensor in (*inputs, *seed)]
         program = self._forms.fit(capsules, torch.get_num_threads())
         if program not in self._executables:
-            self._executables[program] = Executable(self._lowered, program)
+            self._executables[program] = Executable(self._lowered, self._site, program)
         return self._executables[program]

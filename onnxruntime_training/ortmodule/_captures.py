@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from .._capture.guards import StateGuard, TraceGuard
 from .._capture.snapshot import Snapshot
 from .._capture.template import Filling
 from .._capture.trace import Trace
+from .._element_types import device_of
 from .._errors import CaptureError, forward_line
 from .._lowering import lower
 from ._bridge import Executable
 from ._budget import Budget
+from ._devices import Site
 
 _CAPACITY = 16
 
@@ -44,12 +47,14 @@ class Capture:
         arguments: Arguments,
         key: object,
         memory_budget: int | None,
+        providers: Sequence[str] | None,
     ) -> None:
         paths = state.path_of | snapshot_of(arguments.args, arguments.kwargs).path_of
         names = [paths.get(id(tensor), "tensor").removeprefix("self.") for tensor in traced.inputs]
         lowered = lower(traced, [f"{name}#{index}" for index, name in enumerate(names)])
-        self.executable = Executable(lowered)
-        self.budget = Budget(lowered, memory_budget) if memory_budget else None
+        site = Site(device_of([traced.inputs[index] for index in lowered.inputs]), providers)
+        self.executable = Executable(lowered, site)
+        self.budget = Budget(lowered, site, memory_budget) if memory_budget else None
         self.key = key
         self.state = StateGuard(state)
         self.input_names = [names[index] for index in lowered.inputs]

@@ -10,18 +10,21 @@ import torch
 from .. import _C
 from .. import _torch_private as private
 from .._differentiate import differentiate
-from .._environment import ENVIRONMENT
 from .._lowering.graph import sources_of
+from ._devices import Site
 from ._host import capsule_of
 
 
 class Derivative:
     """A model that gives gradients. Its own gradients are again one of these."""
 
-    def __init__(self, model: onnx.ModelProto, trainable: Sequence[str], seeds: int) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, trainable: Sequence[str], seeds: int, site: Site
+    ) -> None:
         """The last `seeds` inputs are gradients, any of which may be None."""
         self._model = model
-        self._program = _C.Program(model.SerializeToString(), [], ENVIRONMENT)
+        self._program = _C.Program(model.SerializeToString(), [], site.environment())
+        self._site = site
         self.names = [value.name for value in model.graph.input]
         seed_names = self.names[len(self.names) - seeds :]
         self._trainable = [*trainable, *seed_names]
@@ -53,7 +56,7 @@ class Derivative:
         model = differentiate(self._model, self._trainable)
         count = len(self._model.graph.output)
         del model.graph.output[:count]
-        return Derivative(model, self._trainable, count)
+        return Derivative(model, self._trainable, count, self._site)
 
 
 class _Call(torch.autograd.Function):

@@ -14,7 +14,7 @@ from torch.autograd.graph import get_gradient_edge
 from .. import _torch_private as private
 from .._capture.functions import Outcome, Witness
 from .._capture.template import Filling
-from .._element_types import autocast_type, carried, restored
+from .._element_types import autocast_as, autocast_type, carried, restored
 from .._lowering.host import HostCall, Operand
 from .._lowering.results import in_order
 
@@ -169,11 +169,7 @@ class Host:
         call, finished = self._calls[call_id], self._journal.finished
         if call_id == len(finished):
             is_as_traced = call.autocast == autocast_type()
-            precision = (
-                contextlib.nullcontext()
-                if is_as_traced
-                else torch.autocast("cpu", call.autocast, call.autocast is not None)
-            )
+            precision = contextlib.nullcontext() if is_as_traced else autocast_as(call.autocast)
             with torch.set_grad_enabled(call.has_grad_mode), precision:
                 operands = list(map(self._operand, call.operands, capsules))
                 finished.append((self._apply if call.outcome else self._call_aten)(call, operands))

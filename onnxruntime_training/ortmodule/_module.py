@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from .. import _torch_private as private
+from .._environment import checked, with_providers
 from .._export import export
 from ._options import DebugOptions
 from ._report import Report
@@ -32,7 +33,8 @@ class ORTModule(nn.Module):
     Args:
         module: The model. It stays usable, and shares all its state with the wrapper.
         debug_options: Aids for seeing what a capture does.
-        providers: Names in order of preference. "cpu" is the only one; None follows the tensors.
+        providers: Names in order of preference, from "cuda", "opencl" and "cpu". The CPU takes
+            whatever is left. None follows the tensors.
         fallback: What a call that cannot be captured does. "warn" runs eager PyTorch and says why,
             once; "error" raises a RuntimeError.
         memory_budget: The bytes that forward and backward may take beyond the parameters and the
@@ -60,8 +62,7 @@ class ORTModule(nn.Module):
             raise TypeError(f"debug_options must be a DebugOptions, not {debug_options!r}")
         if fallback not in ("warn", "error"):
             raise ValueError(f'fallback must be "warn" or "error", not {fallback!r}')
-        if providers is not None and (isinstance(providers, str) or set(providers) != {"cpu"}):
-            raise ValueError(f'providers must be ["cpu"], the only one there is, not {providers!r}')
+        with_providers(providers)  # An absent device is an error now, and never a fallback.
         if memory_budget is not None and not 1 <= memory_budget < 2**63:
             raise ValueError(f"memory_budget must be a number of bytes, not {memory_budget!r}")
         memory_budget = memory_budget and int(memory_budget)
@@ -70,7 +71,11 @@ class ORTModule(nn.Module):
         vars(self).update({name: vars(module)[name] for name in private.SHARED_MODULE_STATE})
         vars(self)["module"] = module
         vars(self)[_OWN] = Runner(
-            module, debug_options or DebugOptions(), fallback == "error", memory_budget
+            module,
+            debug_options or DebugOptions(),
+            fallback == "error",
+            memory_budget,
+            checked(providers),
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -48,11 +48,13 @@ class Runner:
         options: DebugOptions,
         is_strict: bool,
         memory_budget: int | None = None,
+        providers: Sequence[str] | None = None,
     ) -> None:
         self.module = module
         self.options = options
         self.is_strict = is_strict
         self.memory_budget = memory_budget
+        self.providers = providers
         self.profile: _C.Profile | None = None
         self._cache = Cache()
         self._recording = Recording()
@@ -63,7 +65,13 @@ class Runner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh, since captures are tied to the original's objects."""
-        return Runner, (self.module, self.options, self.is_strict, self.memory_budget)
+        return Runner, (
+            self.module,
+            self.options,
+            self.is_strict,
+            self.memory_budget,
+            self.providers,
+        )
 
     def report(self) -> Report:
         counts = dataclasses.replace(
@@ -204,6 +212,7 @@ class Runner:
                 call.arguments,
                 call.key,
                 self.memory_budget,
+                self.providers,
             )
         seconds = time.perf_counter() - started
         log(self.options, f"captured {type(self.module).__name__} in {seconds:.2f} s")

@@ -12,7 +12,7 @@ from onnxruntime_training import _C
 from onnxruntime_training.ortmodule._module import runner_of
 
 REWRITES = "fuse-elementwise fuse-bias merge-scatters merge-steps recompute in-place"
-REWRITES += " packed-products skip-zero-rows winograd"
+REWRITES += " packed-products skip-zero-rows winograd factor-sums"
 
 
 def assert_matches_float64(module, *inputs):

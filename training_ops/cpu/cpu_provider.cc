@@ -5,9 +5,11 @@
 #include "core/passes/prune.h"
 #include "training_ops/cpu/copy.h"
 #include "training_ops/cpu/kernels.h"
+#include "training_ops/cpu/onednn.h"
 #include "training_ops/passes/fuse_bias.h"
 #include "training_ops/passes/merge_scatters.h"
 #include "training_ops/passes/merge_steps.h"
+#include "training_ops/passes/narrow_products.h"
 
 namespace ortt {
 namespace cpu {
@@ -49,6 +51,7 @@ class CpuProvider final : public Provider, public Device {
   void Optimize(Graph& graph, const Registry& registry) const override {
     if (IsEnabled(Rewrite::kMergeScatters)) MergeScatters(graph);
     if (IsEnabled(Rewrite::kFuseBias)) FuseBias(graph);
+    if (IsEnabled(Rewrite::kHalfProducts)) NarrowProducts(graph, registry, MultipliesHalves);
     Prune(graph, registry);
     FuseElementwise(graph, registry);
     if (IsEnabled(Rewrite::kMergeSteps)) MergeSteps(graph);

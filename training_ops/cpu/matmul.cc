@@ -76,6 +76,7 @@ std::optional<Kernel> TryLarge(KernelContext& context) {
   const std::optional<ProductLayouts> plain = AsMatrices(context);
   if (!plain) return std::nullopt;
   const ProductLayouts layouts = plain->c.IsRowMajor() ? *plain : Swapped(*plain);
+  if (IsHalf(layouts.a.dtype)) return PrepareOneDnnMatMul(context, layouts);
   const auto gradient = GradientSide(context, layouts.is_swapped);
   auto library = PrefersPackedProducts() ? std::nullopt : PrepareOneDnnMatMul(context, layouts);
   if (library && gradient == PackedProduct::Gradient::kNeither) return library;
@@ -176,13 +177,14 @@ Kernel MatMul(KernelContext& context) {
   ChooseOutputOrder(context);
   const double work = static_cast<double>(context.output(0).count()) *
                       static_cast<double>(context.input(0).shape.back());
-  if (context.input(0).dtype == DType::kFloat32 && work >= kLeastLarge) {
+  const DType dtype = context.input(0).dtype;
+  if (IsHalf(dtype) || (dtype == DType::kFloat32 && work >= kLeastLarge)) {
     if (auto kernel = TryLarge(context)) return *kernel;
     context.RequireRowMajor(0);
     if (!IsBlasLike(Tidy(context.input(1)))) context.RequireRowMajor(1);
     if (auto kernel = TryLarge(context)) return *kernel;
   }
-  return Visit(context.input(0).dtype, [&]<typename T>(T) { return OwnMatMul<T>(context); });
+  return Visit(dtype, [&]<typename T>(T) { return OwnMatMul<T>(context); });
 }
 
 }  // namespace

@@ -23,7 +23,11 @@ dnnl::primitive_attr OwnScratchpad() {
   return attributes;
 }
 
-Desc DescOf(const Layout& layout) { return {layout.shape, kFloat, layout.strides}; }
+Desc DescOf(const Layout& layout) {
+  using Type = dnnl::memory::data_type;
+  const Type half = layout.dtype == DType::kBFloat16 ? Type::bf16 : Type::f16;
+  return {layout.shape, IsHalf(layout.dtype) ? half : kFloat, layout.strides};
+}
 
 class Primitive {
  public:
@@ -150,6 +154,13 @@ class ConvolutionSetup {
 
 }  // namespace
 
+bool MultipliesHalves(DType dtype) {
+  // Each instruction set's number has the bits of those that it includes.
+  const unsigned needed =
+      dtype == DType::kBFloat16 ? dnnl_cpu_isa_avx512_core_bf16 : dnnl_cpu_isa_avx512_core_amx_fp16;
+  return (dnnl_get_effective_cpu_isa() & needed) == needed;
+}
+
 std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductLayouts& layouts) {
   const ScopedThreads threads(context.threads());
   Dims bias_shape(layouts.c.rank(), 1);
@@ -163,7 +174,8 @@ std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductL
   } catch (const dnnl::error&) {
     return std::nullopt;
   }
-  if (std::string_view(description.impl_info_str()).starts_with("ref")) return std::nullopt;
+  const bool is_slow = std::string_view(description.impl_info_str()).starts_with("ref");
+  if (is_slow && !IsHalf(layouts.a.dtype)) return std::nullopt;  // Our own loops take no halves.
 
   std::vector<int> roles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
   if (layouts.is_swapped) std::swap(roles[0], roles[1]);

@@ -1,4 +1,4 @@
-// A thin layer over oneDNN, whose header stays out of the kernels. Everything here is float32.
+// A thin layer over oneDNN, whose header stays out of the kernels.
 #pragma once
 
 #include <optional>
@@ -8,8 +8,12 @@
 
 namespace ortt::cpu {
 
+// Whether the processor has instructions for products of this half type.
+bool MultipliesHalves(DType dtype);
+
 // c = a * b, plus input 2 of the node if `has_bias`. The kernel reads a and b from inputs 0 and 1,
 // or the other way round if `is_swapped`. Nothing if oneDNN has no fast code for these strides.
+// c is float32, and so are a and b unless both have a half type.
 struct ProductLayouts {
   Layout a, b, c;
   bool has_bias = false;
@@ -17,7 +21,7 @@ struct ProductLayouts {
 };
 std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductLayouts& layouts);
 
-// For Conv and for either of its gradients.
+// For Conv and for either of its gradients, in float32.
 Kernel PrepareOneDnnConvolution(KernelContext& context, const Convolution& conv);
 
 }  // namespace ortt::cpu

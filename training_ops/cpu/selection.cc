@@ -12,7 +12,7 @@ namespace {
 
 Tensor Dense(std::span<const Tensor> inputs, size_t index) {
   ORTT_CHECK(index < inputs.size() && inputs[index], "input {} is absent", index);
-  const Tensor& x = inputs[index];
+  const Tensor x = inputs[index].OnHost();
   Tensor dense = Tensor::Empty(x.dtype(), x.shape());
   StridedCopy(x.layout(), dense.layout(), /*threads=*/1)(x.data(), dense.data());
   return dense;

@@ -19,9 +19,12 @@ Value InverseDeviation(const Call& c, Value variance) {
   return Pow(variance + c.attributes.Get("epsilon", 1e-5F), -0.5);
 }
 
+// No gradient needs the bias, but with a copy of it backward can repeat the layer's last steps.
+Value Bias(Value bias) { return Op("ortt::Clone", {bias}, {{"is_small", 1}}); }
+
 // A weight that varies along the same axes as the statistics is folded into them.
 Value Standardized(const Call& c, Value x, Value mean, Value variance, Value weight, Value bias) {
-  return (x - mean) * (InverseDeviation(c, variance) * weight) + bias;
+  return (x - mean) * (InverseDeviation(c, variance) * weight) + Bias(bias);
 }
 
 Values BatchNormalization(const Call& c) {
@@ -79,8 +82,8 @@ Values LayerNormalization(const Call& c) {
   const Value scale = InverseDeviation(c, m.variance);
   const Value scaled = (x - m.mean) * scale * Cast(c[1], x.dtype());
   const DType stash = DTypeFromOnnx(c.attributes.Int("stash_type", 1));
-  return {Cast(c[2] ? scaled + Cast(c[2], x.dtype()) : scaled, c[0].dtype()), Cast(m.mean, stash),
-          Cast(scale, stash)};
+  return {Cast(c[2] ? scaled + Bias(Cast(c[2], x.dtype())) : scaled, c[0].dtype()),
+          Cast(m.mean, stash), Cast(scale, stash)};
 }
 
 Values RmsNormalization(const Call& c) {

@@ -1,6 +1,7 @@
 // Sums, means, products, norms and extrema, and their running forms.
 #include <cmath>
 
+#include "core/base/switches.h"
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
 
@@ -65,6 +66,29 @@ Values ExtremumGradient(G g) {
   return {Where(hit, WithAxes(g, g.dy) / hits, 0)};
 }
 
+// Takes a sign, or a factor that all of a sum's terms share, out of the sum. Besides sparing a
+// pass, that leaves the sums in a normalisation layer's gradient equal to others that it takes
+// anyway.
+Values Factored(Value terms, const Dims& shape) {
+  Values factors;
+  while (const std::optional<Node> node = terms.producer()) {
+    const Call product = terms.builder().CallOf(*node);
+    const auto is_shared = [&](int side) {
+      return product.op == "Mul" && product[1 - side].shape() == terms.shape() &&
+             BroadcastShapes(product[side].shape(), shape) == shape;
+    };
+    const bool negates = product.op == "Neg";
+    const int side = is_shared(0) ? 0 : 1;
+    if (!negates && !is_shared(side)) break;
+    factors.push_back(negates ? Value() : product[side]);
+    terms = product[1 - side];
+  }
+  if (factors.empty() || !IsEnabled(Rewrite::kFactorSums)) return {};
+  Value sum = SumToShape(terms, shape);
+  for (size_t i = factors.size(); i-- > 0;) sum = factors[i] ? sum * factors[i] : -sum;
+  return {sum};
+}
+
 void DefineSums(Registry& registry) {
   registry.Add({
       .name = "ortt::SumToShape",
@@ -76,7 +100,8 @@ void DefineSums(Registry& registry) {
       .simplify = [](const Call& c) -> Values {
         const int64_t count = Product(c[0].shape());
         if (count == Product(c[1].integers())) return {Reshape(c[0], c[1])};
-        return count == 0 ? Values{Expand(ScalarLike(c[0], 0), c[1])} : Values();
+        return count == 0 ? Values{Expand(ScalarLike(c[0], 0), c[1])}
+                          : Factored(c[0], c[1].integers());
       },
       .gradient = [](G g) { return Values{Expand(g.dy, ShapeOf(g.x))}; },
   });

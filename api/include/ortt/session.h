@@ -22,6 +22,9 @@ struct SessionOptions {
   // The bytes that forward and backward may take beyond the weights and the inputs, gradients
   // included. Saved tensors are recomputed until they fit. 0 sets no limit.
   int64_t memory_budget = 0;
+  // In order of preference, from "cuda", "opencl" and "cpu". The CPU takes whatever is left, and by
+  // default everything. Weights and optimizer state stay on the device between calls.
+  std::vector<std::string> providers;
 };
 
 // Any number of threads may use one session. Inputs are converted to the types that the model

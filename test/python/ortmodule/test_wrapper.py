@@ -110,7 +110,7 @@ def test_report_prints_a_table():
         (lambda: ORTModule(len), TypeError, "torch.nn.Module"),
         (lambda: ORTModule(Model(), {}), TypeError, "DebugOptions"),
         (lambda: ORTModule(Model(), fallback="never"), ValueError, "fallback"),
-        (lambda: ORTModule(Model(), providers=["cuda"]), ValueError, "cuda"),
+        (lambda: ORTModule(Model(), providers=["tpu"]), ValueError, "tpu"),
         (lambda: DebugOptions(log_level=1), TypeError, "LogLevel"),
         (
             lambda: DebugOptions(save_onnx=True, save_path="no/such/folder"),

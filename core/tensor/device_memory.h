@@ -1,0 +1,31 @@
+// Memory that the host cannot address, such as a GPU's.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "core/tensor/allocator.h"
+#include "core/tensor/tensor.h"
+
+namespace ortt {
+
+// Its pointers take offsets like any others, and are never dereferenced. Work on the device runs in
+// the order in which it was given, so a block may be freed while a queued kernel still uses it.
+class DeviceMemory : public Allocator, public std::enable_shared_from_this<DeviceMemory> {
+ public:
+  // Both return once the host's side may be used again.
+  virtual void Write(const void* host, void* device, int64_t bytes) = 0;
+  virtual void Read(const void* device, void* host, int64_t bytes) = 0;
+
+  // Waits for all that is queued.
+  virtual void Synchronize() = 0;
+
+  // A copy of a host tensor that never changes, shared by all who hold one at the same time.
+  Tensor CopyOfConstant(const Tensor& constant);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<const void*, int64_t>, std::weak_ptr<void>> constants_;
+};
+
+}  // namespace ortt
