@@ -28,9 +28,10 @@ def _step(
     return {"loss": loss.detach().double(), **gradients}
 
 
-def check(name: str) -> None:
+def check(name: str, device: str) -> None:
     """Raises unless the workload runs wholly in the runtime, and agrees with eager."""
-    workload = workloads.load(name)
+    workload = workloads.load(name, device)
+    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
     for module in workload.model.modules():
         if isinstance(module, nn.Dropout):
             module.p = 0.0

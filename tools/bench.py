@@ -42,26 +42,47 @@ PAUSE_SECONDS = 0.05
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    rounds: int
+    device: str
+    varies_length: bool
+
+
 class Subject:
     """One workload under one wrapper. There is one in each worker process."""
 
     current: "Subject"
 
-    def __init__(self, name: str, wrapper: str, varies_length: bool = False) -> None:
+    def __init__(self, name: str, wrapper: str, setting: Setting) -> None:
         if wrapper == "tuned":  # Eager, with a malloc that keeps its pages.
             ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
             ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
-        self.workload = workloads.load(name)
+        self.workload = workloads.load(name, setting.device)
         inputs = self.workload.inputs
-        self.batches = _shorter_each_time(inputs) if varies_length else itertools.repeat(inputs)
+        self.batches = (_shorter_each_time if setting.varies_length else itertools.repeat)(inputs)
         self.model = WRAPPERS[wrapper](self.workload.model)
-        self.resident_before = _status_bytes("VmRSS")
+        self._is_cuda = setting.device == "cuda"
+        self._held_before = (
+            torch.cuda.memory_allocated() if self._is_cuda else _status_bytes("VmRSS")
+        )
+
+    def restart_peak(self) -> None:
+        Path("/proc/self/clear_refs").write_text("5")
+        if self._is_cuda:
+            torch.cuda.reset_peak_memory_stats()
+
+    def peak_bytes(self) -> int:
+        peak = torch.cuda.max_memory_allocated() if self._is_cuda else _status_bytes("VmHWM")
+        return peak - self._held_before
 
     def step(self) -> float:
         self.workload.model.zero_grad()
         inputs = next(self.batches)
         started = time.perf_counter()
         self.workload.loss(self.model(**inputs)).backward()
+        if self._is_cuda:
+            torch.cuda.synchronize()
         return time.perf_counter() - started
 
 
@@ -75,13 +96,13 @@ def _status_bytes(field: str) -> int:
     return int(found[1]) * 1024 if found else 0
 
 
-def _start(name: str, wrapper: str, cache: str, varies_length: bool) -> float:
+def _start(name: str, wrapper: str, cache: str, setting: Setting) -> float:
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    Subject.current = subject = Subject(name, wrapper, varies_length)
+    Subject.current = subject = Subject(name, wrapper, setting)
     first = subject.step()
     for _ in range(WARM_UP_STEPS):
         subject.step()
-    Path("/proc/self/clear_refs").write_text("5")  # Restarts the count of peak resident memory.
+    subject.restart_peak()
     return first
 
 
@@ -93,7 +114,7 @@ def _take_turn() -> list[float]:
 
 
 def _peak_bytes() -> int:
-    return _status_bytes("VmHWM") - Subject.current.resident_before
+    return Subject.current.peak_bytes()
 
 
 @dataclasses.dataclass
@@ -111,16 +132,14 @@ def _process() -> concurrent.futures.ProcessPoolExecutor:
     return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def measure(
-    name: str, wrappers: list[str], rounds: int, varies_length: bool
-) -> dict[str, Measurement]:
+def measure(name: str, wrappers: list[str], setting: Setting) -> dict[str, Measurement]:
     processes = {wrapper: _process() for wrapper in wrappers}
     with tempfile.TemporaryDirectory() as cache:
         results = {
-            w: Measurement(p.submit(_start, name, w, cache, varies_length).result())
+            w: Measurement(p.submit(_start, name, w, cache, setting).result())
             for w, p in processes.items()
         }
-        for _ in range(rounds):
+        for _ in range(setting.rounds):
             for wrapper, process in processes.items():
                 time.sleep(PAUSE_SECONDS)
                 results[wrapper].steps += process.submit(_take_turn).result()
@@ -134,43 +153,56 @@ def _row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
+def _head(*headings: str) -> None:
+    _row("workload", *headings)
+    _row("---", *["--:"] * len(headings))
+
+
 def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f}"
 
 
-def compare(names: list[str], wrappers: list[str], rounds: int, varies_length: bool) -> None:
-    rivals = wrappers[:-1]
-    every = " / ".join(wrappers)
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+def _ratios(results: dict[str, Measurement]) -> dict[str, float]:
+    ours = results["ortt"]
+    ratios = {w: m.median / ours.median for w, m in results.items() if m is not ours}
+    if "compile" in ratios:
+        ratios["best"] = min(ratios["eager"], ratios["compile"])
+    return {f"{rival} ÷ ortt": ratio for rival, ratio in ratios.items()}
+
+
+def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
+    is_cuda = setting.device == "cuda"
+    hardware = torch.cuda.get_device_name() if is_cuda else f"{torch.get_num_threads()} threads"
     with _process() as process:
-        peak = process.submit(floors.peak_rate).result()
+        peak = process.submit(floors.peak_rate, setting.device).result()
+    print(f"torch {torch.__version__}, {hardware}")
     print(f"The fastest product runs at {peak / 1e9:.0f} GFLOP/s.\n")
-    headings = [
-        "workload",
-        "floor ms",
-        *(f"{w} ms" for w in wrappers),
-        *(f"{w} ÷ ortt" for w in rivals),
-    ]
-    headings += [f"first call s: {every}", f"peak MB: {every}"]
-    _row(*headings)
-    _row("---", *["--:"] * (len(headings) - 1))
-    ratios = []
+    measured: dict[str, dict[str, Measurement]] = {}
     for name in names:
         with _process() as checker:
-            checker.submit(agreement.check, name).result()
+            checker.submit(agreement.check, name, setting.device).result()
             floor = checker.submit(floors.operations, name).result() / peak
-        results = measure(name, wrappers, rounds, varies_length)
-        ratios.append([results[rival].median / results["ortt"].median for rival in rivals])
+        results = measured[name] = measure(name, wrappers, setting)
+        if len(measured) == 1:
+            _head("floor ms", *(f"{wrapper} ms" for wrapper in wrappers), *_ratios(results))
         _row(
             name,
-            "" if varies_length else _milliseconds(floor),
+            "" if setting.varies_length else _milliseconds(floor),
             *(_milliseconds(m.median) for m in results.values()),
-            *(f"{ratio:.2f}" for ratio in ratios[-1]),
-            " / ".join(f"{m.first_call:.1f}" for m in results.values()),
-            " / ".join(f"{m.peak_bytes / 1e6:.0f}" for m in results.values()),
+            *(f"{ratio:.2f}" for ratio in _ratios(results).values()),
         )
-    means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
-    _row("geometric mean", "", *[""] * len(wrappers), *means, "", "")
+    columns = zip(*(_ratios(results).values() for results in measured.values()), strict=True)
+    means = (f"{statistics.geometric_mean(column):.2f}" for column in columns)
+    _row("geometric mean", "", *[""] * len(wrappers), *means)
+
+    print()
+    _head(*(f"{w} {unit}" for unit in ("first call s", "peak MB") for w in wrappers))
+    for name, results in measured.items():
+        _row(
+            name,
+            *(f"{m.first_call:.1f}" for m in results.values()),
+            *(f"{m.peak_bytes / 1e6:.0f}" for m in results.values()),
+        )
 
 
 def _write_trace(recorded: _C.Profile, path: Path) -> None:
@@ -182,9 +214,10 @@ def _write_trace(recorded: _C.Profile, path: Path) -> None:
     path.write_text(json.dumps({"traceEvents": events}))
 
 
-def profile(name: str, steps: int, top: int, traces: Path | None) -> None:
+def profile(name: str, setting: Setting, top: int, traces: Path | None) -> None:
     """Prints where a step's time goes, by operator and by node."""
-    subject = Subject(name, "ortt")
+    steps = setting.rounds
+    subject = Subject(name, "ortt", setting)
     for _ in range(WARM_UP_STEPS):
         subject.step()
     runner_of(subject.model).profile = recorded = _C.Profile()
@@ -209,6 +242,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="workload", help=", ".join(workloads.WORKLOADS))
     parser.add_argument("--rounds", type=int, default=9, help="turns that each side takes")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--tuned", action="store_true", help="add eager with a tuned malloc")
     parser.add_argument("--vary-length", action="store_true", help="drop a token on each step")
@@ -223,13 +257,17 @@ def main() -> None:
     names = arguments.names or list(workloads.WORKLOADS)
     if arguments.vary_length and (others := set(names) - {"bert", "gpt2", "llama_lora"}):
         parser.error(f"there are no tokens in {', '.join(sorted(others))}")
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        print("The benchmark is skipped: torch finds no CUDA device.")
+        return
+    setting = Setting(arguments.rounds, arguments.device, arguments.vary_length)
     if arguments.profile or arguments.trace:
         for name in names:
-            profile(name, arguments.rounds, arguments.top, arguments.trace)
+            profile(name, setting, arguments.top, arguments.trace)
     else:
         is_wanted = {"compile": not arguments.no_compile, "tuned": arguments.tuned}
         wrappers = [wrapper for wrapper in WRAPPERS if is_wanted.get(wrapper, True)]
-        compare(names, wrappers, arguments.rounds, arguments.vary_length)
+        compare(names, wrappers, setting)
 
 
 if __name__ == "__main__":

@@ -32,12 +32,12 @@ def operations(name: str) -> int:
     return counter.get_total_flops()
 
 
-def peak_rate() -> float:
+def peak_rate(device: str) -> float:
     """Operations a second in the best run of a large product, whether torch's or ours."""
-    layer = torch.nn.Linear(_SIDE, _SIDE, bias=False)
+    layer = torch.nn.Linear(_SIDE, _SIDE, bias=False, device=device)
     ours = ORTModule(layer, fallback="error")
-    x = torch.randn(_SIDE, _SIDE)
-    with torch.no_grad():
-        times = timeit.repeat(lambda: layer(x), number=1, repeat=20)
-        times += timeit.repeat(lambda: ours(x), number=1, repeat=20)
+    x = torch.randn(_SIDE, _SIDE, device=device)
+    with torch.no_grad():  # Reading an element waits for a GPU.
+        times = timeit.repeat(lambda: layer(x)[0, 0].item(), number=1, repeat=20)
+        times += timeit.repeat(lambda: ours(x)[0, 0].item(), number=1, repeat=20)
     return 2 * _SIDE**3 / min(times)

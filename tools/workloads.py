@@ -126,7 +126,8 @@ class Dispatch(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, group: object, tokens: torch.Tensor, shift: int) -> torch.Tensor:
         ctx.shift = shift
-        return torch.from_numpy(tokens.detach().numpy().copy()).roll(shift, 0)
+        copy = torch.from_numpy(tokens.detach().cpu().numpy().copy())
+        return copy.to(tokens.device).roll(shift, 0)
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[None, torch.Tensor, None]:
@@ -168,6 +169,7 @@ WORKLOADS = {
 }
 
 
-def load(name: str) -> Workload:
+def load(name: str, device: str = "cpu") -> Workload:
     torch.manual_seed(0)
-    return WORKLOADS[name]()
+    model, inputs, loss = WORKLOADS[name]()
+    return Workload(model.to(device), {key: x.to(device) for key, x in inputs.items()}, loss)

@@ -11,6 +11,10 @@ namespace {
 
 using Kind = Buffer::Kind;
 
+// An arena is held whole for the run. A temporary this large is worth a block of its own, so that
+// it can have memory that was, or will be, a saved tensor's. A device's blocks cannot be recut so.
+constexpr int64_t kLeastOwnBlock = 1 << 20;
+
 template <typename Visitor>
 void ForEachPlace(Plan& plan, Visitor visit) {
   const auto visit_placed = [&](Place& place, int step) {
@@ -96,14 +100,18 @@ void PlanMemory(Plan& plan, const std::vector<InPlaceOffer>& offers) {
   FindLifetimes(plan);
   if (IsEnabled(Rewrite::kInPlace)) TakeOffers(plan, offers);
   FindLifetimes(plan);
+  for (Buffer& buffer : plan.buffers) {
+    const bool is_large = !buffer.is_on_device && buffer.bytes >= kLeastOwnBlock;
+    if (buffer.kind == Kind::kArena && is_large) buffer.kind = Kind::kOutput;
+  }
   plan.arena_bytes = LayOutArena(plan, /*is_on_device=*/false);
   if (plan.device) plan.device_arena_bytes = LayOutArena(plan, /*is_on_device=*/true);
   for (int index = 0; index < std::ssize(plan.buffers); ++index) {
     const Buffer& buffer = plan.buffers[index];
     if (buffer.first_step < 0) continue;
-    if (buffer.kind == Kind::kOutput) {
-      plan.steps[buffer.first_step].allocates.push_back(index);
-    } else if (buffer.kind == Kind::kInput && buffer.last_step < std::ssize(plan.steps)) {
+    if (buffer.kind != Kind::kInput && buffer.kind != Kind::kOutput) continue;
+    if (buffer.kind == Kind::kOutput) plan.steps[buffer.first_step].allocates.push_back(index);
+    if (buffer.last_step < std::ssize(plan.steps)) {
       plan.steps[buffer.last_step].releases.push_back(index);
     }
   }

@@ -80,7 +80,10 @@ int64_t Plan::PeakBytes(const std::vector<bool>& is_freed) const {
   for (const Step& step : steps) {
     for (const int buffer : step.allocates) held += buffers[buffer].bytes;
     peak = std::max(peak, held);
-    for (const int buffer : step.releases) held -= is_freed[buffer] ? buffers[buffer].bytes : 0;
+    for (const int buffer : step.releases) {
+      if (buffers[buffer].kind != Buffer::Kind::kInput || is_freed[buffer])
+        held -= buffers[buffer].bytes;
+    }
   }
   return peak;
 }
@@ -88,7 +91,9 @@ int64_t Plan::PeakBytes(const std::vector<bool>& is_freed) const {
 int64_t Plan::OutputBytes() const {
   int64_t bytes = 0;
   for (const Step& step : steps) {
-    for (const int buffer : step.allocates) bytes += buffers[buffer].bytes;
+    for (const int buffer : step.allocates) {
+      if (buffers[buffer].last_step == std::ssize(steps)) bytes += buffers[buffer].bytes;
+    }
   }
   return bytes;
 }

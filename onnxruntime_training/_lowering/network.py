@@ -86,7 +86,8 @@ def _standardized(
     result = (x - mean) * scale
     if weight is not None:
         result = result * weight
-    return result if bias is None else result + bias
+    # No gradient needs the bias, but with a copy of it backward can repeat these last steps.
+    return result if bias is None else result + bias.apply("ortt::Clone", is_small=1)
 
 
 def _per_channel(x: Value, *parameters: Value | None) -> list[Any]:

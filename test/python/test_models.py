@@ -12,7 +12,7 @@ from torch import nn
 
 @pytest.mark.parametrize("name", workloads.WORKLOADS)
 def test_workload_runs_in_the_runtime_and_agrees_with_eager(name):
-    agreement.check(name)
+    agreement.check(name, "cpu")
 
 
 VOCABULARY = 50
