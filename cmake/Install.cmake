@@ -17,6 +17,30 @@ function(ortt_install target folder private_folder component)
     COMPONENT ${component})
 endfunction()
 
+# Installs the licence of each conda package that goes into our binaries, from conda's cache.
+function(ortt_install_licences folder component)
+  cmake_path(SET prefix NORMALIZE "${dnnl_DIR}/../../..")
+  file(GLOB records "${prefix}/conda-meta/*.json")
+  list(FILTER records EXCLUDE REGEX "/(gtest|patchelf)-[^/]*$")
+  foreach(record IN LISTS records)
+    file(READ "${record}" text)
+    string(JSON name GET "${text}" name)
+    string(JSON package ERROR_VARIABLE missing GET "${text}" extracted_package_dir)
+    if(EXISTS "${package}/info/licenses")
+      install(DIRECTORY "${package}/info/licenses/" DESTINATION "${folder}/${name}"
+        COMPONENT ${component})
+    endif()
+  endforeach()
+  if(records)  # GCC's libraries put theirs in the prefix.
+    install(DIRECTORY "${prefix}/share/licenses/" DESTINATION "${folder}" COMPONENT ${component}
+      OPTIONAL)
+  endif()
+endfunction()
+
+if(SKBUILD)
+  ortt_install_licences("${SKBUILD_METADATA_DIR}/licenses/bundled" python)
+endif()
+
 add_library(ortt SHARED $<TARGET_OBJECTS:ortt_api> $<TARGET_OBJECTS:ortt_on_device>)
 target_link_libraries(ortt PRIVATE ortt_on_device)
 target_link_options(ortt PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")

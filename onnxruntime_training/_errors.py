@@ -10,7 +10,31 @@ from typing import Any
 _LIBRARIES = frozenset({"torch", "numpy", "sympy", "mpmath", __package__, *sys.stdlib_module_names})
 
 
-class CaptureError(RuntimeError):
+class ORTModuleFallbackException(RuntimeError):
+    """A call cannot run as one graph. These six classes have onnxruntime-training's names."""
+
+
+class ORTModuleInitException(ORTModuleFallbackException):
+    """Never raised, since nothing has to be built or configured after installing."""
+
+
+class ORTModuleDeviceException(ORTModuleFallbackException):
+    """A tensor is on a device that no provider serves."""
+
+
+class ORTModuleIOError(ORTModuleFallbackException):
+    """An argument is a kind of tensor that the runtime lacks."""
+
+
+class ORTModuleTorchModelException(ORTModuleFallbackException):
+    """The wrapper does not support this method of torch.nn.Module."""
+
+
+class ORTModuleONNXModelException(ORTModuleFallbackException):
+    """Forward cannot be captured."""
+
+
+class CaptureError(ORTModuleONNXModelException):
     """The module cannot be captured. Under `fallback="warn"` it runs eagerly instead."""
 
     def __init__(self, cause: str, place: str | None = None) -> None:
@@ -20,6 +44,18 @@ class CaptureError(RuntimeError):
     def located(self, place: str | None) -> "CaptureError":
         """The same error, at `place` unless it has one already."""
         return self if self.place else type(self)(str(self), place)
+
+
+class NeedsPythonError(CaptureError):
+    """Some Python must run in each call. What comes before and after it can still be captured."""
+
+
+class DeviceError(CaptureError, ORTModuleDeviceException):
+    pass
+
+
+class DataError(CaptureError, ORTModuleIOError):
+    pass
 
 
 def is_library(module_name: object) -> bool:

@@ -38,7 +38,7 @@ class Arguments:
                 break
         self.tensors = list(tensors.values())
         kinds = [
-            (type(t), t.dtype, t.ndim, t.requires_grad, t.is_cpu, t.layout, t.is_neg())
+            (type(t), t.dtype, t.ndim, t.requires_grad, t.device, t.layout, t.is_neg())
             for t in self.tensors
         ]
         self.key = (tuple(kwargs), tokens, kinds)

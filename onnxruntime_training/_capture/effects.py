@@ -7,14 +7,14 @@ import torch
 from torch import nn
 
 from .. import _torch_private as private
-from .._errors import CaptureError
+from .._errors import NeedsPythonError
 from .observer import Observer
 from .snapshot import Snapshot
 from .template import holds_trace
 from .watches import ContainerWatch, Watch
 
 
-class SideEffectError(CaptureError):
+class SideEffectError(NeedsPythonError):
     """Forward changes Python state, so the next call may well need another trace."""
 
 
@@ -43,7 +43,7 @@ class Effects:
     def assignments(self) -> list[Assignment]:
         """Raises for a change that can be neither repeated nor kept."""
         if not all(map(np.array_equal, self._numpy_state, np.random.get_state())):
-            raise CaptureError("forward draws a NumPy random number")
+            raise NeedsPythonError("forward draws a NumPy random number")
         assignments = []
         changes = self._changes()
         for watch, key, value in changes:

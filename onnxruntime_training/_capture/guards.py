@@ -14,7 +14,7 @@ from .trace import Trace, plain_strides
 from .watches import Sentinel
 
 _REMEMBERED_SHAPES = 4096
-_describe = operator.attrgetter("shape", "dtype", "requires_grad", "is_cpu")
+_describe = operator.attrgetter("shape", "dtype", "requires_grad", "device")
 
 
 def call_key(arguments: Arguments, allows_functions: bool) -> object:

@@ -17,8 +17,8 @@ from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 
 from .. import _torch_private as private
-from .._errors import CaptureError, current_line, is_library, user_line
-from . import shadows
+from .._errors import CaptureError, NeedsPythonError, current_line, is_library, user_line
+from . import collectives, shadows
 from .snapshot import Snapshot
 
 BRANCHES_ON_DATA = "forward branches on a tensor's values"
@@ -45,6 +45,7 @@ class Observer:
         self.state = state
         self.failure: Exception | None = None
         self.assigned_at: dict[tuple[int, object], str | None] = {}  # By module and attribute.
+        self.has_seen_checkpoint = False
         self._shadowed: list[tuple[dict[str, Any], str]] = []
         self._is_users: dict[CodeType, bool] = {}
         self._on_call: dict[CodeType, Callable[[FrameType], None]] = {
@@ -53,7 +54,7 @@ class Observer:
             nn.TransformerEncoder.forward.__code__: self._on_transformer_encoder,
             type(os.environ).__getitem__.__code__: self._on_environment,
             # The user's code might catch this error, and go on as if it were its own.
-            private.data_dependence_code(): lambda _: self.refuse(BRANCHES_ON_DATA),
+            private.data_dependence_code(): lambda _: self.leave_to_python(BRANCHES_ON_DATA),
         }
         for function in (torch.set_rng_state, torch.seed, torch.random.manual_seed):
             self._on_call[function.__code__] = lambda _: self.refuse(
@@ -64,9 +65,12 @@ class Observer:
         self.failure = self.failure or failure
         raise Abandon
 
-    def refuse(self, cause: str) -> NoReturn:
+    def refuse(self, cause: str, kind: type[CaptureError] = CaptureError) -> NoReturn:
         with Paused():
-            self.abandon(CaptureError(cause, current_line()))
+            self.abandon(kind(cause, current_line()))
+
+    def leave_to_python(self, cause: str) -> NoReturn:
+        self.refuse(cause, NeedsPythonError)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -97,7 +101,7 @@ class Observer:
     def _refuse_hazards(self) -> None:
         """Stops before forward can use up state that could not be put back."""
         for hazard in self.state.hazards:
-            self.refuse(hazard)
+            self.leave_to_python(hazard)
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "call":
@@ -109,19 +113,21 @@ class Observer:
             owner = getattr(argument, "__self__", None)
             if isinstance(owner, random.Random):
                 if self._is_called_by_user(frame, through="random"):
-                    self.refuse("forward draws a Python random number")
+                    self.leave_to_python("forward draws a Python random number")
             elif self._is_users.get(frame.f_code) and _is_impure(argument, owner):
-                self.refuse(f"forward calls {argument.__name__}()")
+                self.leave_to_python(f"forward calls {argument.__name__}()")
 
     def _on_new_code(self, frame: FrameType) -> None:
         code, namespace = frame.f_code, frame.f_globals
         # The body of a module that is imported during the trace is not part of forward.
         is_users = not is_library(namespace.get("__name__")) and not _is_importing(frame)
         self._is_users[code] = is_users
+        if collectives.communicates_otherwise(code, namespace.get("__name__")):
+            self.leave_to_python(f"forward calls torch.distributed.{code.co_name}()")
         if not is_users:
             return
         if not _RANDOM_SOURCES.isdisjoint(code.co_names):
-            self.refuse("forward draws a NumPy random number")
+            self.leave_to_python("forward draws a NumPy random number")
         self.state.learn_code(code, namespace)
         self._refuse_hazards()
         for name, stand_in in shadows.BUILTINS.items():
@@ -142,7 +148,9 @@ class Observer:
 
     def _on_saved_tensor_hooks(self, frame: FrameType) -> None:
         # torch's own hooks, as for a checkpoint, give back the values that they took.
-        if not is_library(frame.f_locals["self"].pack_hook.__module__):
+        origin = frame.f_locals["self"].pack_hook.__module__
+        self.has_seen_checkpoint |= origin == "torch.utils.checkpoint"
+        if not is_library(origin):
             self.refuse("forward sets hooks for saved tensors")
 
     def _on_transformer_encoder(self, frame: FrameType) -> None:

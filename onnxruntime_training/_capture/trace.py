@@ -15,7 +15,7 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._element_types import why_unusable
-from .._errors import CaptureError, current_line, forward_line, raising_line
+from .._errors import CaptureError, NeedsPythonError, current_line, forward_line, raising_line
 from .applications import Applications, NeedsRecordingError
 from .arguments import Arguments, snapshot_of
 from .effects import Effects
@@ -24,7 +24,7 @@ from .markers import FunctionSite
 from .observer import BRANCHES_ON_DATA, Abandon, Observer
 from .snapshot import Scope, Snapshot
 from .template import Template, TemplateMaker
-from .tracer import Tracer
+from .tracer import ANCHOR, CHANGES_REQUIRES_GRAD, Tracer, error_for
 
 # torch.export sets process-wide flags while it runs.
 _EXPORTING = threading.RLock()
@@ -46,10 +46,12 @@ class Trace:
     result: Template
     sites: list[FunctionSite]
     reads_data: bool
+    has_checkpoints: bool  # Non-reentrant ones, which the graph takes in.
 
 
 def snapshot_of_module(module: nn.Module, scope: Scope) -> Snapshot:
-    return Snapshot({"self": module, "global hooks": private.GLOBAL_HOOKS}, scope)
+    roots = {"self": module, "global hooks": private.GLOBAL_HOOKS, "new leaves": ANCHOR}
+    return Snapshot(roots, scope)
 
 
 def trace(
@@ -57,11 +59,12 @@ def trace(
 ) -> Trace:
     """Leaves the module, the arguments and the random state as they were, and widens `scope`."""
     for name, member in module.named_modules(prefix="self"):
-        if private.has_backward_hooks(member):
+        # An ORTModule is listed in place of its module, and either may have the hook.
+        if any(map(private.has_backward_hooks, (member, vars(member).get("module", member)))):
             raise CaptureError(f"{name} has a backward hook", forward_line(member))
     for tensor in arguments.tensors:
         if reason := why_unusable(tensor):
-            raise CaptureError(f"an argument is {reason}")
+            raise error_for(tensor)(f"an argument is {reason}")
     if recording:
         scope.volatile.update(recording.volatile)
     attempt = functools.partial(_Attempt, module, arguments, scope, recording)
@@ -83,10 +86,12 @@ def trace(
     raise first.effects.set_up_error
 
 
+def _graphs(program: torch.export.ExportedProgram) -> list[torch.fx.GraphModule]:
+    return [m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)]
+
+
 def _listing(traced: Trace) -> object:
-    graphs = [
-        m.code for m in traced.program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)
-    ]
+    graphs = [graph.code for graph in _graphs(traced.program)]
     constants = [
         c.tolist() for c in traced.program.constants.values() if isinstance(c, torch.Tensor)
     ]
@@ -116,7 +121,7 @@ class _Attempt:
     def run(self) -> Trace | None:
         """None if forward used tensors that had no placeholder."""
         for hazard in self.state.hazards + self.argument_state.hazards:
-            raise CaptureError(hazard)
+            raise NeedsPythonError(hazard)
         try:
             program = self._export()
         except (Exception, Abandon) as error:
@@ -131,6 +136,9 @@ class _Attempt:
             raise _explain(self.tracer.raised)
         if self.tracer.strangers:
             return None
+        # Such an operator returns before its result is there, and a graph would not wait for it.
+        if any("c10d" in str(n.target) for m in _graphs(program) for n in m.graph.nodes):
+            raise NeedsPythonError("forward uses an asynchronous collective")
         tracer = self.tracer
         return Trace(
             program,
@@ -141,6 +149,7 @@ class _Attempt:
             self.result,
             self.applications.sites,
             tracer.reads_data,
+            self.observer.has_seen_checkpoint,
         )
 
     def _export(self) -> torch.export.ExportedProgram:
@@ -172,6 +181,8 @@ class _Attempt:
         assignments = self.effects.assignments()
         maker = TemplateMaker(self._find_object)
         self.result = maker((result, assignments))
+        if not set(map(id, maker.leaves)).isdisjoint(map(id, self.tracer.new_leaves)):
+            self.observer.refuse(f"{CHANGES_REQUIRES_GRAD}, and lets the caller see its gradient")
         return list(self.tracer.swap(maker.leaves))
 
     def _find_object(self, value: object) -> int | None:
@@ -186,7 +197,7 @@ def _explain(error: BaseException) -> CaptureError:
         return error
     place = raising_line(error) or current_line()
     if private.is_data_dependence(error):
-        return CaptureError(BRANCHES_ON_DATA, place)
+        return NeedsPythonError(BRANCHES_ON_DATA, place)
     summary = str(error).strip().partition("\n")[0]
     return ExportError(f"tracing raised {type(error).__name__}: {summary}", place)
 

@@ -1,5 +1,6 @@
 """Follows forward's torch calls, with the module untouched and its tensors swapped on use."""
 
+import contextlib
 import sys
 import traceback
 from typing import Any
@@ -8,13 +9,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import _torch_private as private
-from .._element_types import why_unusable
-from . import markers
+from .._element_types import DEVICE_TYPES, why_unusable
+from .._errors import CaptureError, DataError, DeviceError
+from . import collectives, markers
 from .observer import BRANCHES_ON_DATA, Observer, Paused
 
+CHANGES_REQUIRES_GRAD = "forward changes a tensor's requires_grad"
 _Tensor: Any = torch.Tensor
 _REFUSED: dict[Any, str] = {
-    _Tensor.register_hook: "registers a hook on a tensor",
     _Tensor.register_post_accumulate_grad_hook: "registers a hook on a tensor",
     _Tensor.retain_grad: "calls retain_grad()",
     _Tensor.detach_: "calls detach_()",
@@ -30,12 +32,18 @@ _REFUSED: dict[Any, str] = {
     _Tensor.storage_offset: "reads a tensor's storage offset",
     _Tensor.as_strided: "calls as_strided()",
     torch.as_strided: "calls as_strided()",
+}
+_NEEDS_PYTHON: dict[Any, str] = {
+    _Tensor.register_hook: "registers a hook on a tensor",
     _Tensor.numpy: "converts a tensor to NumPy",
     _Tensor.__array__: "converts a tensor to NumPy",
     _Tensor.__repr__: "formats a tensor as text",
     _Tensor.__format__: "formats a tensor as text",
 }
 _SETS_REQUIRES_GRAD = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
+
+# Adding this changes no number, not even a zero's sign, but the sum needs a gradient.
+ANCHOR = torch.tensor(-0.0, dtype=torch.float32, device="cpu", requires_grad=True)
 
 
 class Tracer(TorchFunctionMode):
@@ -51,6 +59,8 @@ class Tracer(TorchFunctionMode):
         self._versions: dict[int, int] = {}
         self.reads_data = False
         self.raised: Exception | None = None  # If the trace goes on, forward has caught this.
+        self.new_leaves: list[torch.Tensor] = []  # Their gradients are dropped.
+        self._had_grad_mode = torch.is_grad_enabled()
         self._was_inference = torch.is_inference_mode_enabled()
 
     def bind(self, reals: list[torch.Tensor], placeholders: tuple[torch.Tensor, ...]) -> None:
@@ -85,31 +95,43 @@ class Tracer(TorchFunctionMode):
         # The trace goes on, to find the other strangers. It is then made again with them all.
         self.strangers[id(real)] = real
         if reason := why_unusable(real):
-            self.observer.refuse(f"forward uses {reason}")
+            self.observer.refuse(f"forward uses {reason}", error_for(real))
         return torch.empty(real.shape, dtype=real.dtype)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in collectives.COLLECTIVES:
+            return self._communicate(func, args, kwargs or {})
         with Paused():
             # torch examines a tensor that was made outside its dispatcher, as by from_numpy.
             if _caller_name().startswith(("torch._subclasses", "torch.fx")):
                 return func(*args, **kwargs or {})
             if func in _REFUSED:
                 self.observer.refuse(f"forward {_REFUSED[func]}")
+            if func in _NEEDS_PYTHON:
+                self.observer.leave_to_python(f"forward {_NEEDS_PYTHON[func]}")
             args, kwargs = self.swap(tuple(args)), self.swap(kwargs or {})
             try:
                 result = self._call(func, args, kwargs)
             except Exception as error:
                 if private.is_data_dependence(error):
-                    self.observer.refuse(BRANCHES_ON_DATA)
+                    self.observer.leave_to_python(BRANCHES_ON_DATA)
                 self.raised = error
                 raise
             # `self.buffer += 1` must leave the module with the tensor that it had.
             return self._reals.get(id(result), result)
 
+    def _communicate(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not collectives.can_apply(args, kwargs):
+            self.observer.leave_to_python(
+                f"forward calls {func.__name__}() asynchronously, or on a tensor with a gradient"
+            )
+        with self:
+            collectives.apply(func, args, kwargs)
+
     def _call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func in _SETS_REQUIRES_GRAD:
             if [*args[1:], *kwargs.values(), True][0] != args[0].requires_grad:
-                self.observer.refuse("forward changes a tensor's requires_grad")
+                self._make_leaf(args[0])
             return args[0]
         if kwargs.get("requires_grad"):
             self.observer.refuse("forward makes a leaf that requires grad")
@@ -125,6 +147,21 @@ class Tracer(TorchFunctionMode):
         if first is not None and private.version(first) != version and _is_checkpointed():
             self.observer.refuse("a checkpointed block changes a buffer, which backward repeats")
         return result
+
+    def _make_leaf(self, tensor: torch.Tensor) -> None:
+        """As transformers does to frozen embeddings, so that checkpoints pass gradients on."""
+        is_input = any(private.share_storage(tensor, t) for t in self._placeholders.values())
+        if tensor.requires_grad or is_input or not tensor.is_floating_point():
+            self.observer.refuse(CHANGES_REQUIRES_GRAD)
+        self.new_leaves.append(tensor)
+        if self._had_grad_mode:
+            with contextlib.nullcontext() if torch.is_grad_enabled() else torch.enable_grad():
+                tensor.add_(self.swap(ANCHOR))
+
+
+def error_for(unusable: torch.Tensor) -> type[CaptureError]:
+    with private.without_modes():
+        return DataError if unusable.device.type in DEVICE_TYPES else DeviceError
 
 
 def _caller_name() -> str:

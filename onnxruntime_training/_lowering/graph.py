@@ -152,6 +152,7 @@ class Graph:
         self.node_name = ""
         self.streams = 0  # How many random draws there are so far.
         self.read: set[str] = set()  # The values whose contents some node reads.
+        self.differentiable: dict[str, torch.dtype] = {}  # The values in use that take a gradient.
         self.branch_starts: list[int] = []  # The first node of each branch not yet in an If.
         self.moved: set[str] = set()  # The values whose nodes have been copied into an If.
         self._opset = _C.OPSET
@@ -181,9 +182,10 @@ class Graph:
     ) -> list[Value]:
         """`since` is the opset of an operator that is newer than the usual one."""
         self._opset = max(self._opset, since)
-        differentiable = any(value is not None and value.requires_grad for value in inputs)
+        sources = {v.name: v.dtype for v in inputs if v is not None and v.requires_grad}
+        self.differentiable |= sources
         outputs = [
-            Value(self, self._new_name(), d, differentiable and d.is_floating_point) for d in dtypes
+            Value(self, self._new_name(), d, bool(sources) and d.is_floating_point) for d in dtypes
         ]
         domain, _, op_type = op.rpartition("::")
         node = self.proto.node.add(op_type=op_type, domain=domain, name=self.node_name)
@@ -254,6 +256,7 @@ class Graph:
         self.proto.output.extend(
             helper.make_tensor_value_info(v.name, ONNX_TYPES[v.dtype], None) for v in outputs
         )
+        self.differentiable |= {v.name: v.dtype for v in outputs if v.requires_grad}
         if self.moved:
             self._drop_moved_nodes()
         imports = [helper.make_opsetid("", self._opset), helper.make_opsetid(_C.DOMAIN, 1)]

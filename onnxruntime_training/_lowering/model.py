@@ -27,6 +27,7 @@ class Lowered:
     is_random: bool
     results: Results
     host_calls: list[HostCall]
+    differentiable: dict[str, torch.dtype]
 
 
 class Interpreted:
@@ -67,6 +68,7 @@ def lower(trace: Trace, names: Sequence[str]) -> Lowered:
         hosts.is_random,
         results,
         hosts.calls,
+        graph.differentiable,
     )
 
 

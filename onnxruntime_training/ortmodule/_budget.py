@@ -1,5 +1,8 @@
 """Chooses, for each call's shapes, a form of the program that fits the memory budget."""
 
+import enum
+import re
+
 import torch
 
 from .. import _C
@@ -26,3 +29,19 @@ class Budget:
         if program not in self._executables:
             self._executables[program] = Executable(self._lowered, self._site, program)
         return self._executables[program]
+
+
+class MemoryLevel(enum.Enum):
+    """A budget as a multiple of the least that a step can take."""
+
+    MODERATE = 1.25
+    LEAST = 1.0
+
+    def fit(self, lowered: Lowered, site: Site, inputs: list[torch.Tensor]) -> Executable:
+        """A form that is chosen for these shapes, and that serves any."""
+        try:
+            return Budget(lowered, site, 1).fit(inputs)
+        except RuntimeError as error:
+            if not (least := re.search(r"The least that it can take is (\d+)", str(error))):
+                raise
+        return Budget(lowered, site, int(int(least[1]) * self.value)).fit(inputs)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Sequence
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,16 @@ from .._capture.guards import StateGuard, TraceGuard
 from .._capture.snapshot import Snapshot
 from .._capture.template import Filling
 from .._capture.trace import Trace
+from .._differentiate import differentiate
 from .._element_types import device_of
 from .._errors import CaptureError, forward_line
 from .._lowering import lower
 from ._bridge import Executable
-from ._budget import Budget
+from ._budget import Budget, MemoryLevel
+from ._cuts import Job, add_cuts
 from ._devices import Site
+from ._options import DebugOptions
+from ._settings import Settings
 
 _CAPACITY = 16
 
@@ -31,6 +35,7 @@ class Refusal:
 
     key: object
     state: StateGuard
+    kind: type[CaptureError]
     cause: str
 
     def admits(self, arguments: Arguments) -> bool:
@@ -46,15 +51,28 @@ class Capture:
         state: Snapshot,
         arguments: Arguments,
         key: object,
-        memory_budget: int | None,
-        providers: Sequence[str] | None,
+        settings: Settings,
+        job: Job | None,
     ) -> None:
         paths = state.path_of | snapshot_of(arguments.args, arguments.kwargs).path_of
         names = [paths.get(id(tensor), "tensor").removeprefix("self.") for tensor in traced.inputs]
         lowered = lower(traced, [f"{name}#{index}" for index, name in enumerate(names)])
-        site = Site(device_of([traced.inputs[index] for index in lowered.inputs]), providers)
+        inputs = [traced.inputs[index] for index in lowered.inputs]
+        if job:
+            add_cuts(lowered, inputs, job)
+        site = Site(device_of(inputs), settings.providers)
+        memory = settings.memory
         self.executable = Executable(lowered, site)
-        self.budget = Budget(lowered, site, memory_budget) if memory_budget else None
+        self.budget = Budget(lowered, site, memory) if isinstance(memory, int) else None
+        # A checkpoint asks to trade time for memory, which the runtime does in its own way.
+        level = memory or (MemoryLevel.MODERATE if traced.has_checkpoints else None)
+        if isinstance(level, MemoryLevel) and self.executable.program.stages():
+            try:
+                self.executable = level.fit(lowered, site, inputs)
+            except (RuntimeError, IndexError) as error:
+                if memory:
+                    message = f"ORTMODULE_MEMORY_OPT_LEVEL has no effect: {error}"
+                    warnings.warn(message, stacklevel=1)
         self.key = key
         self.state = StateGuard(state)
         self.input_names = [names[index] for index in lowered.inputs]
@@ -64,6 +82,7 @@ class Capture:
         self._positions = [self._guard.input_positions[index] for index in lowered.inputs]
         self._result = traced.result
         self._model = lowered.model
+        self._trainable = lowered.trainable
 
     def admits(self, arguments: Arguments) -> bool:
         return self._guard.admits(arguments, self.state.snapshot)
@@ -79,12 +98,19 @@ class Capture:
         result, assignments = self._result(Filling(leaves, objects))
         return result, assignments
 
-    def save(self, folder: Path, stem: str) -> None:
+    def save(self, options: DebugOptions, number: int) -> None:
         forward, *backward = self.executable.program.graphs()
         graphs = {"lowered": self._model.SerializeToString(), "forward": forward}
         graphs |= {f"backward{stage}": graph for stage, graph in enumerate(backward)}
-        for name, graph in graphs.items():
-            (folder / f"{stem}_{name}.onnx").write_bytes(graph)
+        files = {f"capture{number}_{name}": graph for name, graph in graphs.items()}
+        # Where onnxruntime-training's users look for the latest graphs.
+        mode = "training" if backward else "inference"
+        files[f"torch_exported_{mode}"] = graphs["lowered"]
+        files[f"optimized_{mode}"] = (
+            differentiate(self._model, self._trainable).SerializeToString() if backward else forward
+        )
+        for name, graph in files.items():
+            Path(options.save_path, f"{options.onnx_prefix}_{name}.onnx").write_bytes(graph)
 
 
 class Cache:
@@ -119,14 +145,14 @@ class Cache:
         with self._lock:
             self._entries = [e for e in self._entries if e is not entry]
 
-    def why_unsettled(self, key: object, module: nn.Module) -> str:
+    def why_unsettled(self, key: object, module: nn.Module) -> CaptureError:
         """Why call after call needs a new capture."""
         changed = "the arguments"
         for latest in self._entries[:1]:
             if isinstance(latest, Refusal):
-                return latest.cause
+                return latest.kind(latest.cause)
             if latest.key == key:
                 then = latest.state.snapshot
                 changed = "a shape" if latest.state.holds() else then.difference(then.retaken())
         cause = f"{changed} changed too often to keep capturing the module again"
-        return str(CaptureError(cause, forward_line(module)))
+        return CaptureError(cause, forward_line(module))

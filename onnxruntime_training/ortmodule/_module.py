@@ -1,21 +1,29 @@
 """The wrapper, which looks like its module in everything but how forward runs."""
 
+import contextlib
+import inspect
 import os
+import types
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import torch
 from torch import nn
 
 from .. import _torch_private as private
 from .._environment import checked, with_providers
+from .._errors import ORTModuleTorchModelException
 from .._export import export
+from . import _variables as variables
 from ._options import DebugOptions
 from ._report import Report
 from ._runner import Runner
+from ._settings import Settings
 
 _OWN = "_ortt_runner"
+# What is put in these goes around the wrapper. Accelerate keeps the forward that it replaces.
+_CALLS = ("forward", "_original_forward", "_compiled_call_impl")
 
 
 def _delegated(name: str) -> Callable[..., Any]:
@@ -27,16 +35,40 @@ def _delegated(name: str) -> Callable[..., Any]:
     return method
 
 
+class _Forward:
+    """Gives the wrapper's forward the signature by which libraries choose what to pass it."""
+
+    def __get__(self, wrapper: "ORTModule | None", _owner: type) -> Callable[..., Any]:
+        if wrapper is None:
+            return ORTModule._forward
+
+        def forward(self: ORTModule, /, *args: Any, **kwargs: Any) -> Any:
+            return self._forward(*args, **kwargs)
+
+        # Not functools.wraps: Accelerate would follow `__wrapped__`, and bind what it found.
+        original = wrapper.module.forward
+        forward.__doc__ = original.__doc__
+        if not torch.compiler.is_dynamo_compiling():
+            with contextlib.suppress(ValueError):  # A built-in may have no signature.
+                signature = inspect.signature(original)
+                first = inspect.Parameter("_wrapper", inspect.Parameter.POSITIONAL_ONLY)
+                parameters = [first, *signature.parameters.values()]
+                vars(forward)["__signature__"] = signature.replace(parameters=parameters)
+        return types.MethodType(forward, wrapper)
+
+
 class ORTModule(nn.Module):
     """Runs `module`'s forward and backward in the runtime, on the module's own parameters.
+
+    It has the module's attributes and methods, and passes for an instance of the module's class.
 
     Args:
         module: The model. It stays usable, and shares all its state with the wrapper.
         debug_options: Aids for seeing what a capture does.
         providers: Names in order of preference, from "cuda", "opencl" and "cpu". The CPU takes
             whatever is left. None follows the tensors.
-        fallback: What a call that cannot be captured does. "warn" runs eager PyTorch and says why,
-            once; "error" raises a RuntimeError.
+        fallback: What a call that cannot be captured does. "warn" runs it in pieces, or else in
+            eager PyTorch, and says why, once; "error" raises a RuntimeError.
         memory_budget: The bytes that forward and backward may take beyond the parameters and the
             inputs, gradients included. Saved tensors are recomputed until they fit. A call that
             cannot fit raises, and says the least that it can take.
@@ -66,24 +98,26 @@ class ORTModule(nn.Module):
         if memory_budget is not None and not 1 <= memory_budget < 2**63:
             raise ValueError(f"memory_budget must be a number of bytes, not {memory_budget!r}")
         memory_budget = memory_budget and int(memory_budget)
+        settings = Settings.of(
+            debug_options or DebugOptions(), fallback == "error", memory_budget, checked(providers)
+        )
+        variables.warn_of_the_rest()
         super().__init__()
         del vars(self)["training"]
         vars(self).update({name: vars(module)[name] for name in private.SHARED_MODULE_STATE})
         vars(self)["module"] = module
-        vars(self)[_OWN] = Runner(
-            module,
-            debug_options or DebugOptions(),
-            fallback == "error",
-            memory_budget,
-            checked(providers),
-        )
+        vars(self)[_OWN] = Runner(module, settings)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # torch's call would run the global hooks here, as well as on the module itself.
-        call = super().__call__ if private.has_call_hooks(self) else self.forward
-        return call(*args, **kwargs)
+        if private.has_call_hooks(self):
+            return super().__call__(*args, **kwargs)
+        is_plain = type(self) is ORTModule and "forward" not in self.__dict__
+        return (self._forward if is_plain else self.forward)(*args, **kwargs)
 
-    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+    forward: Any = _Forward()
+
+    def _forward(self, /, *args: Any, **kwargs: Any) -> Any:
         # In a parent's capture, or torch.compile's, that graph takes in this module too.
         if torch.compiler.is_dynamo_compiling() or private.interception.handler is not None:
             return self.module(*args, **kwargs)
@@ -102,19 +136,51 @@ class ORTModule(nn.Module):
         # Copying and pickling must not find the module's own special methods.
         if _OWN not in vars(self) or name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.module, name)
+        module = self.module
+        value = getattr(module, name)
+        # So that `self(x)` in a method such as Lightning's training_step comes here. `generate`
+        # changes its cache on every call, and a `module` of the module's own would be hidden.
+        is_method = isinstance(value, types.MethodType) and value.__self__ is module
+        if is_method and name != "generate" and not hasattr(module, "module"):
+            return types.MethodType(value.__func__, self)
+        return value
+
+    @property
+    def __class__(self) -> type:
+        """Libraries ask `isinstance`, and read the class's name, to decide how to treat a model."""
+        return self.module.__class__ if _OWN in vars(self) else type(self)
+
+    @__class__.setter
+    def __class__(self, kind: type) -> None:
+        self.module.__class__ = kind
+
+    def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
+        # The default would take `__class__` at its word.
+        return _blank, (type(self),), self.__getstate__()  # type: ignore[no-untyped-call]
+
+    def named_modules(self, /, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Module]]:
+        """The wrapper takes the module's place, since FSDP looks for its state on the wrapper."""
+        for name, member in self.module.named_modules(*args, **kwargs):
+            yield name, self if member is self.module else member
+
+    def _replicate_for_data_parallel(self) -> NoReturn:
+        raise ORTModuleTorchModelException(
+            "ORTModule does not support DataParallel. Use DistributedDataParallel."
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("module", "__class__"):
-            raise AttributeError(f"an ORTModule's {name} cannot be replaced; change its .module")
-        if (
-            _OWN not in vars(self)
-            or name in vars(self)
-            or name in ("forward", "_compiled_call_impl")
-        ):
+        if name == "module":
+            raise AttributeError("an ORTModule's module cannot be replaced; wrap the new one")
+        if _OWN not in vars(self) or name in vars(self) or name in _CALLS:
             object.__setattr__(self, name, value)
         else:
             setattr(self.module, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in _CALLS and name in vars(self):
+            del vars(self)[name]
+        else:
+            delattr(self.module, name)
 
     def __dir__(self) -> list[str]:
         return sorted({*dir(type(self)), *dir(self.module)})
@@ -135,7 +201,6 @@ class ORTModule(nn.Module):
         return self.module[key]  # type: ignore[index]
 
     # A module may override any of these.
-    __delattr__ = _delegated("__delattr__")
     __setitem__ = _delegated("__setitem__")
     train = _delegated("train")
     eval = _delegated("eval")
@@ -149,7 +214,10 @@ class ORTModule(nn.Module):
     _load_from_state_dict = _delegated("_load_from_state_dict")
     named_parameters = _delegated("named_parameters")
     named_buffers = _delegated("named_buffers")
-    named_modules = _delegated("named_modules")
+
+
+def _blank(kind: type[ORTModule]) -> ORTModule:
+    return kind.__new__(kind)
 
 
 def runner_of(module: ORTModule) -> Runner:

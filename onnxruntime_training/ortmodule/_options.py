@@ -5,6 +5,9 @@ import enum
 import logging
 import os
 from pathlib import Path
+from types import SimpleNamespace
+
+from . import _variables as variables
 
 _LOGGER = logging.getLogger("onnxruntime_training")
 
@@ -26,14 +29,18 @@ class DebugOptions:
         log_level: INFO and below log each capture to the logger "onnxruntime_training". ERROR and
             above silence the warning about running eagerly.
         save_onnx: Writes each capture's graphs to `save_path`, in files that start `onnx_prefix`.
+        config: Ignored, as it is in onnxruntime-training.
         verify: Checks each capture's first call against eager, on copies, and raises if an output
             or a gradient differs. That runs forward and backward twice more.
+
+    ORTMODULE_LOG_LEVEL and ORTMODULE_SAVE_ONNX_PATH in the environment override the arguments.
     """
 
     log_level: LogLevel = LogLevel.WARNING
     save_onnx: bool = False
     onnx_prefix: str = ""
     save_path: str | os.PathLike[str] = ""
+    config: object = None
     _: dataclasses.KW_ONLY
     verify: bool = False
 
@@ -42,9 +49,23 @@ class DebugOptions:
             raise TypeError(f"log_level must be a LogLevel, not {self.log_level!r}")
         if not isinstance(self.onnx_prefix, str):
             raise TypeError(f"onnx_prefix must be a string, not {self.onnx_prefix!r}")
+        level = variables.choice("LOG_LEVEL", LogLevel.__members__, self.log_level)
+        object.__setattr__(self, "log_level", level)
+        object.__setattr__(self, "save_path", variables.text("SAVE_ONNX_PATH") or self.save_path)
         folder = Path(self.save_path)
         if self.save_onnx and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise OSError(f"save_path must be a folder that can be written to, and {folder} is not")
+        if self.save_onnx and not self.onnx_prefix:
+            raise ValueError("save_onnx needs an onnx_prefix to start the files' names with")
+
+    @property
+    def logging(self) -> SimpleNamespace:
+        return SimpleNamespace(log_level=self.log_level)
+
+    @property
+    def save_onnx_models(self) -> SimpleNamespace:
+        path = os.fspath(self.save_path or Path.cwd())
+        return SimpleNamespace(save=self.save_onnx, name_prefix=self.onnx_prefix, path=path)
 
 
 def log(options: DebugOptions, message: str) -> None:
@@ -55,7 +76,7 @@ def log(options: DebugOptions, message: str) -> None:
 
 
 class Switches:
-    allows_functions = True
+    allows_functions = variables.choice("ENABLE_CUSTOM_AUTOGRAD", {"0": False, "1": True}, True)
 
 
 def enable_custom_autograd_support(to_enable: bool = True) -> None:

@@ -9,6 +9,7 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._capture.arguments import Arguments
+from .._capture.collectives import AsFunctions
 from .._capture.functions import Recording, TensorResult, qualified_name
 from .._capture.snapshot import Snapshot
 from ._host import Finished, Journal
@@ -68,7 +69,7 @@ def run_eagerly(
             return _replay(replayed[count - 1], function, ctx, (*args, *kwargs.values()))
         return recording.run(count - 1, function, ctx, args, kwargs, state)
 
-    with private.intercept_functions(apply):
+    with private.intercept_functions(apply), AsFunctions():
         return module(*arguments.args, **arguments.kwargs)
 
 

@@ -1,10 +1,9 @@
-"""Decides how each call runs: on a capture that it has, on a new one, or in eager PyTorch."""
+"""Decides how each call runs: on a capture that it has, on a new one, in pieces, or eagerly."""
 
 import dataclasses
 import time
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,12 +18,16 @@ from .._capture.functions import Recording
 from .._capture.guards import StateGuard, call_key
 from .._capture.snapshot import Scope, Snapshot
 from .._capture.trace import ExportError, snapshot_of_module, trace
-from .._errors import CaptureError, forward_line
+from .._errors import CaptureError, NeedsPythonError, forward_line
 from ._captures import Cache, Capture, Refusal
+from ._cuts import Job, current_job
 from ._host import Journal, SurpriseError
-from ._options import DebugOptions, LogLevel, Switches, log
+from ._options import LogLevel, Switches, log
+from ._pieces import Pieces
 from ._recording import CheckpointHold, run_eagerly
 from ._report import Report
+from ._settings import Settings
+from ._split import Piece
 from ._verify import verify
 
 # Captures take far longer than steps, so they are paid for from a budget that each call tops up.
@@ -42,72 +45,65 @@ class _Call:
 
 
 class Runner:
-    def __init__(
-        self,
-        module: nn.Module,
-        options: DebugOptions,
-        is_strict: bool,
-        memory_budget: int | None = None,
-        providers: Sequence[str] | None = None,
-    ) -> None:
+    def __init__(self, module: nn.Module, settings: Settings) -> None:
         self.module = module
-        self.options = options
-        self.is_strict = is_strict
-        self.memory_budget = memory_budget
-        self.providers = providers
+        self.settings = settings
         self.profile: _C.Profile | None = None
+        self._job: Job | None = None
+        self._pieces: Pieces | None = None
         self._cache = Cache()
         self._recording = Recording()
         self._hold = CheckpointHold()
         self._counts = Report()
-        self._latest: Capture | None = None
+        self._latest: Capture | Pieces | None = None
         self._budget = _FULL_BUDGET
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh, since captures are tied to the original's objects."""
-        return Runner, (
-            self.module,
-            self.options,
-            self.is_strict,
-            self.memory_budget,
-            self.providers,
-        )
+        return Runner, (self.module, self.settings)
 
     def report(self) -> Report:
         counts = dataclasses.replace(
             self._counts, fallback_reasons=[*self._counts.fallback_reasons]
         )
-        if self._latest:
+        if self._pieces:
+            self._pieces.add_to(counts, with_nodes=self._latest is self._pieces)
+        if isinstance(self._latest, Capture):
             executable = self._latest.executable
             counts.python_ops = executable.host_counts(of_functions=True)
             counts.aten_ops = executable.host_counts(of_functions=False)
             counts.nodes_by_provider = executable.program.nodes_by_provider()
+            counts.copies = executable.program.copies()
         return counts
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = Arguments(args, kwargs)
-        call = _Call(arguments, call_key(arguments, Switches.allows_functions))
+        self._job = current_job(self._job)
+        call = self._begin(args, kwargs)
         self._budget = min(self._budget + _BUDGET_PER_CALL, _FULL_BUDGET)
         if private.is_transformed():
-            return self._fall_back(
-                call, "the call is inside torch.func, forward-mode differentiation or a tracer"
-            )
+            cause = "the call is inside torch.func, forward-mode differentiation or a tracer"
+            return self._fall_back(call, CaptureError(cause))
         if self._hold.is_active and self._hold.holds():
             return self.module(*args, **kwargs)
-        entry = self._cache.find(call.key, arguments)
+        entry = self._cache.find(call.key, call.arguments)
         if entry is None:
             return self._capture_and_run(call)
         if isinstance(entry, Refusal):
-            return self._fall_back(call, entry.cause)
+            return self._fall_back(call, entry.kind(entry.cause))
         return self._run(entry, call)
+
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+        arguments = Arguments(args, kwargs)
+        return _Call(arguments, (call_key(arguments, Switches.allows_functions), self._job))
 
     def _run(self, capture: Capture, call: _Call) -> Any:
         inputs, objects = capture.bind(call.arguments)
         executable = capture.budget.fit(inputs) if capture.budget else capture.executable
         if executable.changed_inputs and _overlaps(inputs, executable.changed_inputs):
-            return self._fall_back(call, "forward changes a tensor that shares memory with another")
-        if self.options.verify and not capture.is_verified:
-            verify(self.module, capture, call.arguments)
+            cause = "forward changes a tensor that shares memory with another"
+            return self._fall_back(call, CaptureError(cause))
+        if self.settings.options.verify and not capture.is_verified:
+            verify(self.module, capture, call.arguments, is_distributed=self._job is not None)
             capture.is_verified = True
         try:
             leaves = executable.run(inputs, objects, call.journal, self.profile)
@@ -133,7 +129,7 @@ class Runner:
             if done.outcome and done.call.ordinal is not None:
                 self._recording.note(done.call.ordinal, done.outcome)
         result = self._capture_and_run(call)
-        if self._budget < 0 and self._latest and not self.is_strict:
+        if self._budget < 0 and isinstance(self._latest, Capture) and self._may_give_up():
             self._cache.remove(self._latest)  # Or each call would begin on it, and be surprised.
         return result
 
@@ -141,7 +137,7 @@ class Runner:
         """Eager raises its own error for bad data, and gets past what only the trace assumed."""
         result = self._run_eagerly(call)
         cause = f"{_DOES_NOT_HOLD}: {error}"
-        if self.is_strict:
+        if not self._may_give_up():
             raise CaptureError(cause) from error
         if not any(known.startswith(_DOES_NOT_HOLD) for known in self._counts.fallback_reasons):
             self._note_cause(cause)
@@ -159,7 +155,7 @@ class Runner:
         )
 
     def _capture_and_run(self, call: _Call) -> Any:
-        if self._budget < 1 and not self.is_strict and not call.journal.functions():
+        if self._budget < 1 and self._may_give_up() and not call.journal.functions():
             return self._fall_back(call, self._cache.why_unsettled(call.key, self.module))
         scope = Scope()
         outcome = self._try_capture(call, scope)
@@ -168,12 +164,12 @@ class Runner:
         if outcome is None:
             return self._record(call, scope)
         state = snapshot_of_module(self.module, scope)
-        if isinstance(outcome, ExportError):
-            result = self._run_eagerly(call)  # If the fault is the user's, this raises their error.
+        if not isinstance(outcome, ExportError):
             self._refuse(call, state, outcome)
-        else:
-            self._refuse(call, state, outcome)
-            result = self._run_eagerly(call)
+            return self._fall_back(call, outcome)
+        result = self._run_eagerly(call)  # If the fault is the user's, this raises their error.
+        self._refuse(call, state, outcome)
+        self._note_cause(str(outcome))
         self._counts.fallback_calls += 1
         return result
 
@@ -195,9 +191,8 @@ class Runner:
         self._counts.captures += 1
         self._latest = capture
         self._cache.add(capture)
-        if self.options.save_onnx:
-            stem = f"{self.options.onnx_prefix}_capture{self._counts.captures}".lstrip("_")
-            capture.save(Path(self.options.save_path), stem)
+        if self.settings.options.save_onnx:
+            capture.save(self.settings.options, self._counts.captures)
         return capture
 
     def _capture(self, call: _Call, scope: Scope) -> Capture:
@@ -211,11 +206,11 @@ class Runner:
                 snapshot_of_module(self.module, scope),
                 call.arguments,
                 call.key,
-                self.memory_budget,
-                self.providers,
+                self.settings,
+                self._job,
             )
         seconds = time.perf_counter() - started
-        log(self.options, f"captured {type(self.module).__name__} in {seconds:.2f} s")
+        log(self.settings.options, f"captured {type(self.module).__name__} in {seconds:.2f} s")
         return capture
 
     def _record(self, call: _Call, scope: Scope) -> Any:
@@ -224,26 +219,45 @@ class Runner:
         state = snapshot_of_module(self.module, scope)
         result = run_eagerly(state, self.module, call.arguments, self._recording, call.journal)
         # The step may have left an argument needing a gradient, which the next call's may not.
-        arguments = Arguments(call.arguments.args, call.arguments.kwargs)
-        call = _Call(arguments, call_key(arguments, Switches.allows_functions))
+        call = self._begin(call.arguments.args, call.arguments.kwargs)
         failure = self._try_capture(call, scope)
         if isinstance(failure, CaptureError):
             self._refuse(call, snapshot_of_module(self.module, scope), failure)
+            self._note_cause(str(failure), in_pieces=self._can_divide(call, failure))
             self._counts.fallback_calls += 1
         return result
 
-    def _refuse(self, call: _Call, state: Snapshot, failure: CaptureError) -> None:
-        if self.is_strict:
-            raise failure
-        self._cache.add(Refusal(call.key, StateGuard(state), str(failure)))
-        self._note_cause(str(failure))
+    def _may_give_up(self) -> bool:
+        return self.settings.policy.survives(CaptureError)
 
-    def _fall_back(self, call: _Call, cause: str) -> Any:
-        if self.is_strict:
-            raise CaptureError(cause)
-        self._note_cause(cause)
+    def _refuse(self, call: _Call, state: Snapshot, failure: CaptureError) -> None:
+        if not self.settings.policy.survives(type(failure)):
+            raise failure
+        self._cache.add(Refusal(call.key, StateGuard(state), type(failure), str(failure)))
+
+    def _fall_back(self, call: _Call, failure: CaptureError) -> Any:
+        if not self.settings.policy.survives(type(failure)):
+            raise failure
+        in_pieces = self._can_divide(call, failure)
+        self._note_cause(str(failure), in_pieces=in_pieces)
+        if in_pieces:
+            return self._run_in_pieces(call)
         self._counts.fallback_calls += 1
         return self._run_eagerly(call)
+
+    def _can_divide(self, call: _Call, failure: CaptureError) -> bool:
+        """Only an eager call can resume after Functions that have run already."""
+        is_fresh = not call.journal.functions() and not isinstance(self.module, Piece)
+        return isinstance(failure, NeedsPythonError) and is_fresh
+
+    def _run_in_pieces(self, call: _Call) -> Any:
+        self._latest = self._pieces = self._pieces or Pieces(Runner, self.settings)
+        result = self._pieces.call(self.module, call.arguments.args, call.arguments.kwargs)
+        if self._pieces.has_run:
+            self._counts.piecewise_calls += 1
+        else:
+            self._counts.fallback_calls += 1
+        return result
 
     def _run_eagerly(self, call: _Call) -> Any:
         if call.journal.functions():
@@ -251,12 +265,13 @@ class Runner:
             return run_eagerly(state, self.module, call.arguments, self._recording, call.journal)
         return self.module(*call.arguments.args, **call.arguments.kwargs)
 
-    def _note_cause(self, cause: str) -> None:
+    def _note_cause(self, cause: str, *, in_pieces: bool = False) -> None:
         if cause in self._counts.fallback_reasons:
             return
         self._counts.fallback_reasons.append(cause)
-        if self.options.log_level <= LogLevel.WARNING:
-            warnings.warn(f"ORTModule is running eager PyTorch, because {cause}", stacklevel=1)
+        if self.settings.options.log_level <= LogLevel.WARNING:
+            how = "the module in pieces" if in_pieces else "eager PyTorch"
+            warnings.warn(f"ORTModule is running {how}, because {cause}", stacklevel=1)
 
 
 def _overlaps(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> bool:

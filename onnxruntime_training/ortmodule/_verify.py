@@ -10,6 +10,7 @@ from torch import nn
 
 from .._capture.arguments import Arguments
 from .._capture.snapshot import Snapshot
+from .._capture.tracer import ANCHOR
 from ._captures import Capture
 from ._host import Journal, SurpriseError
 
@@ -19,20 +20,29 @@ _TOLERANCES = {torch.float32: 1e-3, torch.float64: 1e-7}
 Named = dict[str, torch.Tensor | None]
 
 
-def verify(module: nn.Module, capture: Capture, arguments: Arguments) -> None:
+def verify(
+    module: nn.Module, capture: Capture, arguments: Arguments, *, is_distributed: bool
+) -> None:
     """Raises a RuntimeError that names the first output or gradient that differs."""
+    if is_distributed and capture.executable.host_counts(of_functions=True):
+        warnings.warn("verify: a Function in a distributed job cannot be run again", stacklevel=1)
+        return
     inputs, objects = capture.bind(arguments)
 
-    def eager(copies: list[torch.Tensor]) -> Any:
+    def copied(value: Any, copies: list[torch.Tensor]) -> Any:
         memo: dict[int, Any] = {id(t): twin for t, twin in zip(inputs, copies, strict=True)}
         held = Snapshot.whole({"": (module, arguments.args, arguments.kwargs)})
         memo |= {id(t): _copy_of(t) for t in held.tensors if id(t) not in memo}
         memo |= {id(value): value for value in held.objects if _is_uncopyable(value)}
-        twin, args, kwargs = copy.deepcopy((module, arguments.args, arguments.kwargs), memo)
+        return copy.deepcopy(value, memo)
+
+    def eager(copies: list[torch.Tensor]) -> Any:
+        twin, args, kwargs = copied((module, arguments.args, arguments.kwargs), copies)
         return twin(*args, **kwargs)
 
     def ours(copies: list[torch.Tensor]) -> Any:
-        return capture.result(capture.executable.run(copies, objects, Journal()), objects)[0]
+        twins = copied(objects, copies)  # A Function may train a module that it is passed.
+        return capture.result(capture.executable.run(copies, twins, Journal()), twins)[0]
 
     with torch.random.fork_rng(devices=[]):
         state = torch.get_rng_state()
@@ -81,8 +91,9 @@ def _step(
     torch.autograd.backward(
         outputs, [torch.randn(t.shape, dtype=t.dtype, generator=generator) for t in outputs]
     )
+    triples = zip(names, leaves, inputs, strict=True)
     return named | {
-        f"the gradient of {name}": t.grad for name, t in zip(names, leaves, strict=True)
+        f"the gradient of {name}": t.grad for name, t, real in triples if real is not ANCHOR
     }
 
 

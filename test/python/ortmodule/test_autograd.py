@@ -9,7 +9,7 @@ from harness import Lambda, Twins, stateless, strict, variable, weight
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from onnxruntime_training import report
+from onnxruntime_training import DebugOptions, report
 
 
 def mlp():
@@ -343,3 +343,49 @@ def test_hook_on_a_view_that_feeds_another_output():
         Lambda(lambda m, x: ((h := m.layer(x)), (c := h[:, 0]), c.sin().sum()), layer=mlp()),
         program,
     )
+
+
+def saved_bytes(module, x):
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), id):
+        module(x)
+    return sum(sizes)
+
+
+def test_checkpoints_inside_save_memory():
+    def forward(m, x):
+        for block in m.blocks:
+            x = checkpoint(block, x, use_reentrant=False) if m.checkpoints else block(x)
+        return x
+
+    pair = lambda: nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16))
+    plain, checkpointed = (
+        Twins(Lambda(forward, blocks=nn.ModuleList(pair() for _ in range(8)), checkpoints=flag))
+        for flag in (False, True)
+    )
+    x = variable(256, 16)
+    checkpointed.step(x).step(variable(9, 16))
+    assert saved_bytes(checkpointed.ours, x) < saved_bytes(plain.ours, x) / 2
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_new_leaf_carries_gradients_into_a_checkpoint(reentrant):
+    def forward(m, x):
+        return checkpoint(m.layer, (x * 2).requires_grad_(), use_reentrant=reentrant)
+
+    twins = Twins(Lambda(forward, layer=nn.Linear(4, 2)))
+    twins.ours = strict(twins.ours.module, DebugOptions(verify=True))
+    assert twins.runtime_step(torch.randn(3, 4)).ours.layer.weight.grad.any()
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: (leaf := (x * 2).requires_grad_(), leaf * m.w),
+        lambda m, x: x.view(-1).requires_grad_() * m.w,
+    ],
+    ids=["returned", "an input"],
+)
+def test_new_leaf_that_the_caller_can_see_is_refused(forward):
+    with pytest.raises(RuntimeError, match="changes a tensor's requires_grad"):
+        strict(Lambda(forward, w=weight(4)))(torch.ones(4))

@@ -1,4 +1,4 @@
-"""What cannot be captured runs eagerly, and says why."""
+"""What cannot be captured whole runs in pieces or eagerly, and says why."""
 
 import inspect
 import itertools
@@ -89,7 +89,7 @@ def iterates(m, x):
         (iterates, r"may draw on self\.counter"),
     ],
 )
-def test_what_cannot_be_captured_runs_eagerly_with_one_warning(forward, cause, capsys):
+def test_what_cannot_be_captured_follows_eager_with_one_warning(forward, cause, capsys):
     make = lambda: Lambda(forward, w=weight(4), n=0, log=[], ready=None, counter=itertools.count())
     twins = Twins(make(), fallback="warn")
     calls_before = CALLS
@@ -98,9 +98,15 @@ def test_what_cannot_be_captured_runs_eagerly_with_one_warning(forward, cause, c
         for _ in range(6):
             twins.step(variable(3, 4))
     [reason] = twins.report.fallback_reasons
+    is_eager = forward in (makes_a_leaf, reseeds)
+    how = "eager PyTorch" if is_eager else "the module in pieces"
     assert [str(warning.message) for warning in caught] == [
-        f"ORTModule is running eager PyTorch, because {reason}"
+        f"ORTModule is running {how}, because {reason}"
     ]
+    # The others compute nothing, or do so inside a `try`, where Dynamo cannot resume.
+    has_pieces = forward in (counts_calls, hooks_a_tensor, branches, iterates)
+    assert twins.report.piecewise_calls == (6 if has_pieces else 0)
+    assert twins.report.piecewise_calls + twins.report.fallback_calls == 6
     assert (twins.ours.n, twins.ours.log) == (twins.eager.n, twins.eager.log)
     assert CALLS - calls_before == (12 if forward is counts_globally else 0)
     assert capsys.readouterr().out == ("called\n" * 12 if forward is prints else "")
@@ -167,7 +173,7 @@ def test_refusal_leaves_the_captures_of_other_shapes_in_use():
     with pytest.warns(UserWarning, match="branches"):
         for rows in (3, 9, 3):
             module(torch.ones(rows))
-    assert (report(module).runtime_calls, report(module).fallback_calls) == (2, 1)
+    assert (report(module).runtime_calls, report(module).piecewise_calls) == (2, 1)
 
 
 def test_forwards_own_warning_is_shown():

@@ -82,17 +82,17 @@ def test_arguments_arrive_as_they_were_passed():
 
 def test_graph_describes_the_call_and_holds_no_address(tmp_path):
     token = object()
-    options = DebugOptions(save_onnx=True, save_path=tmp_path)
+    options = DebugOptions(save_onnx=True, onnx_prefix="m", save_path=tmp_path)
     strict(around(lambda x: Scale.apply(token, x, 0.1)), options)(variable(3, 4))
 
     def attributes(file, op):
         [node] = [n for n in onnx.load(tmp_path / file).graph.node if n.op_type == op]
         return {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
 
-    forward = attributes("capture1_forward.onnx", "PythonOp")
+    forward = attributes("m_capture1_forward.onnx", "PythonOp")
     assert (forward["input_convention"], forward["input_requires_grads"]) == (b"cdc", [0, 1, 0])
     assert forward["input_constants"] == [b"<object>", b"0.1"]
-    backward = attributes("capture1_backward0.onnx", "PythonOpGrad")
+    backward = attributes("m_capture1_backward0.onnx", "PythonOpGrad")
     assert (backward["output_convention"], backward["output_tensor_requires_grads"]) == (
         b"cdc",
         [1],

@@ -90,6 +90,31 @@ def test_wrapped_child_of_a_wrapped_parent_joins_its_graph():
     assert report(child).captures == 0
 
 
+def test_wrapped_child_joins_torch_compiles_graph():
+    parent, x = nn.Sequential(strict(Model()), nn.Tanh()), variable(5, 4)
+    torch.testing.assert_close(torch.compile(parent, backend="eager", fullgraph=True)(x), parent(x))
+    assert report(parent[0]).runtime_calls == 1
+
+
+def test_backward_hook_inside_a_wrapped_child_is_seen():
+    child = strict(nn.Tanh())
+    child.module.register_full_backward_hook(lambda *_: None)
+    with pytest.raises(RuntimeError, match=r"self\.0 has a backward hook"):
+        strict(nn.Sequential(child))(variable(3))
+
+
+def test_forward_can_be_overridden_and_replaced():
+    class Doubled(ORTModule):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    x, model = torch.ones(1), strict(nn.ReLU())
+    model.forward = torch.neg
+    assert (Doubled(nn.ReLU())(x), model(x)) == (2, -1)
+    del model.forward
+    assert model(x) == 1
+
+
 def test_global_hook_runs_once():
     with nn.modules.module.register_module_forward_hook(lambda _m, _x, y: y * 2):
         Twins(nn.Tanh()).step(variable(3))
@@ -130,7 +155,10 @@ def test_save_onnx_writes_each_stage(tmp_path):
         variable(5, 4)
     )
     graphs = {path.stem: onnx.load(path).graph for path in tmp_path.iterdir()}
-    assert set(graphs) == {"m_capture1_lowered", "m_capture1_forward", "m_capture1_backward0"}
+    assert set(graphs) == {
+        *("m_capture1_lowered", "m_capture1_forward", "m_capture1_backward0"),
+        *("m_torch_exported_training", "m_optimized_training"),
+    }
     forward, backward = graphs["m_capture1_forward"], graphs["m_capture1_backward0"]
     saved = {value.name for value in backward.input[1:]}
     assert saved <= {value.name for value in (*forward.input, *forward.output)}

@@ -1,4 +1,4 @@
-"""Every use of torch's private names, so that a new torch release breaks one file at most."""
+"""Every use of torch's private names, so that a new torch release breaks one package at most."""
 
 import contextlib
 import importlib
@@ -86,6 +86,12 @@ def has_call_hooks(module: nn.Module) -> bool:
 def is_batched(tensor: torch.Tensor) -> bool:
     functorch = torch._C._functorch
     return functorch.is_legacy_batchedtensor(tensor) or functorch.is_batchedtensor(tensor)
+
+
+def ddp_bucket_bytes() -> int | None:
+    """The size of DistributedDataParallel's buckets, while it calls its module."""
+    active = nn.parallel.DistributedDataParallel._active_ddp_module
+    return None if active is None else int(active.bucket_bytes_cap)
 
 
 def mark_as_parameter(tensor: Any) -> None:

@@ -1,0 +1,26 @@
+"""The backend of `torch.compile(model, backend="ortt")`, which torch finds by its entry point."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import fx, nn
+
+from .ortmodule._module import ORTModule, runner_of
+from .ortmodule._pieces import Pieces, backend
+from .ortmodule._runner import Runner
+
+
+def ortt(
+    graph: fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options` are ORTModule's keyword arguments, and apply to each graph."""
+    if mode is not None:
+        raise ValueError(f'the backend "ortt" has no modes, so mode cannot be {mode!r}')
+    if options and options.get("memory_budget"):
+        raise ValueError("a memory budget needs one whole graph, so use ORTModule for it")
+    pieces = Pieces(Runner, runner_of(ORTModule(nn.Identity(), **options or {})).settings)
+    return backend(lambda: pieces, graph, examples)

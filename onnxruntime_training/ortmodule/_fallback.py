@@ -1,0 +1,60 @@
+"""Which failures to capture are survived. Scripts for onnxruntime-training import from here."""
+
+import enum
+import functools
+import operator
+import sys
+
+from .._errors import (
+    CaptureError,
+    ORTModuleDeviceException,
+    ORTModuleFallbackException,
+    ORTModuleInitException,
+    ORTModuleIOError,
+    ORTModuleONNXModelException,
+    ORTModuleTorchModelException,
+)
+from . import _variables as variables
+
+__all__ = [
+    "ORTModuleDeviceException",
+    "ORTModuleFallbackException",
+    "ORTModuleIOError",
+    "ORTModuleInitException",
+    "ORTModuleONNXModelException",
+    "ORTModuleTorchModelException",
+    "_FallbackPolicy",
+]
+
+
+class _FallbackPolicy(enum.IntFlag):
+    FALLBACK_DISABLE = 1
+    FALLBACK_FORCE_TORCH_FORWARD = 2
+    FALLBACK_FORCE_TORCH_BACKWARD = 4
+    FALLBACK_UNSUPPORTED_DEVICE = 8
+    FALLBACK_UNSUPPORTED_DATA = 16
+    FALLBACK_UNSUPPORTED_TORCH_MODEL = 32
+    FALLBACK_UNSUPPORTED_ONNX_MODEL = 64
+    FALLBACK_BAD_INITIALIZATION = 128
+
+    def survives(self, kind: type[CaptureError]) -> bool:
+        flag = next(flag for base, flag in _FLAGS.items() if issubclass(kind, base))
+        anything = self.FALLBACK_FORCE_TORCH_FORWARD | self.FALLBACK_FORCE_TORCH_BACKWARD
+        return self.FALLBACK_DISABLE not in self and bool(self & (flag | anything))
+
+
+# The first that matches decides.
+_FLAGS = {
+    ORTModuleDeviceException: _FallbackPolicy.FALLBACK_UNSUPPORTED_DEVICE,
+    ORTModuleIOError: _FallbackPolicy.FALLBACK_UNSUPPORTED_DATA,
+    ORTModuleTorchModelException: _FallbackPolicy.FALLBACK_UNSUPPORTED_TORCH_MODEL,
+    ORTModuleONNXModelException: _FallbackPolicy.FALLBACK_UNSUPPORTED_ONNX_MODEL,
+}
+DEFAULT_POLICY: _FallbackPolicy = functools.reduce(operator.or_, _FLAGS.values())
+
+
+def policy_for(is_strict: bool) -> _FallbackPolicy:
+    """The argument comes first, then the environment, then the constant that scripts assign to."""
+    constant = _FallbackPolicy(sys.modules[__name__.rpartition(".")[0]].ORTMODULE_FALLBACK_POLICY)
+    chosen = variables.choice("FALLBACK_POLICY", _FallbackPolicy.__members__, constant)
+    return _FallbackPolicy.FALLBACK_DISABLE if is_strict else chosen

@@ -1,0 +1,168 @@
+"""Divides a graph from Dynamo into pieces to capture, and what torch must run between them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from .. import _torch_private as private
+from .._capture.template import SYMBOLS
+from .._torch_private import dynamo
+
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
+Function = Callable[..., Any]
+
+
+class Piece(nn.Module):
+    """A run of tensor operations, as a module.
+
+    A capture is fixed to the Python numbers among its arguments. So where it can, `arguments`
+    passes a number in a way that leaves it free, and forward turns that back.
+    """
+
+    def __init__(self, nodes: Sequence[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node]):
+        super().__init__()
+        graph = fx.Graph()
+        copies = {node: graph.placeholder(node.name) for node in inputs}
+        for node in nodes:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        graph.output(tuple(copies[node] for node in outputs))
+        self.function = fx.GraphModule({}, graph).forward
+        self.axes = _axes(inputs)
+        self.symbols = {i: _symbol(node) for i, node in enumerate(inputs) if _is_number(node)}
+        self.operands = {
+            i for i in self.symbols if all(map(_is_arithmetic, inputs[i].users.keys() & nodes))
+        }
+
+    def arguments(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        values = list(inputs)
+        for index, symbol in self.symbols.items():
+            number = inputs[index]
+            tensor, axis = self.axes.get(symbol, (None, 0))
+            if tensor is not None and inputs[tensor].shape[axis : axis + 1] == (number,):
+                values[index] = None
+            elif index in self.operands:
+                dtype = torch.float64 if isinstance(number, float) else None
+                values[index] = torch.tensor(number, dtype=dtype, device="cpu")
+            elif type(number) is int and number >= 0:  # As a length, on which a trace may branch.
+                device = next((t.device for t in inputs if getattr(t, "ndim", 0)), "cpu")
+                values[index] = torch.empty_strided([number], [0], device=device)
+        return tuple(values)
+
+    def forward(self, *arguments: Any) -> Any:
+        values = list(arguments)
+        for index, symbol in self.symbols.items():
+            value = values[index]
+            if value is None:
+                tensor, axis = self.axes[symbol]
+                values[index] = values[tensor].shape[axis]
+            elif isinstance(value, torch.Tensor):
+                values[index] = value.shape[0] if value.ndim else value.item()
+        return self.function(*values)
+
+    __call__ = forward  # The user's global hooks are not for this module.
+
+
+def split(
+    module: fx.GraphModule, run: Callable[[Piece, Sequence[Any]], Any], checkpoint: Function
+) -> Function:
+    """Like `module`, but it calls `run` for each piece, and `checkpoint` for each such block."""
+    outer = fx.Graph()
+    copies: dict[fx.Node, fx.Node] = {}
+    pending: list[fx.Node] = []
+    given = [node for node in module.graph.nodes if node.op == "placeholder"]
+    axes = _axes(given)
+    # Python's own numbers, such as a counter, as opposed to sizes.
+    plain = {
+        node
+        for node in given
+        if dynamo.is_wrapped_number(node) or (_is_number(node) and _symbol(node) not in axes)
+    }
+
+    def end_piece() -> None:
+        inside = set(pending)
+        inputs = [n for node in pending for n in node.all_input_nodes if n not in inside]
+        inputs = list(dict.fromkeys(inputs))
+        outputs = [node for node in pending if not inside.issuperset(node.users)]
+        piece = Piece(pending, inputs, outputs)
+        results = outer.call_function(
+            lambda *values: run(piece, values), tuple(copies[node] for node in inputs), name="piece"
+        )
+        for index, node in enumerate(outputs):
+            copies[node] = outer.call_function(operator.getitem, (results, index))
+        pending.clear()
+
+    for node in module.graph.nodes:
+        sources = node.all_input_nodes
+        if sources and plain.issuperset(sources) and _is_bookkeeping(node):
+            plain.add(node)
+        elif node.op not in ("placeholder", "get_attr"):
+            if _is_capturable(node) and (pending or _computes(node)):
+                pending.append(node)
+                continue
+            if pending:
+                end_piece()
+        if dynamo.is_checkpoint(node.target):
+            body: Any = node.args[0]
+            block = split(getattr(module, body.target), run, checkpoint)
+            operands = fx.node.map_arg(node.args[1:], copies.__getitem__)
+            copies[node] = outer.call_function(_bound(checkpoint, block), operands)
+        else:
+            copies[node] = outer.node_copy(node, copies.__getitem__)
+    return fx.GraphModule(module, outer).forward
+
+
+def _bound(checkpoint: Function, block: Function) -> Function:
+    def checkpointed(*operands: Any) -> Any:
+        return checkpoint(block, *operands)
+
+    return checkpointed
+
+
+def _is_number(node: fx.Node) -> bool:
+    return isinstance(dynamo.example_of(node), SYMBOLS)
+
+
+def _symbol(node: fx.Node) -> str:
+    return str(dynamo.example_of(node))
+
+
+def _axes(nodes: Sequence[fx.Node]) -> dict[str, tuple[int, int]]:
+    """For each symbolic size, the index of a node that has it, and the axis."""
+    return {
+        str(size): (index, axis)
+        for index, example in enumerate(map(dynamo.example_of, nodes))
+        if isinstance(example, torch.Tensor) and not example.is_nested
+        for axis, size in enumerate(example.shape)
+        if isinstance(size, torch.SymInt)
+    }
+
+
+def _is_arithmetic(node: fx.Node) -> bool:
+    return node.target in _ARITHMETIC and not _is_number(node)
+
+
+def _is_bookkeeping(node: fx.Node) -> bool:
+    return _is_number(node) or node.target is torch.scalar_tensor
+
+
+def _computes(node: fx.Node) -> bool:
+    """Whether a piece is worth beginning here, which it is not to unpack a tuple."""
+    first = node.all_input_nodes[:1]
+    return node.target is not operator.getitem or all(
+        isinstance(dynamo.example_of(source), torch.Tensor) for source in first
+    )
+
+
+def _is_capturable(node: fx.Node) -> bool:
+    """Not a change of mode, a collective, or a call with graphs of its own such as a Function."""
+    if node.op not in ("call_function", "call_method") or dynamo.is_higher_order(node.target):
+        return False
+    origin = f"{getattr(node.target, '__module__', '')} {node.target}"
+    if "c10d" in origin or "torch.distributed" in origin:
+        return False
+    results, _ = private.flatten(dynamo.example_of(node))
+    is_data = any(isinstance(result, (torch.Tensor, *SYMBOLS)) for result in results)
+    return is_data or node.target is operator.setitem
