@@ -3,6 +3,7 @@ project(ortt VERSION 0.1.0 LANGUAGES CXX)
 
 option(ORTT_PYTHON "Build the Python extension" OFF)
 option(ORTT_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(ORTT_SANITIZE "Build with AddressSanitizer and UBSan, and build the fuzzer. Needs Clang" OFF)
 option(ORTT_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -18,6 +19,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${ORTT_WERROR})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(ORTT_SANITIZE)
+  include(cmake/Sanitize.cmake)
+endif()
 
 # `make deps` fills this folder. A CMAKE_PREFIX_PATH of the user's comes first.
 list(APPEND CMAKE_PREFIX_PATH "${PROJECT_SOURCE_DIR}/.deps")
@@ -27,6 +31,7 @@ find_package(ONNX 1.22 REQUIRED)
 find_package(dnnl 3 REQUIRED)
 find_package(hwy 1.3 REQUIRED)
 find_package(miniz REQUIRED)
+find_package(OpenCLHeaders REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 include(cmake/Layers.cmake)
@@ -38,13 +43,15 @@ target_link_libraries(ortt_core PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::lib
   miniz::miniz nlohmann_json::nlohmann_json)
 
 ortt_layer(training_ops ABOVE core)
-target_link_libraries(ortt_training_ops PRIVATE DNNL::dnnl hwy::hwy)
+target_link_libraries(ortt_training_ops PRIVATE DNNL::dnnl hwy::hwy OpenCL::Headers ${CMAKE_DL_LIBS})
+# The process has one OpenMP runtime, GCC's. Clang cannot call that, and runs our loops in turn.
+set(openmp $<IF:$<CXX_COMPILER_ID:GNU>,-fopenmp,-fopenmp=libgomp>)
 # conda's libraries need their own, newer libstdc++, which a program finds through its run path.
-target_link_options(ortt_training_ops INTERFACE -fopenmp LINKER:--allow-shlib-undefined)
+target_link_options(ortt_training_ops INTERFACE ${openmp} LINKER:--allow-shlib-undefined)
 # One target for each vector width is enough, and each costs build time.
 target_compile_definitions(ortt_training_ops PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128))")
-target_compile_options(ortt_training_ops PRIVATE -fopenmp -ftree-vectorize -ffp-contract=off)
+target_compile_options(ortt_training_ops PRIVATE ${openmp} -ftree-vectorize -ffp-contract=off)
 
 ortt_layer(api ABOVE training_ops)
 target_include_directories(ortt_api PUBLIC api/include)

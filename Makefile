@@ -8,6 +8,7 @@ DEPS ?= .deps
 PREFIX ?= /usr/local
 # Versions before 21 search system headers too, which takes several times as long.
 CLANG_TIDY ?= clang-tidy-22
+CLANG ?= clang++-22
 JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
@@ -15,7 +16,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 CXX_FOLDERS := onnx_schemas core training_ops api on_device python tools test examples
 CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
 
-.PHONY: build install deps demo test bench bench-steps lint format clean
+.PHONY: build install deps demo test test-cuda sanitize fuzz opencl bench bench-steps lint format clean
 
 build: build/build.ninja
 	@cmake --build build --parallel $(JOBS)
@@ -28,9 +29,28 @@ install: build
 demo: build
 	$(PYTHON) examples/digits.py
 
-test: build .upstream/.ortt-ready
+test: build .upstream/.ortt-ready opencl
 	ctest --test-dir build --output-on-failure --parallel $(JOBS) --no-tests=error
-	$(PYTHON) -m pytest -q
+	ORTT_TEST_NEEDS_OPENCL=1 $(PYTHON) -m pytest -q
+
+test-cuda: build
+	$(PYTHON) -m pytest -q -rs -m cuda
+	$(PYTHON) tools/bench.py --device cuda $(ARGS)
+
+sanitize: build/sanitize/build.ninja
+	cmake --build build/sanitize --parallel $(JOBS) --target ortt_test
+	ctest --test-dir build/sanitize --output-on-failure --parallel $(JOBS) --no-tests=error
+
+fuzz: build build/sanitize/build.ninja
+	cmake --build build/sanitize --parallel $(JOBS) --target ortt_fuzzer
+	$(PYTHON) test/fuzz/run.py build/sanitize $(ARGS)
+
+# Where there is no OpenCL device, PoCL makes the CPU one.
+OPENCL_PACKAGES := pocl-opencl-icd libclblast1
+opencl: build
+	@$(PYTHON) -c 'from onnxruntime_training import _C; _C.Environment().on(["opencl"])' 2> /dev/null \
+	  || (apt-get update -qq && apt-get install -y -qq $(OPENCL_PACKAGES)) \
+	  || (echo "The tests need OpenCL and CLBlast. On Debian, install $(OPENCL_PACKAGES)." && false)
 
 bench: build
 	$(PYTHON) tools/bench.py $(ARGS)
@@ -59,6 +79,11 @@ build/build.ninja: $(VENV)/.ortt-ready | deps
 	  -DPython_EXECUTABLE=$(PYTHON) -DCMAKE_PREFIX_PATH=$(abspath $(DEPS)) $(CMAKE_ARGS)
 	@touch $@
 
+build/sanitize/build.ninja: $(VENV)/.ortt-ready | deps
+	cmake -S . -B build/sanitize -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja -DORTT_SANITIZE=ON \
+	  -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_PREFIX_PATH=$(abspath $(DEPS))
+	@touch $@
+
 # An environment of the user's keeps the torch that it has.
 $(VENV)/.ortt-ready: tools/requirements.txt
 	test -x $(PYTHON) || python3 -m venv $(VENV)
@@ -85,3 +110,5 @@ deps: $(if $(filter .deps,$(DEPS)),.deps/.ortt-ready)
 	rm -rf .deps
 	$(CONDA) create --yes --quiet --prefix $(abspath .deps) --override-channels -c conda-forge --file $<
 	@touch $@
+
+include tools/package.mk

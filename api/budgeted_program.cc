@@ -36,21 +36,30 @@ BudgetedProgram::Form BudgetedProgram::For(const Tensors& inputs, int threads) c
   return by_shapes_.GetOrMake(key, [&] { return Choose(inputs, threads); });
 }
 
+int64_t BudgetedProgram::LeastFor(const Tensors& inputs, int threads) const {
+  return plain_->graphs().stages.empty() ? 1 : Search(inputs, threads, 0).least;
+}
+
 // A search plans many forms, so those that other shapes have needed are tried first.
 BudgetedProgram::Form BudgetedProgram::Choose(const Tensors& inputs, int threads) const {
-  const int64_t plain_peak = PeakOf(*plain_, inputs, threads);
-  if (plain_peak <= budget_) return plain_;
+  if (PeakOf(*plain_, inputs, threads) <= budget_) return plain_;
   const std::scoped_lock lock(mutex_);
   for (const auto& [count, form] : found_) {
     if (PeakOf(*form, inputs, threads) <= budget_) return form;
   }
-  return Search(inputs, threads, plain_peak);
+  const Finding finding = Search(inputs, threads, budget_);
+  ORTT_CHECK(
+      finding.form,
+      "a step does not fit the memory budget of {} bytes. The least that it can take is {} bytes",
+      budget_, finding.least);
+  return found_[finding.dropped] = finding.form;
 }
 
 // Dropping too much raises the peak again, so it goes up in steps before it bisects.
-BudgetedProgram::Form BudgetedProgram::Search(const Tensors& inputs, int threads,
-                                              int64_t least) const {
+BudgetedProgram::Finding BudgetedProgram::Search(const Tensors& inputs, int threads,
+                                                 int64_t budget) const {
   constexpr size_t kSteps = 12;
+  int64_t least = PeakOf(*plain_, inputs, threads);
   const ValueIds order = OrderByCostOfDropping(graph_, ShapesFor(inputs, threads),
                                                plain_->graphs().saved, *environment_.registry);
   const auto fitting = [&](size_t count) -> Form {
@@ -58,7 +67,7 @@ BudgetedProgram::Form BudgetedProgram::Search(const Tensors& inputs, int threads
     auto form = std::make_shared<TrainingProgram>(graph_, wrt_, environment_, dropped);
     const int64_t peak = PeakOf(*form, inputs, threads);
     least = std::min(least, peak);
-    return peak <= budget_ ? form : nullptr;
+    return peak <= budget ? form : nullptr;
   };
   size_t too_few = 0;
   for (size_t step = 1; step <= kSteps; ++step) {
@@ -70,11 +79,10 @@ BudgetedProgram::Form BudgetedProgram::Search(const Tensors& inputs, int threads
       (form ? enough : too_few) = middle;
       if (form) best = form;
     }
-    if (best) return found_[enough] = best;
+    if (best) return {best, enough, least};
     too_few = enough;
   }
-  Fail("a step does not fit the memory budget of {} bytes. The least that it can take is {} bytes",
-       budget_, least);
+  return {.least = least};
 }
 
 std::vector<Dims> BudgetedProgram::ShapesFor(const Tensors& inputs, int threads) const {

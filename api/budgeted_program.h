@@ -22,9 +22,18 @@ class BudgetedProgram {
   // One that fits, and recomputes little. Throws if none does, and says the least that one needs.
   Form For(const Tensors& inputs, int threads) const;
 
+  // The smallest budget that some form would fit.
+  int64_t LeastFor(const Tensors& inputs, int threads) const;
+
  private:
+  struct Finding {
+    Form form;  // Null if none fits.
+    size_t dropped = 0;
+    int64_t least = 0;  // Of the peaks that were seen.
+  };
+
   Form Choose(const Tensors& inputs, int threads) const;
-  Form Search(const Tensors& inputs, int threads, int64_t least) const;
+  Finding Search(const Tensors& inputs, int threads, int64_t budget) const;
   std::vector<Dims> ShapesFor(const Tensors& inputs, int threads) const;
 
   Graph graph_;

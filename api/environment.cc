@@ -1,5 +1,6 @@
 #include "api/environment.h"
 
+#include "core/base/sanitizer.h"
 #include "core/training/training_model.h"
 #include "training_ops/cpu/cpu_provider.h"
 #include "training_ops/cpu/parallel.h"
@@ -31,7 +32,10 @@ Environment MakeEnvironment() {
   DefineOperators(*registry);
   DefineOptimizers(*registry);
   DefineStoredBackward(*registry);
-  const std::shared_ptr<Allocator> allocator = MakeCachingAllocator();
+  // The sanitizer guards the heap's blocks.
+  const std::shared_ptr<Allocator> allocator =
+      kIsSanitized ? std::shared_ptr<Allocator>(&HeapAllocator(), [](void*) {})
+                   : MakeCachingAllocator();
   return {registry, {MakeHostProvider(), MakeCpuProvider(allocator)}, allocator};
 }
 

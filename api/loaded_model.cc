@@ -1,5 +1,7 @@
 #include "api/loaded_model.h"
 
+#include <set>
+
 #include "core/passes/make_portable.h"
 
 namespace ortt {
@@ -14,18 +16,28 @@ LoadedModel::LoadedModel(Model model, Environment environment, HostFunctions fun
     roles_ = FindRoles(model_);
     return;
   }
-  for (const std::string& name : manifest_->state) {
-    roles_[name] = Contains(manifest_->differentiated, name) ? Role::kWeight : Role::kFrozen;
+  for (const std::string& name : manifest_->state) roles_[name] = Role::kFrozen;
+  for (const std::string& name : manifest_->differentiated) {
+    if (roles_.contains(name)) roles_[name] = Role::kWeight;
+  }
+  for (const auto& [alias, name] : manifest_->aliases) {
+    ORTT_CHECK(roles_.contains(name),
+               "its manifest calls '{}' another name for '{}', which it lacks", alias, name);
   }
   for (const std::string& name : manifest_->updates) roles_.emplace(name, Role::kFrozen);
+  for (const ValueId value : model_.graph.inputs) {
+    const std::string& name = model_.graph.values[value].name;
+    ORTT_CHECK(!roles_.contains(name), "its manifest takes the input '{}' for a weight", name);
+  }
 }
 
 NamedTensors LoadedModel::Weights(const Names& trainable) const {
+  const std::set<std::string_view> chosen(trainable.begin(), trainable.end());
   NamedTensors weights;
   for (const ValueInfo& info : model_.graph.values) {
     const auto role = roles_.find(info.name);
     if (!info.constant || role == roles_.end()) continue;
-    if (role->second != Role::kConstant || Contains(trainable, info.name)) {
+    if (role->second != Role::kConstant || chosen.contains(info.name)) {
       weights[info.name] = info.constant;
     }
   }

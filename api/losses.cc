@@ -23,11 +23,10 @@ Value CrossEntropy(Value logits, Value labels) {
   Builder& b = logits.builder();
   const Value shape = ShapeOf(logits);
   const Value rows = Reshape(Conform(labels, Slice(shape, 0, 0, -1), "the labels"), Dims{-1});
-  const Value matrix = Reshape(
-      logits, Op("Concat", {b.Integers({-1}), Slice(shape, 0, -1, INT64_MAX)}, {{"axis", 0}}));
+  const Value matrix = Reshape(logits, Concat({b.Integers({-1}), SizeAlong(logits, -1)}, 0));
   const Value losses =
       Ops(2, "ortt::CrossEntropy", {matrix, rows}, {{"ignore_index", kIgnoredLabel}})[0];
-  return Total(losses) / Total(Cast(Unary("Not", Equal(rows, kIgnoredLabel)), logits.dtype()));
+  return Total(losses) / Total(Cast(Not(Equal(rows, kIgnoredLabel)), logits.dtype()));
 }
 
 // softplus(x) - x * target. Both branches have the same slope at 0, which abs and max would lose.
@@ -56,13 +55,14 @@ class LossBuilder {
       return Single(y_, Format("with no other loss chosen, the output '{}'", name_));
     }
     if (kind == v1::Loss::kCrossEntropy) {
-      return CrossEntropy(Before("Softmax"), AddInput({"labels", DType::kInt64}));
+      return CrossEntropy(Widened(Before("Softmax")), AddInput({"labels", DType::kInt64}));
     }
-    const Value target = Conform(AddInput({"target", y_.dtype()}), ShapeOf(y_), "the target");
+    const Value target =
+        Widened(Conform(AddInput({"target", y_.dtype()}), ShapeOf(y_), "the target"));
     if (kind == v1::Loss::kBceWithLogits)
-      return Mean(BinaryCrossEntropy(Before("Sigmoid"), target));
-    const Value error = y_ - target;
-    return Mean(kind == v1::Loss::kL1 ? Unary("Abs", error) : error * error);
+      return Mean(BinaryCrossEntropy(Widened(Before("Sigmoid")), target));
+    const Value error = Widened(y_) - target;
+    return Mean(kind == v1::Loss::kL1 ? Abs(error) : error * error);
   }
 
   Value operator()(const v1::Model& model) {
@@ -136,9 +136,9 @@ class LossBuilder {
     const Value x = builder_.Get(activation.inputs[0]);
     if (activation.op != "Softmax") return x;
     const int64_t axis = activation.attributes.Int("axis", -1);
-    const Value classes = Slice(ShapeOf(y_), 0, -1, INT64_MAX);
-    const Value tail = Op("ReduceProd", {Slice(ShapeOf(x), 0, axis, INT64_MAX)});
-    const Value size = Op("Gather", {ShapeOf(x), builder_.Integers({axis})});
+    const Value classes = SizeAlong(y_, -1);
+    const Value tail = ProductOf(Slice(ShapeOf(x), 0, axis, INT64_MAX));
+    const Value size = SizeAlong(x, axis);
     Op("ortt::Assert", {Equal(tail, classes) & Equal(size, classes)},
        {{"message",
          "the model's Softmax is not over its output's last axis, where cross-entropy has the "

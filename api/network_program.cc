@@ -10,9 +10,7 @@ BudgetedProgram Compile(Network& network, const Names& wrt, const Environment& e
                         int64_t budget) {
   Graph graph = network.graph;
   network.graph.nodes.clear();
-  ValueIds leaves;
-  for (const std::string& name : wrt)
-    leaves.push_back(FindValue(graph, graph.inputs, name, "input"));
+  const ValueIds leaves = FindValues(graph, graph.inputs, wrt, "input");
   BindSeeds(graph, *environment.registry);
   return {std::move(graph), leaves, environment, budget};
 }
@@ -70,7 +68,7 @@ NetworkProgram::NetworkProgram(Network network, const Names& wrt, const Environm
 NetworkProgram::Pass NetworkProgram::Forward(const NamedTensors& data, const NamedTensors& weights,
                                              int64_t seed) const {
   const Graph& graph = network_.graph;
-  for (const auto& [name, tensor] : data) FindValue(graph, network_.data(), name, "input");
+  FindValues(graph, network_.data(), KeysOf(data), "input");
   Tensors slots;
   for (const ValueId value : network_.data()) slots.push_back(Bind(graph.values[value], data));
   for (const std::string& name : network_.weights) slots.push_back(weights.at(name));

@@ -40,7 +40,8 @@ class Draft {
 Value Clipped(Value scale, const Values& gradients, double limit) {
   Values squares;
   for (const Value& g : gradients) {
-    squares.push_back(Cast(Op("ReduceSum", {g * g}, {{"keepdims", 0}}), DType::kFloat64));
+    const Value wide = Widened(g);  // float16 cannot hold the square of 256.
+    squares.push_back(Cast(Total(wide * wide), DType::kFloat64));
   }
   const Value norm = Unary("Sqrt", Op("ortt::Accumulate", squares)) * scale;
   return scale * Binary("Min", limit / (norm + 1e-6), 1);

@@ -6,22 +6,10 @@
 #include "core/passes/make_portable.h"
 #include "core/passes/normalize.h"
 #include "core/runtime/support.h"
+#include "core/training/network.h"
 
 namespace ortt {
 namespace {
-
-ValueIds FindByName(const Graph& graph, const ValueIds& among,
-                    const std::vector<std::string>& names, const char* role) {
-  std::unordered_map<std::string_view, ValueId> ids;
-  for (const ValueId value : among) ids.emplace(graph.values[value].name, value);
-  ValueIds found;
-  for (const std::string& name : names) {
-    const auto entry = ids.find(name);
-    ORTT_CHECK(entry != ids.end(), "the model has no {} named '{}'", role, name);
-    found.push_back(entry->second);
-  }
-  return found;
-}
 
 TrainingGraphs Split(Graph graph, const ValueIds& wrt, const Environment& environment,
                      const ValueIds& dropped = {}) {
@@ -32,7 +20,7 @@ TrainingGraphs Split(Graph graph, const ValueIds& wrt, const Environment& enviro
 TrainingGraphs Split(std::string_view onnx_model, const std::vector<std::string>& wrt,
                      const Environment& environment) {
   Graph graph = Normalize(LoadOnnx(onnx_model), *environment.registry);
-  const ValueIds trainable = FindByName(graph, graph.inputs, wrt, "input");
+  const ValueIds trainable = FindValues(graph, graph.inputs, wrt, "input");
   return Split(std::move(graph), trainable, environment);
 }
 
@@ -101,13 +89,13 @@ Graph Differentiate(const Model& model, const std::vector<std::string>& wrt,
   for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
     if (graph.values[value].constant) leaves.push_back(value);
   }
-  const ValueIds trainable = FindByName(graph, leaves, wrt, "input or initializer");
+  const ValueIds trainable = FindValues(graph, leaves, wrt, "input or initializer");
   ValueIds seeded = graph.outputs;
   const auto is_discrete = [&](ValueId value) {
     return !IsFloat(graph.values[value].dtype) && graph.values[value].dtype != DType::kUnknown;
   };
   if (outputs) {
-    seeded = FindByName(graph, graph.outputs, *outputs, "output");
+    seeded = FindValues(graph, graph.outputs, *outputs, "output");
     for (const ValueId value : seeded) {
       ORTT_CHECK(!is_discrete(value), "the output '{}' is not a float", graph.values[value].name);
     }

@@ -44,6 +44,7 @@ Decomposition Renamed(const char* op) {
 
 void Translate(Node& node, int opset) {
   if (node.op == "com.microsoft::BatchNormInternal") {
+    ORTT_CHECK(node.inputs.size() == 5, "node '{}' must have 5 inputs", node.name);
     node.op = "BatchNormalization";
     node.attributes.Set("training_mode", node.attributes.Int("training_mode", 1));
   } else if (node.op == "SimplifiedLayerNormalization" ||

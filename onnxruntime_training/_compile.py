@@ -1,13 +1,16 @@
 """The backend of `torch.compile(model, backend="ortt")`, which torch finds by its entry point."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch import fx, nn
+from torch import fx
 
-from .ortmodule._module import ORTModule, runner_of
 from .ortmodule._pieces import Pieces, backend
 from .ortmodule._runner import Runner
+from .ortmodule._settings import Settings
+
+_NUMBERS = itertools.count(1)
 
 
 def ortt(
@@ -22,5 +25,5 @@ def ortt(
         raise ValueError(f'the backend "ortt" has no modes, so mode cannot be {mode!r}')
     if options and options.get("memory_budget"):
         raise ValueError("a memory budget needs one whole graph, so use ORTModule for it")
-    pieces = Pieces(Runner, runner_of(ORTModule(nn.Identity(), **options or {})).settings)
+    pieces = Pieces(Runner, Settings.of(**options or {}).for_part(f"graph{next(_NUMBERS)}"))
     return backend(lambda: pieces, graph, examples)

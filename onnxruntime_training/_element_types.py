@@ -1,14 +1,11 @@
 """The tensors that the runtime can take, and how it carries complex ones between ATen nodes."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
-
 import torch
 from onnx import TensorProto
 from torch import nn
 
 from . import _torch_private as private
-from ._errors import CaptureError
+from ._device_types import DEVICE_TYPES
 
 ONNX_TYPES: dict[torch.dtype, int] = {
     torch.float32: TensorProto.FLOAT,
@@ -27,38 +24,6 @@ HALVES = (torch.float16, torch.bfloat16)
 
 # Only torch computes with these. The graph holds them as pairs of reals.
 CARRIERS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
-
-
-DEVICE_TYPES = ("cpu", "cuda")
-
-# For each of those: what autocast lowers to, if it is on.
-Autocast = tuple[torch.dtype | None, ...]
-
-
-def autocast_type() -> Autocast:
-    return tuple(
-        [
-            torch.get_autocast_dtype(d) if torch.is_autocast_enabled(d) else None
-            for d in DEVICE_TYPES
-        ]
-    )
-
-
-@contextlib.contextmanager
-def autocast_as(wanted: Autocast) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for device, dtype, present in zip(DEVICE_TYPES, wanted, autocast_type(), strict=True):
-            if dtype != present:
-                stack.enter_context(torch.autocast(device, dtype, dtype is not None))
-        yield
-
-
-def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
-    """The one that they are on. As in eager, a scalar on the CPU may join tensors on a GPU."""
-    devices = {t.device for t in tensors if t.ndim > 0 or not t.is_cpu}
-    if len(devices) > 1:
-        raise CaptureError(f"forward reads tensors on {' and '.join(sorted(map(str, devices)))}")
-    return devices.pop() if devices else torch.device("cpu")
 
 
 def carrier_of(dtype: torch.dtype) -> torch.dtype:

@@ -35,7 +35,7 @@ class ORTModuleONNXModelException(ORTModuleFallbackException):
 
 
 class CaptureError(ORTModuleONNXModelException):
-    """The module cannot be captured. Under `fallback="warn"` it runs eagerly instead."""
+    """The module cannot be captured. Under `fallback="warn"` it runs in pieces or eagerly."""
 
     def __init__(self, cause: str, place: str | None = None) -> None:
         super().__init__(f"{cause} (at {place})" if place else cause)

@@ -18,7 +18,7 @@ _NO_VALUE = -1
 
 def _binary(op: str, *, swapped: bool = False) -> Callable[[Value, Any], Value]:
     def method(self: Value, other: Any) -> Value:
-        first, second = (self.like(other), self) if swapped else (self, self.like(other))
+        first, second = (self._like(other), self) if swapped else (self, self._like(other))
         return first.apply(op, second)
 
     return method
@@ -58,14 +58,14 @@ class Value:
         raise TypeError("compare tensors with a.equals(b)")
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def _dtype(self) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(self._builder.type_of(self._id))
 
-    def like(self, operand: Any) -> Value:
+    def _like(self, operand: Any) -> Value:
         """`operand` itself if it is a value, and otherwise a constant of this one's type."""
         if isinstance(operand, Value):
             return operand
-        return Value(self._builder, self._id_of(np.asarray(operand, self.dtype)))
+        return Value(self._builder, self._id_of(np.asarray(operand, self._dtype)))
 
     def apply(self, op: str, *others: Any, **attributes: Any) -> Value:
         """Any operator with this as its first input. Arrays and lists keep their own types."""
@@ -76,7 +76,7 @@ class Value:
         typed = yes if isinstance(yes, Value) else no
         if not isinstance(typed, Value):
             raise TypeError("one of where's two choices must be a tensor of the graph")
-        return self.apply("Where", typed.like(yes), typed.like(no))
+        return self.apply("Where", typed._like(yes), typed._like(no))
 
     def _id_of(self, operand: Any) -> int:
         if operand is None:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from . import _C
-from . import _torch_private as private
-from ._environment import ENVIRONMENT
+from . import _torch_private as _private
+from ._environment import ENVIRONMENT as _ENVIRONMENT
 
 __all__ = ["AdamWMode", "FusedAdam"]
 
@@ -68,7 +68,7 @@ class FusedAdam(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        # Each attribute of a tensor is read once, since that is much of what a step costs in Python.
+        # Each attribute of a tensor is read once, since that is much of a step's cost in Python.
         groups = [
             [(p, gradient) for p in group["params"] if (gradient := p.grad) is not None]
             for group in self.param_groups
@@ -107,7 +107,7 @@ class FusedAdam(torch.optim.Optimizer):
         )
         # A result that is not in its own place may be in another's.
         moved = [
-            (tensor, private.from_capsule(result).clone())
+            (tensor, _private.from_capsule(result).clone())
             for tensor, result in zip([*weights, *means, *squares], results, strict=True)
             if result is not None
         ]
@@ -124,7 +124,7 @@ def _working_type(parameter: torch.Tensor) -> torch.dtype:
 
 
 def _capsules(tensors: list[torch.Tensor]) -> list[Any]:
-    return list(map(private.to_capsule, tensors))
+    return list(map(_private.to_capsule, tensors))
 
 
 _PROGRAMS: collections.OrderedDict[object, _C.Adam] = collections.OrderedDict()
@@ -135,7 +135,7 @@ def _program(group: dict[str, Any], weights: list[torch.Tensor]) -> _C.Adam:
     decay = _DECAYS[group["adam_w_mode"]]
     settings = beta1, beta2, group["eps"], group["weight_decay"], decay, group["bias_correction"]
     key = (settings, *[weight.dtype for weight in weights])
-    program = _PROGRAMS.pop(key, None) or _C.Adam(_capsules(weights), *settings, ENVIRONMENT)
+    program = _PROGRAMS.pop(key, None) or _C.Adam(_capsules(weights), *settings, _ENVIRONMENT)
     _PROGRAMS[key] = program
     if len(_PROGRAMS) > _KEPT_PROGRAMS:
         _PROGRAMS.popitem(last=False)

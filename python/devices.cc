@@ -5,6 +5,8 @@
 
 #include <atomic>
 
+#include "training_ops/gpu/cuda/compiler.h"
+#include "training_ops/gpu/dialect.h"
 #include "training_ops/gpu/gpu_provider.h"
 
 namespace py = pybind11;
@@ -70,6 +72,13 @@ Environment OnCudaTensors(const Environment& environment, int ordinal,
 
 void BindDevices(py::module_& module, py::class_<Environment>& environment) {
   environment.def("on", &Environment::On).def("on_cuda_tensors", OnCudaTensors);
+  environment.def("generated_kernels", [](const Environment& self) {
+    return GeneratedKernels(PlanningProvider(self.providers));
+  });
+  module.def("compile_for_cuda", [](const std::string& kernels, int capability) {
+    return py::bytes(
+        gpu::CudaCompiler().Compile(std::string(gpu::Prelude()) + kernels, capability));
+  });
   module.def("allow_tf32", [](bool allows) { allows_tf32 = allows; });
 }
 

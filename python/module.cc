@@ -165,9 +165,7 @@ class BoundBudget {
               int64_t bytes)
       : environment_(environment) {
     Graph graph = Normalize(LoadOnnx(model), *environment.registry);
-    ValueIds leaves;
-    for (const std::string& name : wrt)
-      leaves.push_back(FindValue(graph, graph.inputs, name, "input"));
+    ValueIds leaves = FindValues(graph, graph.inputs, wrt, "input");
     program_.emplace(std::move(graph), std::move(leaves), environment, bytes);
   }
 
@@ -177,6 +175,10 @@ class BoundBudget {
     py::object& bound = forms_[form.get()];
     if (!bound) bound = py::cast(std::make_unique<BoundProgram>(form, environment_));
     return bound;
+  }
+
+  int64_t Least(py::handle capsules, int threads) const {
+    return program_->LeastFor(Crossing(environment_).TakeAll(capsules), threads);
   }
 
  private:
@@ -237,7 +239,8 @@ void BindProgram(py::module_& module) {
   });
   py::class_<BoundBudget>(module, "Budget")
       .def(py::init<const py::bytes&, const Names&, const Environment&, int64_t>())
-      .def("fit", &BoundBudget::Fit);
+      .def("fit", &BoundBudget::Fit)
+      .def("least", &BoundBudget::Least);
   py::class_<BoundProgram>(module, "Program")
       .def(py::init([](const py::bytes& model, const Names& wrt, const Environment& environment) {
         return std::make_unique<BoundProgram>(

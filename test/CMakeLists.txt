@@ -2,7 +2,19 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/mock_cuda/|/fuzz/(fuzzer|mutator)[.]cc")
 add_executable(ortt_test ${sources})
 ortt_expose_folder(ortt_test test)
 target_link_libraries(ortt_test PRIVATE ortt_data ONNX::onnx protobuf::libprotobuf GTest::gmock GTest::gtest_main)
-gtest_discover_tests(ortt_test)
+target_compile_definitions(ortt_test PRIVATE ORTT_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+gtest_discover_tests(ortt_test DISCOVERY_TIMEOUT 60)
+
+# Only a sanitized build can link it. In any other it is here for clang-tidy.
+add_executable(ortt_fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cc fuzz/mutator.cc fuzz/targets.cc
+  sanitizer_options.cc)
+ortt_expose_folder(ortt_fuzzer test)
+target_link_libraries(ortt_fuzzer PRIVATE ortt_data ONNX::onnx protobuf::libprotobuf)
+target_link_options(ortt_fuzzer PRIVATE -fsanitize=fuzzer)
+
+find_package(dlpack REQUIRED)
+add_subdirectory(mock_cuda)

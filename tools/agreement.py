@@ -29,15 +29,20 @@ def _step(
 
 
 def check(name: str, device: str) -> None:
+    compare(name, workloads.load(name, device))
+
+
+def compare(
+    name: str, workload: workloads.Workload, providers: list[str] | None = None
+) -> ORTModule:
     """Raises unless the workload runs wholly in the runtime, and agrees with eager."""
-    workload = workloads.load(name, device)
-    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
+    torch.backends.cudnn.allow_tf32 = False
     for module in workload.model.modules():
         if isinstance(module, nn.Dropout):
             module.p = 0.0
     exact = _step(copy.deepcopy(workload.model).double(), workload, torch.float64)
     eager = _step(copy.deepcopy(workload.model), workload, torch.float32)
-    wrapped = ORTModule(workload.model, fallback="error")
+    wrapped = ORTModule(workload.model, providers=providers, fallback="error")
     _step(wrapped, workload, torch.float32)  # A model with Functions takes its first step eagerly.
     ours = _step(wrapped, workload, torch.float32)
 
@@ -55,3 +60,4 @@ def check(name: str, device: str) -> None:
             raise AssertionError(
                 f"{name}: {key} is off by {error:.3g}, and {allowed:.3g} is allowed"
             )
+    return wrapped

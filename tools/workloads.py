@@ -28,12 +28,12 @@ class Classifier(nn.Module):
         return F.cross_entropy(self.body(x), labels)
 
 
-def _classifier(body: nn.Module, x: torch.Tensor, classes: int) -> Workload:
+def classifier(body: nn.Module, x: torch.Tensor, classes: int) -> Workload:
     labels = torch.randint(classes, (len(x),))
     return Workload(Classifier(body).train(), {"x": x, "labels": labels}, lambda out: out)
 
 
-def _causal_lm(model: nn.Module, vocab: int, batch: int, length: int) -> Workload:
+def causal_lm(model: nn.Module, vocab: int, batch: int, length: int) -> Workload:
     ids = torch.randint(vocab, (batch, length))
     return Workload(model.train(), {"input_ids": ids, "labels": ids}, lambda out: out.loss)
 
@@ -43,15 +43,13 @@ def mlp() -> Workload:
     body = nn.Sequential(
         nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 10)
     )
-    return _classifier(body, torch.randn(32, 784), 10)
+    return classifier(body, torch.randn(32, 784), 10)
 
 
 def resnet18() -> Workload:
     import timm
 
-    return _classifier(
-        timm.create_model("resnet18", num_classes=10), torch.randn(16, 3, 64, 64), 10
-    )
+    return classifier(timm.create_model("resnet18", num_classes=10), torch.randn(16, 3, 64, 64), 10)
 
 
 def mobilenet() -> Workload:
@@ -59,7 +57,7 @@ def mobilenet() -> Workload:
     import timm
 
     body = timm.create_model("mobilenetv2_100", num_classes=10)
-    return _classifier(body, torch.randn(16, 3, 96, 96), 10)
+    return classifier(body, torch.randn(16, 3, 96, 96), 10)
 
 
 def bert() -> Workload:
@@ -84,7 +82,7 @@ def gpt2() -> Workload:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     config = GPT2Config(n_embd=256, n_layer=4, n_head=4, use_cache=False)
-    return _causal_lm(GPT2LMHeadModel(config), config.vocab_size, 4, 256)
+    return causal_lm(GPT2LMHeadModel(config), config.vocab_size, 4, 256)
 
 
 def llama_lora() -> Workload:
@@ -102,7 +100,7 @@ def llama_lora() -> Workload:
         use_cache=False,
     )
     lora = LoraConfig(r=8, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
-    return _causal_lm(get_peft_model(LlamaForCausalLM(config), lora), config.vocab_size, 2, 512)
+    return causal_lm(get_peft_model(LlamaForCausalLM(config), lora), config.vocab_size, 2, 512)
 
 
 class Tagger(nn.Module):
@@ -117,7 +115,7 @@ class Tagger(nn.Module):
 
 
 def gru() -> Workload:
-    return _classifier(Tagger(), torch.randint(5000, (16, 64)), 20)
+    return classifier(Tagger(), torch.randint(5000, (16, 64)), 20)
 
 
 class Dispatch(torch.autograd.Function):
@@ -161,7 +159,7 @@ class MixtureOfExperts(nn.Module):
 def moe() -> Workload:
     """Eight calls of a custom autograd function in each forward pass."""
     body = nn.Sequential(*(MixtureOfExperts(128, 8, 48) for _ in range(4)), nn.Linear(128, 10))
-    return _classifier(body, torch.randn(256, 128), 10)
+    return classifier(body, torch.randn(256, 128), 10)
 
 
 WORKLOADS = {

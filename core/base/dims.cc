@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/base/error.h"
+#include "core/base/limits.h"
 
 namespace ortt {
 
@@ -11,6 +12,8 @@ int64_t Product(DimsView shape) {
   // The bound leaves room to multiply by an element's size, and applies to empty shapes too,
   // whose strides are products of the other sizes.
   constexpr int64_t kMostElements = int64_t{1} << 56;
+  ORTT_CHECK(std::ssize(shape) <= limits::kAxes, "a shape has {} axes, and the limit is {}",
+             shape.size(), limits::kAxes);
   int64_t product = 1;
   bool empty = false;
   for (const int64_t size : shape) {

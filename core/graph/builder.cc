@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include <algorithm>
-
+#include "core/base/limits.h"
 #include "core/graph/registry.h"
 
 namespace ortt {
@@ -32,6 +31,8 @@ std::optional<Node> Value::producer() const {
 
 Dims Value::integers() const {
   ORTT_CHECK(constant(), "the contents of '{}' are not known when planning", info().name);
+  ORTT_CHECK(constant()->count() <= limits::kSizes, "it is given {} sizes, and the limit is {}",
+             constant()->count(), limits::kSizes);
   return constant()->ToIntegers();
 }
 
@@ -41,6 +42,8 @@ bool Call::IsTyped() const {
 }
 
 Values Builder::Emit(const Call& call) {
+  ORTT_CHECK(std::ssize(graph_.nodes) < limits::kNodes, "the graph grows to over {} nodes",
+             limits::kNodes);
   const OpDef* def = registry_.Find(call.op);
   Values outputs;
   for (int index = 0; index < call.output_count; ++index) {

@@ -2,9 +2,14 @@
 
 #include <unordered_set>
 
+#include "core/base/limits.h"
+
 namespace ortt {
 
 ValueId Graph::AddValue(ValueInfo info) {
+  // What is folded away leaves no node, so counting those is not enough.
+  ORTT_CHECK(std::ssize(values) < 4 * limits::kNodes, "the graph grows to over {} values",
+             4 * limits::kNodes);
   if (info.constant) {
     info.dtype = info.constant.dtype();
     info.shape = info.constant.shape();

@@ -1,11 +1,9 @@
-#include <onnx/checker.h>
-#include <onnx/defs/attr_proto_util.h>
-#include <onnx/defs/schema.h>
-#include <onnx/inliner/inliner.h>
-
 #include <algorithm>
 #include <set>
 
+#include "core/base/limits.h"
+#include "core/graph/onnx_checks.h"
+#include "core/graph/onnx_functions.h"
 #include "core/graph/onnx_provenance.h"
 #include "onnx_schemas/schemas.h"
 
@@ -35,87 +33,13 @@ Attribute LoadAttribute(const onnx::AttributeProto& proto) {
 
 void LoadDeclaredShape(const onnx::ValueInfoProto& proto, ValueInfo& info) {
   if (!proto.type().tensor_type().has_shape()) return;
+  const int rank = proto.type().tensor_type().shape().dim_size();
+  ORTT_CHECK(rank <= limits::kAxes, "'{}' has {} axes, and the limit is {}", proto.name(), rank,
+             limits::kAxes);
   auto& sizes = info.declared_shape.emplace();
   for (const auto& dim : proto.type().tensor_type().shape().dim()) {
     sizes.push_back(dim.has_dim_value() ? DeclaredSize(dim.dim_value()) : dim.dim_param());
   }
-}
-
-void CheckAgainstOurSchema(const onnx::NodeProto& node, const Schema& schema) {
-  const auto check_count = [](std::string_view what, int count, const auto& parameters) {
-    const auto required = std::count_if(parameters.begin(), parameters.end(),
-                                        [](const auto& p) { return p.arity == Arity::kOne; });
-    const bool variadic = !parameters.empty() && parameters.back().arity == Arity::kVariadic;
-    ORTT_CHECK(count >= required && (variadic || count <= std::ssize(parameters)),
-               "it cannot have {} {}", count, what);
-  };
-  check_count("inputs", node.input_size(), schema.inputs);
-  check_count("outputs", node.output_size(), schema.outputs);
-  for (const AttributeSchema& expected : schema.attributes) {
-    const auto given = std::find_if(node.attribute().begin(), node.attribute().end(),
-                                    [&](const auto& a) { return a.name() == expected.name; });
-    const bool fits = given == node.attribute().end()
-                          ? !expected.required
-                          : given->type() == static_cast<int>(expected.type);
-    ORTT_CHECK(fits, "the attribute '{}' is missing or has the wrong type", expected.name);
-  }
-}
-
-// ONNX's library lags behind its specification. This is what it does not know of the newest opsets.
-constexpr int kNewestOpset = 29;
-
-struct Addition {
-  int opset;
-  std::string_view op, attribute;
-};
-
-constexpr auto kAdditions = std::to_array<Addition>({
-    {25, "Attention", "left_window_size"},
-    {25, "Attention", "right_window_size"},
-    {28, "SpaceToDepth", "mode"},
-    {29, "CausalConvWithState", "dilation"},
-    {29, "HammingWindow", "alpha"},
-    {29, "HammingWindow", "beta"},
-    {29, "LinearAttention", "v_num_heads"},
-    {29, "MeanVarianceNormalization", "epsilon"},
-});
-
-void CheckAgainstOnnxSchema(const onnx::NodeProto& node, int opset) {
-  // The version of opset 18 is marked as withdrawn, but models have it.
-  if (node.op_type() == "GroupNormalization") opset = std::max(opset, 21);
-  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
-  if (!schema) return;
-  if (std::ranges::count(kAdditions, node.op_type(), &Addition::op) == 0)
-    return schema->Verify(node);
-  onnx::NodeProto known = node;
-  known.clear_attribute();
-  for (const auto& attribute : node.attribute()) {
-    const bool is_new = std::ranges::any_of(kAdditions, [&](const Addition& added) {
-      return added.opset <= opset && added.op == node.op_type() &&
-             added.attribute == attribute.name();
-    });
-    if (!is_new) *known.add_attribute() = attribute;
-  }
-  if (opset >= 29 && node.op_type() == "LinearAttention" && node.output_size() == 3) {
-    known.mutable_output()->RemoveLast();
-  }
-  schema->Verify(known);
-}
-
-void CheckAgainstSchema(const onnx::NodeProto& node, int opset) {
-  if (node.domain() == kDomain) {
-    if (const Schema* ours = FindSchema(node.op_type())) CheckAgainstOurSchema(node, *ours);
-  } else if (IsOnnxDomain(node.domain())) {
-    try {
-      CheckAgainstOnnxSchema(node, opset);
-    } catch (const onnx::checker::ValidationError& error) {
-      Fail("{}", error.what());
-    }
-  }
-}
-
-std::string QualifiedName(const onnx::NodeProto& proto) {
-  return (IsOnnxDomain(proto.domain()) ? "" : proto.domain() + "::") + proto.op_type();
 }
 
 onnx::ModelProto Parse(std::string_view bytes) {
@@ -143,84 +67,6 @@ void EmbedTensors(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes,
       for (auto& initializer : *attribute.mutable_g()->mutable_initializer()) embed(initializer);
       EmbedTensors(*attribute.mutable_g()->mutable_node(), folder);
     }
-  }
-}
-
-// Counts the nodes that inlining would make, since ONNX's inliner follows calls without limit.
-class InlinedSize {
- public:
-  explicit InlinedSize(const onnx::ModelProto& model) {
-    for (const auto& function : model.functions()) {
-      bodies_[{function.domain(), function.name(), function.overload()}] = &function;
-    }
-  }
-
-  int64_t Of(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, int depth = 0) {
-    constexpr int kDeepest = 100;
-    constexpr int64_t kMostNodes = 5'000'000;
-    ORTT_CHECK(depth <= kDeepest, "its functions are recursive, or nest over {} deep", kDeepest);
-    int64_t size = 0;
-    for (const onnx::NodeProto& node : nodes) {
-      const auto body = bodies_.find({node.domain(), node.op_type(), node.overload()});
-      if (body != bodies_.end() && !sizes_.contains(body->second)) {
-        sizes_[body->second] = Of(body->second->node(), depth + 1);
-      }
-      size += 1 + (body == bodies_.end() ? 0 : sizes_[body->second]);
-      for (const auto& attribute : node.attribute()) {
-        if (attribute.has_g()) size += Of(attribute.g().node(), depth + 1);
-      }
-      ORTT_CHECK(size <= kMostNodes, "its functions expand to over {} nodes", kMostNodes);
-    }
-    return size;
-  }
-
- private:
-  std::map<std::array<std::string, 3>, const onnx::FunctionProto*> bodies_;
-  std::map<const onnx::FunctionProto*, int64_t> sizes_;
-};
-
-// Follows each call of a function with a node that a gradient rule for it can attach to.
-void MarkCalls(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes,
-               const std::set<std::string>& functions) {
-  google::protobuf::RepeatedPtrField<onnx::NodeProto> marked;
-  for (onnx::NodeProto& node : nodes) {
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_g()) MarkCalls(*attribute.mutable_g()->mutable_node(), functions);
-    }
-    onnx::NodeProto& call = *marked.Add() = std::move(node);
-    if (!functions.contains(QualifiedName(call))) continue;
-    onnx::NodeProto& mark = *marked.Add();
-    mark.set_domain(std::string(kDomain));
-    mark.set_op_type("FunctionResult");
-    mark.set_name(call.name());
-    for (std::string& output : *call.mutable_output()) {
-      if (output.empty()) continue;
-      mark.add_output(output);
-      mark.add_input(output += "/inlined");
-    }
-    for (const std::string& input : call.input()) mark.add_input(input);
-    for (const auto& attribute : call.attribute()) {
-      if (!attribute.has_g()) *mark.add_attribute() = attribute;
-    }
-    *mark.add_attribute() = onnx::MakeAttribute("function", QualifiedName(call));
-  }
-  nodes.Swap(&marked);
-}
-
-void InlineFunctions(onnx::ModelProto& proto) {
-  if (proto.functions().empty()) return;
-  InlinedSize(proto).Of(proto.graph().node());
-  std::set<std::string> names;
-  for (const auto& function : proto.functions()) {
-    names.insert((IsOnnxDomain(function.domain()) ? "" : function.domain() + "::") +
-                 function.name());
-  }
-  MarkCalls(*proto.mutable_graph()->mutable_node(), names);
-  for (auto& function : *proto.mutable_functions()) MarkCalls(*function.mutable_node(), names);
-  try {
-    onnx::inliner::InlineLocalFunctions(proto);
-  } catch (const std::exception& error) {
-    Fail("its functions cannot be inlined: {}", error.what());
   }
 }
 

@@ -86,6 +86,7 @@ std::optional<Provenance> RestoreProvenance(onnx::GraphProto& graph) {
         Quoted(Property(value.metadata_props(), "pkg.onnxscript.optimizer.folded_from"));
     if (!sources.empty()) provenance.folded_from[value.name()] = sources;
   }
+  std::ranges::sort(provenance.parameters);
   std::set<std::string> state(provenance.parameters.begin(), provenance.parameters.end());
   for (std::string& name : Quoted(signature, "BUFFER target=")) state.insert(std::move(name));
   RestoreMerged(graph, std::move(state));

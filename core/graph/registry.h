@@ -71,6 +71,7 @@ struct OpDef {
   bool dynamic = false;           // Its outputs' shapes or presence are known only once it has run.
   bool has_effects = false;       // It is never dropped, merged or repeated.
   bool expands_late = false;      // `expand` waits for planning, so that `gradient` sees it whole.
+  bool prefers_cpu = false;  // `lower` is so slow that a GPU does better to leave it to the CPU.
 
   bool IsSizeInput(int index) const {
     return std::find(size_inputs.begin(), size_inputs.end(), index) != size_inputs.end();

@@ -13,6 +13,22 @@ namespace {
 
 std::string LastSystemError() { return std::generic_category().message(errno); }
 
+Path FolderOf(const Path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
+std::string LinkTo(int descriptor) { return Format("/proc/self/fd/{}", descriptor); }
+
+Path DraftFor(const Path& path) {
+  static std::atomic<int> serial = 0;
+  return Format("{}.{}-{}.partial", path.string(), getpid(), serial++);
+}
+
+// Such a file vanishes with a process that is killed. -1 where the system has none.
+int OpenNameless(const Path& folder) {
+  const int descriptor = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (descriptor < 0 || access(LinkTo(descriptor).c_str(), F_OK) == 0) return descriptor;
+  close(descriptor);
+  return -1;
+}
+
 }  // namespace
 
 // O_NONBLOCK keeps a named pipe from hanging the call, and means nothing for a regular file.
@@ -59,7 +75,6 @@ std::string ReadFile(const Path& path) {
 }
 
 AtomicFile::AtomicFile(const Path& path) : path_(path) {
-  static std::atomic<int> serial = 0;
   std::error_code error;
   // The file behind a link is replaced, not the link.
   if (const Path target = std::filesystem::canonical(path, error); !error) {
@@ -67,8 +82,11 @@ AtomicFile::AtomicFile(const Path& path) : path_(path) {
                "{}: cannot be written: it is not a regular file", path.string());
     path_ = target;
   }
-  draft_ = Format("{}.{}-{}.partial", path_.string(), getpid(), serial++);
-  descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  descriptor_ = OpenNameless(FolderOf(path_));
+  if (descriptor_ < 0) {
+    draft_ = DraftFor(path_);
+    descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  }
   if (descriptor_ < 0) FailWithErrno();
   if (struct stat old{}; stat(path_.c_str(), &old) == 0)
     fchmod(descriptor_, old.st_mode & ACCESSPERMS);
@@ -90,10 +108,18 @@ void AtomicFile::Write(std::string_view bytes) {
 }
 
 void AtomicFile::Commit() {
-  if (fsync(descriptor_) != 0 || rename(draft_.c_str(), path_.c_str()) != 0) FailWithErrno();
+  if (fsync(descriptor_) != 0) FailWithErrno();
+  if (draft_.empty()) {  // A link cannot replace a file.
+    draft_ = DraftFor(path_);
+    unlink(draft_.c_str());
+    if (linkat(AT_FDCWD, LinkTo(descriptor_).c_str(), AT_FDCWD, draft_.c_str(),
+               AT_SYMLINK_FOLLOW) != 0)
+      FailWithErrno();
+  }
+  if (rename(draft_.c_str(), path_.c_str()) != 0) FailWithErrno();
   draft_.clear();
   // The new name must reach the disk too. Some file systems cannot sync a folder.
-  const int folder = open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY);
+  const int folder = open(FolderOf(path_).c_str(), O_RDONLY | O_CLOEXEC);
   if (folder < 0) return;
   fsync(folder);
   close(folder);

@@ -1,6 +1,7 @@
 #include "core/passes/normalize.h"
 
 #include "core/passes/prune.h"
+#include "core/runtime/control_flow.h"
 
 namespace ortt {
 namespace {
@@ -31,6 +32,8 @@ Subgraph NormalizeBody(Graph body, const Call& call, int opset) {
 Values EmitAsOf(int opset, Call call) {
   Builder& builder = *call.builder;
   const OpDef* def = builder.registry().Find(call.op);
+  ORTT_CHECK(!def || IsControlFlow(call.op) || call.attributes.Bodies().empty(),
+             "it cannot have a body");
   if (def && def->since > opset && call.IsTyped()) {
     Values lifted = def->lift ? def->lift(call, opset) : Values();
     if (!lifted.empty()) return lifted;

@@ -69,6 +69,10 @@ void TakeOffers(Plan& plan, std::vector<InPlaceOffer> offers) {
   ForEachPlace(plan, [&](Place& place, int) { place.buffer = home[place.buffer]; });
 }
 
+int64_t RoomFor(const Buffer& buffer) {
+  return RoundUp(std::max<int64_t>(buffer.bytes, 1), kAlignment);
+}
+
 // Returns its size.
 int64_t LayOutArena(Plan& plan, bool is_on_device) {
   std::vector<std::vector<Buffer*>> born(plan.steps.size());
@@ -76,7 +80,6 @@ int64_t LayOutArena(Plan& plan, bool is_on_device) {
   for (Buffer& buffer : plan.buffers) {
     if (buffer.kind != Kind::kArena || buffer.first_step < 0) continue;
     if (buffer.is_on_device != is_on_device) continue;
-    buffer.bytes = RoundUp(std::max<int64_t>(buffer.bytes, 1), kAlignment);
     born[buffer.first_step].push_back(&buffer);
     dying[buffer.last_step].push_back(&buffer);
   }
@@ -84,12 +87,12 @@ int64_t LayOutArena(Plan& plan, bool is_on_device) {
   int64_t size = 0;
   for (size_t step = 0; step < plan.steps.size(); ++step) {
     for (Buffer* buffer : born[step]) {
-      const std::optional<int64_t> gap = free.Take(buffer->bytes);
+      const std::optional<int64_t> gap = free.Take(RoomFor(*buffer));
       buffer->arena_offset = gap ? *gap : free.TakeTail(size);
-      size = std::max(size, buffer->arena_offset + buffer->bytes);
+      size = std::max(size, buffer->arena_offset + RoomFor(*buffer));
       ORTT_CHECK(size < INT64_MAX / 2, "the graph needs more memory than can exist");
     }
-    for (const Buffer* buffer : dying[step]) free.Give(buffer->arena_offset, buffer->bytes);
+    for (const Buffer* buffer : dying[step]) free.Give(buffer->arena_offset, RoomFor(*buffer));
   }
   return size;
 }
@@ -102,15 +105,15 @@ void PlanMemory(Plan& plan, const std::vector<InPlaceOffer>& offers) {
   FindLifetimes(plan);
   for (Buffer& buffer : plan.buffers) {
     const bool is_large = !buffer.is_on_device && buffer.bytes >= kLeastOwnBlock;
-    if (buffer.kind == Kind::kArena && is_large) buffer.kind = Kind::kOutput;
+    if (buffer.kind == Kind::kArena && is_large) buffer.kind = Kind::kOwnBlock;
   }
   plan.arena_bytes = LayOutArena(plan, /*is_on_device=*/false);
   if (plan.device) plan.device_arena_bytes = LayOutArena(plan, /*is_on_device=*/true);
   for (int index = 0; index < std::ssize(plan.buffers); ++index) {
     const Buffer& buffer = plan.buffers[index];
     if (buffer.first_step < 0) continue;
-    if (buffer.kind != Kind::kInput && buffer.kind != Kind::kOutput) continue;
-    if (buffer.kind == Kind::kOutput) plan.steps[buffer.first_step].allocates.push_back(index);
+    if (buffer.kind != Kind::kInput && buffer.kind != Kind::kOwnBlock) continue;
+    if (buffer.kind == Kind::kOwnBlock) plan.steps[buffer.first_step].allocates.push_back(index);
     if (buffer.last_step < std::ssize(plan.steps)) {
       plan.steps[buffer.last_step].releases.push_back(index);
     }

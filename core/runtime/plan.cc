@@ -2,14 +2,33 @@
 
 #include <algorithm>
 
+#include "core/base/sanitizer.h"
 #include "core/runtime/interrupts.h"
 
 namespace ortt {
+namespace {
+
+// Applies `mark` to the step's own ranges of the host's arena. Under the sanitizer all the rest is
+// poisoned while a kernel runs, whether it is free or holds another tensor.
+void MarkOperands(const Plan& plan, const Step& step, void* arena, void (*mark)(void*, int64_t)) {
+  if constexpr (!kIsSanitized) return;
+  for (const std::vector<Place>& places : {step.inputs, step.outputs, {step.scratch}}) {
+    for (const Place& place : places) {
+      if (place.buffer < 0) continue;
+      const Buffer& buffer = plan.buffers[place.buffer];
+      if (buffer.kind != Buffer::Kind::kArena || buffer.is_on_device) continue;
+      mark(static_cast<std::byte*>(arena) + buffer.arena_offset, buffer.bytes);
+    }
+  }
+}
+
+}  // namespace
 
 Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const {
   const std::shared_ptr<void> arena = arena_bytes > 0 ? allocator.Allocate(arena_bytes) : nullptr;
   const std::shared_ptr<void> device_arena =
       device_arena_bytes > 0 ? device->Allocate(device_arena_bytes) : nullptr;
+  Poison(arena.get(), arena_bytes);
   std::vector<std::shared_ptr<void>> held(buffers.size());
   for (size_t index = 0; index < inputs.size(); ++index) held[index] = inputs[index].storage();
   inputs.clear();
@@ -37,6 +56,7 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const 
     for (const Place& place : step.outputs) pointers.push_back(address(place));
     const KernelArgs args{pointers.data(), pointers.data() + step.inputs.size(),
                           address(step.scratch)};
+    MarkOperands(*this, step, arena.get(), Unpoison);
     try {
       Profile::Time(profile, step.label, [&] {
         step.kernel(args);
@@ -45,6 +65,7 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const 
     } catch (const Error& error) {
       throw error.At(step.label.description);
     }
+    MarkOperands(*this, step, arena.get(), Poison);
     for (const int buffer : step.releases) held[buffer].reset();
   }
 

@@ -18,7 +18,7 @@ enum class Ownership {
 };
 
 struct Buffer {
-  enum class Kind { kInput, kConstant, kArena, kOutput };
+  enum class Kind { kInput, kConstant, kArena, kOwnBlock };
 
   Kind kind = Kind::kArena;
   int64_t bytes = 0;
@@ -40,8 +40,8 @@ struct Step {
   std::vector<Place> inputs;
   std::vector<Place> outputs;
   Place scratch;
-  std::vector<int> allocates;  // The output buffers that come to life here.
-  std::vector<int> releases;   // The input buffers that are last read here.
+  std::vector<int> allocates;  // The buffers with blocks of their own that come to life here.
+  std::vector<int> releases;   // Those, and the inputs, that are last read here.
   StepLabel label;
 };
 

@@ -284,7 +284,7 @@ class Planner final : public KernelContext {
       placed.layout = Layout::RowMajor(placed.layout.dtype, placed.layout.shape);
     }
     Buffer& buffer = plan_.buffers[placed.place.buffer];
-    if (buffer.kind == Kind::kArena) buffer.kind = Kind::kOutput;
+    if (buffer.kind == Kind::kArena) buffer.kind = Kind::kOwnBlock;
     plan_.outputs[index] = {placed.place, std::make_shared<const Layout>(std::move(placed.layout))};
   }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/base/lru_cache.h"
+#include "core/base/threads.h"
 #include "core/runtime/control_flow.h"
 #include "core/runtime/partitioner.h"
 #include "core/runtime/specialize.h"
@@ -161,7 +162,7 @@ class Program::Piece {
   }
 
   Tensors RunPlanned(Tensors inputs, const RunOptions& options) const {
-    const std::shared_ptr<const Plan> plan = PlanFor(inputs, options.threads);
+    const std::shared_ptr<const Plan> plan = PlanFor(inputs, UsableThreads(options.threads));
     return plan->Run(std::move(inputs), providers_.back()->device()->allocator(), options.profile);
   }
 

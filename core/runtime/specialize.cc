@@ -55,9 +55,11 @@ class Specializer final : public Builder {
       if (attributes == call.attributes) return outputs;
     }
     Values outputs = Append(call, shapes);
-    const bool is_constant = std::all_of(call.inputs.begin(), call.inputs.end(),
-                                         [](Value input) { return !input || input.constant(); });
-    if (is_constant && !def.has_effects && (must_fold_ || elements <= kMostElementsToFold) &&
+    const auto is_cheap = [&](int64_t count) { return must_fold_ || count <= kMostElementsToFold; };
+    const bool is_foldable = std::ranges::all_of(call.inputs, [&](Value input) {
+      return !input || (input.constant() && is_cheap(input.constant()->count()));
+    });
+    if (is_foldable && !def.has_effects && is_cheap(elements) &&
         (def.view || target_.cpu->Takes(call))) {
       FoldLastNode();
     }
@@ -68,7 +70,7 @@ class Specializer final : public Builder {
  private:
   // Sizes are worked out on the CPU. A device sees element-wise nodes only once they are fused.
   const Device& DeviceFor(const OpDef& def) const {
-    return must_fold_ || def.elementwise ? *target_.cpu : *target_.device;
+    return must_fold_ || def.elementwise || def.prefers_cpu ? *target_.cpu : *target_.device;
   }
 
   bool NeedsWidening(const OpDef& def, const Call& call) const {

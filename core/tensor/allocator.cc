@@ -1,5 +1,6 @@
 #include "core/tensor/allocator.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,10 +10,19 @@
 #include <vector>
 
 #include "core/base/dims.h"
+#include "core/base/error.h"
 #include "core/tensor/free_list.h"
 
 namespace ortt {
 namespace {
+
+// It is held across a fork, or a child could inherit it from a thread that will never let go.
+std::mutex& CacheMutex() {
+  static std::mutex mutex;
+  [[maybe_unused]] static const int registration =
+      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+  return mutex;
+}
 
 // Blocks are cut from large mappings, whose pages cost nothing until they are touched. Freed
 // neighbours join, so memory passes between tensors of different sizes.
@@ -27,13 +37,13 @@ class CachingAllocator final : public Allocator,
     const int64_t size = RoundUp(std::max<int64_t>(bytes, 1), kAlignment);
     const int64_t start = Take(size);
     return {ToPointer(start), [self = shared_from_this(), start, size](void*) {
-              const std::scoped_lock lock(self->mutex_);
+              const std::scoped_lock lock(CacheMutex());
               self->free_.Give(start, size);
             }};
   }
 
   void Trim() override {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(CacheMutex());
     const int64_t page = sysconf(_SC_PAGESIZE);
     for (const auto& [start, size] : free_.ranges()) {
       const int64_t first = RoundUp(start, page);
@@ -50,10 +60,12 @@ class CachingAllocator final : public Allocator,
   }
 
   int64_t Take(int64_t size) {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(CacheMutex());
     if (const auto start = free_.Take(size)) return *start;
     // Under a limit on address space, the exact size may still be had.
-    if (!Map(RoundUp(size, kMappingBytes)) && !Map(size)) throw std::bad_alloc();
+    if (!Map(RoundUp(size, kMappingBytes)) && !Map(size)) {
+      throw OutOfMemory(Format("out of memory: the system refuses {} bytes more", size));
+    }
     return *free_.Take(size);
   }
 
@@ -66,7 +78,6 @@ class CachingAllocator final : public Allocator,
     return true;
   }
 
-  std::mutex mutex_;
   FreeList free_;
   std::vector<std::pair<void*, int64_t>> mappings_;
 };

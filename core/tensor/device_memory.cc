@@ -10,7 +10,7 @@ Tensor DeviceMemory::CopyOfConstant(const Tensor& constant) {
   lock.unlock();
   if (!start) {
     std::shared_ptr<void> block = Allocate(bytes);
-    Write(key.first, block.get(), bytes);
+    if (bytes > 0) Write(key.first, block.get(), bytes);
     Synchronize();  // It may be read from another stream.
     // The original is held, so that no other constant can take its address.
     start = {block.get(),

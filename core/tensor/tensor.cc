@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/base/convert.h"
 #include "core/tensor/device_memory.h"
 
 namespace ortt {
@@ -14,7 +15,7 @@ Tensor Tensor::Empty(DType dtype, const Dims& shape) {
 
 Tensor Tensor::Scalar(DType dtype, double value) {
   Tensor tensor = Empty(dtype, {});
-  Visit(dtype, [&]<typename T>(T) { *tensor.data<T>() = static_cast<T>(value); });
+  Visit(dtype, [&]<typename T>(T) { *tensor.data<T>() = Convert<T>(value); });
   return tensor;
 }
 

@@ -31,11 +31,12 @@ bool UsesBatchStatistics(const Node& norm, int opset, Mode mode) {
   return norm.attributes.Int("training_mode", opset < 14 && norm.outputs.size() > 1 ? 1 : 0) != 0;
 }
 
-void ExposeRunningStatistics(Graph& graph, Node& norm, const Names& weights, Names& updates) {
+void ExposeRunningStatistics(Graph& graph, Node& norm, std::set<std::string>& unclaimed,
+                             Names& updates) {
   norm.outputs.resize(3, kNoValue);
   for (const size_t index : {1, 2}) {
     const std::string name = graph.values.at(norm.inputs.at(index + 2)).name;
-    ORTT_CHECK(Contains(weights, name) && !Contains(updates, name),
+    ORTT_CHECK(unclaimed.erase(name) > 0,
                "node '{}' cannot update its statistic '{}', which is computed, constant or shared "
                "with another node. Train with frozen statistics",
                norm.name, name);
@@ -48,10 +49,8 @@ void ExposeRunningStatistics(Graph& graph, Node& norm, const Names& weights, Nam
 // Throws if a body, at any depth, has a node that `is_refused`.
 void CheckBodies(const Node& node, const std::function<bool(const Node&)>& is_refused,
                  std::string_view why) {
-  for (const auto& [name, attribute] : node.attributes.entries()) {
-    const auto* body = std::get_if<Subgraph>(&attribute);
-    if (!body) continue;
-    for (const Node& inner : (*body)->nodes) {
+  for (const auto& [name, body] : node.attributes.Bodies()) {
+    for (const Node& inner : body->nodes) {
       if (is_refused(inner))
         Fail<ErrorKind::kUnsupported>("node '{}', inside {} '{}', {}", inner.name, node.op,
                                       node.name, why);
@@ -61,6 +60,8 @@ void CheckBodies(const Node& node, const std::function<bool(const Node&)>& is_re
 }
 
 void SetMode(Model& model, Mode mode, const Names& weights, Names& updates) {
+  std::set<std::string> unclaimed(weights.begin(), weights.end());
+  for (const std::string& name : updates) unclaimed.erase(name);
   const auto is_live_norm = [&](const Node& node) {
     return node.op == "BatchNormalization" &&
            (mode == Mode::kLiveStatistics ||
@@ -75,7 +76,7 @@ void SetMode(Model& model, Mode mode, const Names& weights, Names& updates) {
     const bool is_live = UsesBatchStatistics(node, model.opset, mode);
     node.attributes.Set("training_mode", is_live ? 1 : 0);
     if (is_live) {
-      ExposeRunningStatistics(model.graph, node, weights, updates);
+      ExposeRunningStatistics(model.graph, node, unclaimed, updates);
     } else {
       node.outputs.resize(1);
     }
@@ -124,6 +125,17 @@ ValueId FindValue(const Graph& graph, std::span<const ValueId> among, const std:
     if (graph.values[value].name == name) return value;
   }
   Fail("the model has no {} named '{}'. It has {}", what, name, Listed(NamesOf(graph, among)));
+}
+
+ValueIds FindValues(const Graph& graph, std::span<const ValueId> among, const Names& names,
+                    std::string_view what) {
+  std::unordered_map<std::string_view, ValueId> ids;
+  for (const ValueId value : among) ids.emplace(graph.values[value].name, value);
+  ValueIds found;
+  for (const std::string& name : names) {
+    found.push_back(ids.contains(name) ? ids[name] : FindValue(graph, among, name, what));
+  }
+  return found;
 }
 
 std::string ToString(const std::vector<DeclaredSize>& shape) {

@@ -44,6 +44,8 @@ Names NamesOf(const Graph& graph, std::span<const ValueId> values);
 // The one of `among` that has this name. `what` says what it should be, as in "output".
 ValueId FindValue(const Graph& graph, std::span<const ValueId> among, const std::string& name,
                   std::string_view what);
+ValueIds FindValues(const Graph& graph, std::span<const ValueId> among, const Names& names,
+                    std::string_view what);
 
 // "[batch, 3, ?]"
 std::string ToString(const std::vector<DeclaredSize>& shape);

@@ -90,15 +90,15 @@ void UntieDuplicates(Model& model) {
 
 std::optional<bool> IsParameter(const Model& model, const std::string& name, bool is_matrix) {
   if (!model.provenance) return std::nullopt;
-  const auto& [parameters, folded_from] = *model.provenance;
+  const auto& folded_from = model.provenance->folded_from;
+  const auto is_listed = [&](const std::string& parameter) {
+    return std::ranges::binary_search(model.provenance->parameters, parameter);
+  };
   const auto folded = folded_from.find(name);
   // Folding batch norm into a convolution makes a bias that is named after the weight.
   const bool is_parameter =
-      std::any_of(parameters.begin(), parameters.end(), [&](const std::string& parameter) {
-        return name == parameter || name == parameter + "_bias" ||
-               (folded != folded_from.end() &&
-                std::count(folded->second.begin(), folded->second.end(), parameter) > 0);
-      });
+      is_listed(name) || (name.ends_with("_bias") && is_listed(name.substr(0, name.rfind('_')))) ||
+      (folded != folded_from.end() && std::ranges::any_of(folded->second, is_listed));
   // Some rewrites leave no note of what they have made.
   if (!is_parameter && is_matrix && folded == folded_from.end() && name.starts_with("val_"))
     return std::nullopt;

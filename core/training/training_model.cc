@@ -145,9 +145,9 @@ Network MakeStoredNetwork(Model model, const Manifest& manifest, const Registry&
     node.outputs.push_back(graph.AddValue(ValueInfo(graph.values[output])));
     std::replace(graph.outputs.begin(), graph.outputs.end(), output, node.outputs.back());
   }
-  for (const std::string& name : manifest.differentiated) {
-    node.inputs.push_back(FindValue(graph, graph.inputs, name, "parameter or input"));
-  }
+  const ValueIds leaves =
+      FindValues(graph, graph.inputs, manifest.differentiated, "parameter or input");
+  node.inputs.insert(node.inputs.end(), leaves.begin(), leaves.end());
   node.inputs.insert(node.inputs.end(), read.begin() + std::ssize(manifest.seeded), read.end());
   forward.push_back(std::move(node));
   graph.nodes = std::move(forward);

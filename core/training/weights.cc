@@ -59,7 +59,11 @@ class UseFinder {
 
   std::vector<Uses> Find() && {
     for (const Node& node : graph_.nodes) {
-      if (IsOneOf(node.op, {"Identity", "Cast"}) || NoteBodies(node)) continue;
+      if (IsOneOf(node.op, {"Identity", "Cast"})) {
+        for (const ValueId output : node.outputs) sources_[output] = Source(node.inputs[0]);
+        continue;
+      }
+      if (NoteBodies(node)) continue;
       const bool standardizes = Standardizes(node);
       const bool adds_bias =
           node.op == "Add" && std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId v) {
@@ -83,10 +87,12 @@ class UseFinder {
     return value == kNoValue || producers_[value] < 0 ? nullptr : &graph_.nodes[producers_[value]];
   }
 
+  ValueId Source(ValueId value) const {
+    return sources_.contains(value) ? sources_.at(value) : value;
+  }
+
   void Note(ValueId value, const Uses& uses) {
-    while (Producer(value) && IsOneOf(Producer(value)->op, {"Identity", "Cast"}))
-      value = Producer(value)->inputs[0];
-    if (value != kNoValue) uses_[value].Join(uses);
+    if (value = Source(value); value != kNoValue) uses_[value].Join(uses);
   }
 
   // As in (x - mean) / deviation, straight on an input.
@@ -100,14 +106,12 @@ class UseFinder {
   // A body's last inputs are its node's.
   bool NoteBodies(const Node& node) {
     const auto captured = static_cast<size_t>(node.attributes.Int(kCaptured, 0));
-    for (const auto& [name, attribute] : node.attributes.entries()) {
-      const auto* body = std::get_if<Subgraph>(&attribute);
-      if (!body) continue;
-      const std::vector<Uses> inner = UseFinder(**body, {}).Find();
-      const size_t shared = std::min({captured, node.inputs.size(), (*body)->inputs.size()});
+    for (const auto& [name, body] : node.attributes.Bodies()) {
+      const std::vector<Uses> inner = UseFinder(*body, {}).Find();
+      const size_t shared = std::min({captured, node.inputs.size(), body->inputs.size()});
       for (size_t back = 1; back <= node.inputs.size(); ++back) {
         Note(node.inputs[node.inputs.size() - back],
-             back <= shared ? inner[(*body)->inputs[(*body)->inputs.size() - back]]
+             back <= shared ? inner[body->inputs[body->inputs.size() - back]]
                             : Uses{.as_data = true});
       }
     }
@@ -118,6 +122,7 @@ class UseFinder {
   std::vector<int> producers_;
   std::vector<Uses> uses_;
   std::vector<bool> is_raw_;
+  std::unordered_map<ValueId, ValueId> sources_;  // What each copy or cast was first made from.
 };
 
 // `is_parameter` is what the exporter has noted, if anything.

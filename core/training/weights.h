@@ -31,7 +31,7 @@ std::string_view Name(Role role);
 Roles FindRoles(const Model& model);
 
 // Each entry of the lists is a name, or a shell pattern that is matched against the weights.
-// Throws for one that matches nothing.
+// Throws for one that matches nothing. The result is sorted.
 Names ChooseTrainable(const Roles& roles, const TorchNames& aliases,
                       const std::optional<Names>& trainable, const Names& frozen);
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import _torch_private as private
-from .._element_types import autocast_type
+from .._device_types import autocast_type
 from .arguments import Arguments
 from .snapshot import Snapshot
 from .trace import Trace, plain_strides

@@ -9,7 +9,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import _torch_private as private
-from .._element_types import DEVICE_TYPES, why_unusable
+from .._device_types import DEVICE_TYPES
+from .._element_types import why_unusable
 from .._errors import CaptureError, DataError, DeviceError
 from . import collectives, markers
 from .observer import BRANCHES_ON_DATA, Observer, Paused

@@ -10,7 +10,8 @@ from .. import _torch_private as private
 from .._capture.functions import Outcome, qualified_name
 from .._capture.markers import FunctionSite
 from .._capture.template import Filling
-from .._element_types import ONNX_TYPES, Autocast, autocast_type, carrier_of
+from .._device_types import Autocast, autocast_type
+from .._element_types import ONNX_TYPES, carrier_of
 from .._errors import CaptureError
 from .graph import Graph, Value
 from .memory import unusual_order
@@ -46,6 +47,11 @@ class HostCall:
     ordinal: int | None = None
     outcome: Outcome | None = None
     autocast: Autocast = dataclasses.field(default_factory=autocast_type)
+
+    @property
+    def may_communicate(self) -> bool:
+        """Whether it is a user's code: a Function, or an operator that is not torch's own."""
+        return getattr(self.function, "namespace", None) != "aten"
 
 
 class HostCalls:

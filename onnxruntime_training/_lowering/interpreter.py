@@ -13,7 +13,8 @@ from torch import fx
 
 from .. import _torch_private as private
 from .._capture.trace import Trace
-from .._element_types import CARRIERS, ONNX_TYPES, carrier_of, device_of
+from .._device_types import device_of
+from .._element_types import CARRIERS, ONNX_TYPES, carrier_of
 from .._errors import CaptureError
 from .graph import Graph, Value
 from .host import HostCalls, flat_values, map_values, split_arguments

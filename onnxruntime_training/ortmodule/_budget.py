@@ -1,7 +1,7 @@
 """Chooses, for each call's shapes, a form of the program that fits the memory budget."""
 
 import enum
-import re
+from typing import Any
 
 import torch
 
@@ -23,12 +23,17 @@ class Budget:
         self._executables: dict[_C.Program, Executable] = {}
 
     def fit(self, inputs: list[torch.Tensor]) -> Executable:
-        seed = [torch.zeros((), dtype=torch.int64, device="cpu")] * self._lowered.takes_seed
-        capsules = [private.to_capsule(carried(tensor)) for tensor in (*inputs, *seed)]
-        program = self._forms.fit(capsules, torch.get_num_threads())
+        program = self._forms.fit(self._capsules(inputs), torch.get_num_threads())
         if program not in self._executables:
             self._executables[program] = Executable(self._lowered, self._site, program)
         return self._executables[program]
+
+    def least(self, inputs: list[torch.Tensor]) -> int:
+        return self._forms.least(self._capsules(inputs), torch.get_num_threads())
+
+    def _capsules(self, inputs: list[torch.Tensor]) -> list[Any]:
+        seed = [torch.zeros((), dtype=torch.int64, device="cpu")] * self._lowered.takes_seed
+        return [private.to_capsule(carried(tensor)) for tensor in (*inputs, *seed)]
 
 
 class MemoryLevel(enum.Enum):
@@ -39,9 +44,5 @@ class MemoryLevel(enum.Enum):
 
     def fit(self, lowered: Lowered, site: Site, inputs: list[torch.Tensor]) -> Executable:
         """A form that is chosen for these shapes, and that serves any."""
-        try:
-            return Budget(lowered, site, 1).fit(inputs)
-        except RuntimeError as error:
-            if not (least := re.search(r"The least that it can take is (\d+)", str(error))):
-                raise
-        return Budget(lowered, site, int(int(least[1]) * self.value)).fit(inputs)
+        least = Budget(lowered, site, 1).least(inputs)
+        return Budget(lowered, site, int(least * self.value)).fit(inputs)

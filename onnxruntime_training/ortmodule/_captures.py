@@ -15,8 +15,8 @@ from .._capture.guards import StateGuard, TraceGuard
 from .._capture.snapshot import Snapshot
 from .._capture.template import Filling
 from .._capture.trace import Trace
+from .._device_types import device_of
 from .._differentiate import differentiate
-from .._element_types import device_of
 from .._errors import CaptureError, forward_line
 from .._lowering import lower
 from ._bridge import Executable

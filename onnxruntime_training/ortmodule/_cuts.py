@@ -16,6 +16,7 @@ from .. import _torch_private as private
 from .._element_types import ONNX_TYPES
 from .._lowering import Lowered
 from .._lowering.graph import inputs_of
+from .._lowering.host import HostCall
 
 # Each stage costs a call from Python and a copy of a gradient, so there is a limit to them.
 _STAGES_PER_BUCKET = 4
@@ -40,7 +41,7 @@ def add_cuts(lowered: Lowered, inputs: list[torch.Tensor], job: Job) -> None:
     """`inputs` are examples of the model's."""
     graph = lowered.model.graph
     flow = _Flow(graph, lowered.differentiable)
-    cuts = set(flow.around_functions())
+    cuts = set(flow.around_functions(lowered.host_calls))
     if job.bucket_bytes:
         pairs = zip(graph.input, inputs, strict=False)
         weights = {value.name: t.nbytes for value, t in pairs if t.is_leaf and t.requires_grad}
@@ -72,13 +73,13 @@ class _Flow:
         self.nodes.reverse()
         self.crossing.reverse()
 
-    def around_functions(self) -> Iterator[int]:
+    def around_functions(self, calls: list[HostCall]) -> Iterator[int]:
         """A Function may be a collective, which must keep its place among the all-reduces.
 
         Otherwise a rank with another capture, or with none, would issue them in another order.
         """
         for index, node in enumerate(self.nodes):
-            if node.op_type == "PythonOp":
+            if any(a.name == "call_id" and calls[a.i].may_communicate for a in node.attribute):
                 yield from (index, index + 1)
 
     def between_weights(self, sizes: dict[str, int], least: int) -> Iterator[int]:

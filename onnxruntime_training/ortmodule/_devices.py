@@ -6,7 +6,7 @@ import torch
 
 from .. import _C
 from .._environment import ENVIRONMENT, with_providers
-from .._errors import CaptureError
+from .._errors import DeviceError
 
 
 class Site:
@@ -16,7 +16,7 @@ class Site:
         self._is_cuda = device.type == "cuda"
         self._providers = providers
         if self._is_cuda and providers and "cuda" not in providers:
-            raise CaptureError(f"the tensors are on {device}, and the providers are {providers}")
+            raise DeviceError(f"the tensors are on {device}, and the providers are {providers}")
 
     def environment(self) -> _C.Environment:
         if not self._is_cuda:

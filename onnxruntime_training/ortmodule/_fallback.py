@@ -37,11 +37,6 @@ class _FallbackPolicy(enum.IntFlag):
     FALLBACK_UNSUPPORTED_ONNX_MODEL = 64
     FALLBACK_BAD_INITIALIZATION = 128
 
-    def survives(self, kind: type[CaptureError]) -> bool:
-        flag = next(flag for base, flag in _FLAGS.items() if issubclass(kind, base))
-        anything = self.FALLBACK_FORCE_TORCH_FORWARD | self.FALLBACK_FORCE_TORCH_BACKWARD
-        return self.FALLBACK_DISABLE not in self and bool(self & (flag | anything))
-
 
 # The first that matches decides.
 _FLAGS = {
@@ -51,6 +46,12 @@ _FLAGS = {
     ORTModuleONNXModelException: _FallbackPolicy.FALLBACK_UNSUPPORTED_ONNX_MODEL,
 }
 DEFAULT_POLICY: _FallbackPolicy = functools.reduce(operator.or_, _FLAGS.values())
+
+
+def survives(policy: _FallbackPolicy, kind: type[CaptureError]) -> bool:
+    flag = next(flag for base, flag in _FLAGS.items() if issubclass(kind, base))
+    anything = policy.FALLBACK_FORCE_TORCH_FORWARD | policy.FALLBACK_FORCE_TORCH_BACKWARD
+    return policy.FALLBACK_DISABLE not in policy and bool(policy & (flag | anything))
 
 
 def policy_for(is_strict: bool) -> _FallbackPolicy:

@@ -14,7 +14,8 @@ from torch.autograd.graph import get_gradient_edge
 from .. import _torch_private as private
 from .._capture.functions import Outcome, Witness
 from .._capture.template import Filling
-from .._element_types import autocast_as, autocast_type, carried, restored
+from .._device_types import autocast_as, autocast_type
+from .._element_types import carried, restored
 from .._lowering.host import HostCall, Operand
 from .._lowering.results import in_order
 

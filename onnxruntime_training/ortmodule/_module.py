@@ -1,5 +1,6 @@
 """The wrapper, which looks like its module in everything but how forward runs."""
 
+import builtins
 import contextlib
 import inspect
 import os
@@ -12,10 +13,8 @@ import torch
 from torch import nn
 
 from .. import _torch_private as private
-from .._environment import checked, with_providers
 from .._errors import ORTModuleTorchModelException
 from .._export import export
-from . import _variables as variables
 from ._options import DebugOptions
 from ._report import Report
 from ._runner import Runner
@@ -24,6 +23,7 @@ from ._settings import Settings
 _OWN = "_ortt_runner"
 # What is put in these goes around the wrapper. Accelerate keeps the forward that it replaces.
 _CALLS = ("forward", "_original_forward", "_compiled_call_impl")
+_HIDING = ("module", "export")
 
 
 def _delegated(name: str) -> Callable[..., Any]:
@@ -40,10 +40,10 @@ class _Forward:
 
     def __get__(self, wrapper: "ORTModule | None", _owner: type) -> Callable[..., Any]:
         if wrapper is None:
-            return ORTModule._forward
+            return ORTModule._ortt_forward
 
         def forward(self: ORTModule, /, *args: Any, **kwargs: Any) -> Any:
-            return self._forward(*args, **kwargs)
+            return self._ortt_forward(*args, **kwargs)
 
         # Not functools.wraps: Accelerate would follow `__wrapped__`, and bind what it found.
         original = wrapper.module.forward
@@ -90,18 +90,9 @@ class ORTModule(nn.Module):
     ) -> None:
         if not isinstance(module, nn.Module):
             raise TypeError(f"ORTModule wraps a torch.nn.Module, not a {type(module).__name__}")
-        if not isinstance(debug_options, DebugOptions | None):
-            raise TypeError(f"debug_options must be a DebugOptions, not {debug_options!r}")
-        if fallback not in ("warn", "error"):
-            raise ValueError(f'fallback must be "warn" or "error", not {fallback!r}')
-        with_providers(providers)  # An absent device is an error now, and never a fallback.
-        if memory_budget is not None and not 1 <= memory_budget < 2**63:
-            raise ValueError(f"memory_budget must be a number of bytes, not {memory_budget!r}")
-        memory_budget = memory_budget and int(memory_budget)
         settings = Settings.of(
-            debug_options or DebugOptions(), fallback == "error", memory_budget, checked(providers)
+            debug_options, providers=providers, fallback=fallback, memory_budget=memory_budget
         )
-        variables.warn_of_the_rest()
         super().__init__()
         del vars(self)["training"]
         vars(self).update({name: vars(module)[name] for name in private.SHARED_MODULE_STATE})
@@ -113,11 +104,11 @@ class ORTModule(nn.Module):
         if private.has_call_hooks(self):
             return super().__call__(*args, **kwargs)
         is_plain = type(self) is ORTModule and "forward" not in self.__dict__
-        return (self._forward if is_plain else self.forward)(*args, **kwargs)
+        return (self._ortt_forward if is_plain else self.forward)(*args, **kwargs)
 
     forward: Any = _Forward()
 
-    def _forward(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _ortt_forward(self, /, *args: Any, **kwargs: Any) -> Any:
         # In a parent's capture, or torch.compile's, that graph takes in this module too.
         if torch.compiler.is_dynamo_compiling() or private.interception.handler is not None:
             return self.module(*args, **kwargs)
@@ -130,6 +121,8 @@ class ORTModule(nn.Module):
         after forward's parameters, and everything else is fixed. The weights keep their
         `state_dict` names.
         """
+        if private.has_call_hooks(self):
+            raise RuntimeError("the wrapper's hooks cannot be exported; register them on .module")
         export(self.module, Path(path), args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -139,19 +132,19 @@ class ORTModule(nn.Module):
         module = self.module
         value = getattr(module, name)
         # So that `self(x)` in a method such as Lightning's training_step comes here. `generate`
-        # changes its cache on every call, and a `module` of the module's own would be hidden.
+        # changes its cache on every call, and the wrapper would hide the module's own names.
         is_method = isinstance(value, types.MethodType) and value.__self__ is module
-        if is_method and name != "generate" and not hasattr(module, "module"):
+        if is_method and name != "generate" and not any(hasattr(module, n) for n in _HIDING):
             return types.MethodType(value.__func__, self)
         return value
 
     @property
-    def __class__(self) -> type:
+    def __class__(self) -> builtins.type:
         """Libraries ask `isinstance`, and read the class's name, to decide how to treat a model."""
         return self.module.__class__ if _OWN in vars(self) else type(self)
 
     @__class__.setter
-    def __class__(self, kind: type) -> None:
+    def __class__(self, kind: builtins.type) -> None:
         self.module.__class__ = kind
 
     def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
@@ -171,7 +164,9 @@ class ORTModule(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "module":
             raise AttributeError("an ORTModule's module cannot be replaced; wrap the new one")
-        if _OWN not in vars(self) or name in vars(self) or name in _CALLS:
+        if name == "forward" and _is_rebound(value, self):  # The module switches its own forward.
+            self.module.forward = types.MethodType(value.__func__, self.module)
+        elif _OWN not in vars(self) or name in vars(self) or name in _CALLS:
             object.__setattr__(self, name, value)
         else:
             setattr(self.module, name, value)
@@ -209,11 +204,29 @@ class ORTModule(nn.Module):
     apply = _delegated("apply")
     _apply = _delegated("_apply")
     to = _delegated("to")
+    to_empty = _delegated("to_empty")
+    cpu = _delegated("cpu")
+    cuda = _delegated("cuda")
+    type = _delegated("type")
+    float = _delegated("float")
+    double = _delegated("double")
+    half = _delegated("half")
+    bfloat16 = _delegated("bfloat16")
+    requires_grad_ = _delegated("requires_grad_")
+    zero_grad = _delegated("zero_grad")
+    buffers = _delegated("buffers")
     state_dict = _delegated("state_dict")
     load_state_dict = _delegated("load_state_dict")
     _load_from_state_dict = _delegated("_load_from_state_dict")
     named_parameters = _delegated("named_parameters")
     named_buffers = _delegated("named_buffers")
+
+
+def _is_rebound(value: object, wrapper: ORTModule) -> bool:
+    """Whether this is a method of the module's class, with the wrapper as its `self`."""
+    if not isinstance(value, types.MethodType) or value.__self__ is not wrapper:
+        return False
+    return getattr(type(wrapper.module), value.__name__, None) is value.__func__
 
 
 def _blank(kind: type[ORTModule]) -> ORTModule:

@@ -27,7 +27,7 @@ class DebugOptions:
 
     Attributes:
         log_level: INFO and below log each capture to the logger "onnxruntime_training". ERROR and
-            above silence the warning about running eagerly.
+            above silence the warnings about pieces and eager calls.
         save_onnx: Writes each capture's graphs to `save_path`, in files that start `onnx_prefix`.
         config: Ignored, as it is in onnxruntime-training.
         verify: Checks each capture's first call against eager, on copies, and raises if an output

@@ -34,7 +34,7 @@ class Pieces:
 
     def run(self, piece: Piece, inputs: Sequence[Any]) -> Any:
         if piece not in self._runners:
-            settings = self._settings.for_piece(len(self._runners) + 1)
+            settings = self._settings.for_part(f"piece{len(self._runners) + 1}")
             self._runners[piece] = self._make_runner(piece, settings)
         runner = self._runners[piece]
         self._latest.add(runner)

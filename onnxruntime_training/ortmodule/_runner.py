@@ -21,6 +21,7 @@ from .._capture.trace import ExportError, snapshot_of_module, trace
 from .._errors import CaptureError, NeedsPythonError, forward_line
 from ._captures import Cache, Capture, Refusal
 from ._cuts import Job, current_job
+from ._fallback import survives
 from ._host import Journal, SurpriseError
 from ._options import LogLevel, Switches, log
 from ._pieces import Pieces
@@ -228,16 +229,18 @@ class Runner:
         return result
 
     def _may_give_up(self) -> bool:
-        return self.settings.policy.survives(CaptureError)
+        return survives(self.settings.policy, CaptureError)
+
+    def _survive(self, failure: CaptureError) -> None:
+        if not survives(self.settings.policy, type(failure)):
+            raise failure
 
     def _refuse(self, call: _Call, state: Snapshot, failure: CaptureError) -> None:
-        if not self.settings.policy.survives(type(failure)):
-            raise failure
+        self._survive(failure)
         self._cache.add(Refusal(call.key, StateGuard(state), type(failure), str(failure)))
 
     def _fall_back(self, call: _Call, failure: CaptureError) -> Any:
-        if not self.settings.policy.survives(type(failure)):
-            raise failure
+        self._survive(failure)
         in_pieces = self._can_divide(call, failure)
         self._note_cause(str(failure), in_pieces=in_pieces)
         if in_pieces:

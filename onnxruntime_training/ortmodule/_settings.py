@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from .._environment import checked, with_providers
 from . import _variables as variables
 from ._budget import MemoryLevel
 from ._fallback import _FallbackPolicy, policy_for
@@ -21,16 +22,28 @@ class Settings:
     @classmethod
     def of(
         cls,
-        options: DebugOptions,
-        is_strict: bool,
-        memory_budget: int | None,
-        providers: Sequence[str] | None,
+        debug_options: DebugOptions | None = None,
+        *,
+        providers: Sequence[str] | None = None,
+        fallback: str = "warn",
+        memory_budget: int | None = None,
     ) -> "Settings":
+        """Checks ORTModule's arguments."""
+        if not isinstance(debug_options, DebugOptions | None):
+            raise TypeError(f"debug_options must be a DebugOptions, not {debug_options!r}")
+        if fallback not in ("warn", "error"):
+            raise ValueError(f'fallback must be "warn" or "error", not {fallback!r}')
+        if memory_budget is not None and not 1 <= memory_budget < 2**63:
+            raise ValueError(f"memory_budget must be a number of bytes, not {memory_budget!r}")
+        with_providers(providers)  # An absent device is an error now, and never a fallback.
+        variables.warn_of_the_rest()
         level = variables.choice("MEMORY_OPT_LEVEL", _MEMORY_LEVELS, None)
-        return cls(options, policy_for(is_strict), memory_budget or level, providers)
+        memory = int(memory_budget) if memory_budget else level
+        policy = policy_for(is_strict=fallback == "error")
+        return cls(debug_options or DebugOptions(), policy, memory, checked(providers))
 
-    def for_piece(self, number: int) -> "Settings":
-        prefix = f"{self.options.onnx_prefix}_piece{number}"
+    def for_part(self, name: str) -> "Settings":
+        prefix = f"{self.options.onnx_prefix}_{name}"
         return dataclasses.replace(
             self,
             options=dataclasses.replace(self.options, onnx_prefix=prefix),

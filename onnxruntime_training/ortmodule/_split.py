@@ -115,6 +115,8 @@ def split(
 
 
 def _bound(checkpoint: Function, block: Function) -> Function:
+    """Not functools.partial, since fx needs a function with a name."""
+
     def checkpointed(*operands: Any) -> Any:
         return checkpoint(block, *operands)
 

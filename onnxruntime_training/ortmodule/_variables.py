@@ -30,4 +30,4 @@ def warn_of_the_rest() -> None:
     for name in sorted(os.environ.keys() - _warned):
         if name.startswith(_PREFIX) and name.removeprefix(_PREFIX) not in _HONOURED:
             _warned.add(name)
-            warnings.warn(f"{name} is set, but has no effect in ort-training", stacklevel=3)
+            warnings.warn(f"{name} is set, but has no effect in ort-training", stacklevel=4)

@@ -24,7 +24,7 @@ def verify(
     module: nn.Module, capture: Capture, arguments: Arguments, *, is_distributed: bool
 ) -> None:
     """Raises a RuntimeError that names the first output or gradient that differs."""
-    if is_distributed and capture.executable.host_counts(of_functions=True):
+    if is_distributed and any(call.may_communicate for call in capture.executable.host_calls):
         warnings.warn("verify: a Function in a distributed job cannot be run again", stacklevel=1)
         return
     inputs, objects = capture.bind(arguments)

@@ -2,12 +2,12 @@
 
 import numpy as np
 import onnx
+import providers
 import torch
 from onnx import helper, numpy_helper
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from onnxruntime_training import _C
-from onnxruntime_training._environment import ENVIRONMENT
 
 
 def node(op, inputs, outputs, **attributes):
@@ -37,7 +37,7 @@ def model(nodes, inputs, outputs, initializers=(), opset=_C.OPSET):
 
 def compiled(proto):
     """A function from a list of arrays to a list of arrays."""
-    program = _C.Program(proto.SerializeToString(), [], ENVIRONMENT)
+    program = _C.Program(proto.SerializeToString(), [], providers.environment())
 
     def run(arrays):
         capsules = [to_dlpack(torch.from_numpy(np.array(array))) for array in arrays]

@@ -2,6 +2,7 @@
 
 import copy
 
+import providers
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
@@ -29,8 +30,12 @@ def stateless(function):
     return Lambda(lambda _, *args, **kwargs: function(*args, **kwargs))
 
 
+def chosen_provider():
+    return {} if providers.current == "cpu" else {"providers": [providers.current]}
+
+
 def strict(module, *args, **kwargs):
-    return ORTModule(module, *args, fallback="error", **kwargs)
+    return ORTModule(module, *args, fallback="error", **chosen_provider(), **kwargs)
 
 
 def weight(*shape):
@@ -76,7 +81,7 @@ class Twins:
 
     def __init__(self, module, fallback="error", **tolerances):
         self.eager = copy.deepcopy(module)
-        self.ours = ORTModule(module, fallback=fallback)
+        self.ours = ORTModule(module, fallback=fallback, **chosen_provider())
         self.tolerances = tolerances
 
     def __iter__(self):

@@ -6,6 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 from differences import assert_gradients_match, seeds_for, with_backward
+from providers import on_each
 
 from onnxruntime_training import differentiate
 
@@ -100,6 +101,7 @@ def assert_matches_onnxruntime(ours, theirs, feeds):
         np.testing.assert_allclose(a, b, rtol=1e-9, strict=True)
 
 
+@on_each
 @pytest.mark.parametrize(("model", "feeds"), CASES)
 def test_results_and_two_derivatives(model, feeds):
     assert_matches_onnxruntime(model, model, feeds)

@@ -3,10 +3,13 @@
 import graphs
 import ml_dtypes
 import numpy as np
+import onnx
+import providers
 import pytest
 import torch
 from graphs import node
 from onnx import helper
+from providers import on_each
 
 from onnxruntime_training import backend, differentiate
 
@@ -22,9 +25,12 @@ def gradients(nodes, feeds, wrt, seed, constants=()):
 
 def cast(x, dtype):
     to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return backend.run_node(node("Cast", ["x"], ["y"], to=to), [x])[0]
+    return backend.run_node(node("Cast", ["x"], ["y"], to=to), [x], providers=[providers.current])[
+        0
+    ]
 
 
+@on_each
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("half", HALVES)
 def test_casts_are_exact_for_every_number_and_every_tie(half):
@@ -115,3 +121,31 @@ def test_gradient_passes_through_frozen_quantised_weights_to_an_adapter():
     feeds = {"x": X, "adapter": np.eye(6, dtype=np.float32)}
     (actual,) = gradients(nodes, feeds, ["adapter"], X, {"levels": levels, "scales": scales})
     np.testing.assert_allclose(actual, X.T @ X @ (levels * scales.repeat(3, 0)).T, atol=1e-4)
+
+
+def outputs_of(nodes, feeds):
+    return graphs.compiled(graphs.model(nodes, feeds, ["y"]))(feeds.values())[0]
+
+
+def test_exponent_is_not_rounded_to_a_half_base():
+    feeds = {"x": np.float16([-1, -1]), "n": np.array([2049, 2050])}
+    assert outputs_of([node("Pow", ["x", "n"], ["y"])], feeds).tolist() == [-1, 1]
+
+
+def test_cast_between_quantising_and_dequantising_wraps():
+    nodes = [
+        node("QuantizeLinear", ["x", "s"], ["q"]),
+        node("Cast", ["q"], ["signed"], to=onnx.TensorProto.INT8),
+        node("DequantizeLinear", ["signed", "s"], ["y"]),
+    ]
+    assert outputs_of(nodes, {"x": np.float32([200, 3]), "s": np.float32(1)}).tolist() == [-56, 3]
+
+
+def test_large_constant_of_halves_is_added():
+    value = onnx.numpy_helper.from_array(np.float16([2]))
+    nodes = [
+        node("Shape", ["x"], ["shape"]),
+        node("ConstantOfShape", ["shape"], ["twos"], value=value),
+        node("Add", ["x", "twos"], ["y"]),
+    ]
+    np.testing.assert_array_equal(outputs_of(nodes, {"x": np.ones(20_000, np.float16)}), 3)

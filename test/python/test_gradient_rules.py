@@ -7,11 +7,13 @@ import torch
 from differences import assert_gradients_match, with_backward
 from harness import stateless, strict, variable
 from operator_cases import CASES, X
+from providers import on_each
 
 from onnxruntime_training import differentiate, register_schemas
 from onnxruntime_training._environment import ENVIRONMENT
 
 
+@on_each
 @pytest.mark.parametrize("case", CASES)
 def test_rule(case):
     assert_gradients_match(case.model, case.feeds, case.wrt, case.seeded)
@@ -57,6 +59,7 @@ class Square(torch.autograd.Function):
         return 2 * grad * ctx.saved_tensors[0]
 
 
+@on_each
 def test_host_calls():
     module = strict(stateless(lambda x: Square.apply(x).digamma()))
     x = variable(3, dtype=torch.float64)

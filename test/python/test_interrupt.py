@@ -25,9 +25,10 @@ def long_model():
 
 
 def seconds_of(step):
-    started = time.perf_counter()
+    """Of this thread's own work, which other processes do not stretch."""
+    started = time.thread_time()
     step()
-    return time.perf_counter() - started
+    return time.thread_time() - started
 
 
 def assert_is_interrupted(step):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import providers
 import pytest
 from differences import assert_gradients_match
 from onnx import TensorProto
@@ -46,7 +47,7 @@ def cases():
 
 def outcome(case):
     try:
-        prepared = backend.prepare(case.model)
+        prepared = backend.prepare(case.model, providers=[providers.current])
         results = [(prepared.run(inputs), arrays(outputs)) for inputs, outputs in case.data_sets]
     except NotImplementedError as error:
         reasons = [entry for entry in EXCEPTIONS["refused"] if is_listed(case, entry)]
@@ -77,6 +78,7 @@ def tally(cases, check):
     return names
 
 
+@providers.on_each
 def test_each_case_passes_or_is_refused_for_a_listed_reason(cases):
     ordinary = [case for case in cases if element_types(case.model) <= ORDINARY]
     names = tally(ordinary, outcome)
@@ -141,5 +143,6 @@ def test_backend_interface():
         prepared.run({"a": a})
     with pytest.raises(RuntimeError, match="takes 2 inputs"):
         prepared.run([a])
-    with pytest.raises(NotImplementedError, match="CUDA"):
-        backend.prepare(model, "CUDA")
+    assert backend.supports_device("CUDA") == (providers.why_absent("cuda") is None)
+    with pytest.raises(NotImplementedError, match="TPU"):
+        backend.prepare(model, "TPU")

@@ -26,6 +26,7 @@ struct Train {
   int64_t stop_after = 0;
   bool resumes = false;
   bool overwrites = false;
+  bool finds_nan = false;
   bool is_quiet = false;
   std::string arguments;  // Kept in the checkpoint for a later --resume.
 

@@ -22,7 +22,8 @@ std::string Section(const std::string& heading, const Entries& entries) {
 }
 
 std::string AsText(const Survey& survey) {
-  std::vector<Names> gaps, calls, nodes;
+  std::vector<Names> gaps, calls, nodes, copies;
+  for (const std::string& copy : survey.copies.value_or(Names())) copies.push_back({copy});
   for (const Gap& gap : survey.gaps)
     gaps.push_back({gap.op, std::string(gap.what()), Listed(gap.nodes)});
   for (const Survey::Step& node : survey.nodes) {
@@ -39,6 +40,7 @@ std::string AsText(const Survey& survey) {
   return Format("opset {}\n", survey.opset) + Section("inputs", survey.inputs) +
          Section("outputs", survey.outputs) + Section("parameters", survey.parameters) +
          command::Section("nodes", nodes) + Section("saved for backward", survey.saved) +
+         command::Section("copies between the host and the device", copies) +
          command::Section("calls to Python", calls) +
          command::Section("unsupported operators",
                           gaps.empty() ? std::vector<Names>{{"none"}} : gaps) +
@@ -82,6 +84,7 @@ Json AsJson(const Survey& survey) {
           {"unsupported", gaps},
           {"nodes", nodes},
           {"saved", AsJson(survey.saved)},
+          {"copies", survey.copies ? Json(*survey.copies) : Json()},
           {"sizes", survey.sizes},
           {"peak_bytes", survey.peak_bytes ? Json(*survey.peak_bytes) : Json()}};
 }

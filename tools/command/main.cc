@@ -3,7 +3,9 @@
 #include <cstdio>
 #include <sstream>
 
-#include "tools/command/common.h"
+#include "core/tensor/allocator.h"
+#include "tools/command/subject.h"
+#include "tools/command/terminal.h"
 
 namespace ortt::command {
 namespace {
@@ -48,6 +50,11 @@ void AddChoiceOfWeights(CLI::App& app, v1::SessionOptions& options) {
             "Use the running statistics, or each batch's. Default: as exported.");
 }
 
+void AddProviders(CLI::App& app, v1::SessionOptions& options) {
+  AddList(app, "--provider", options.providers,
+          "cuda, opencl or cpu, which takes whatever is left. Default: cpu.");
+}
+
 void AddFiles(CLI::App& app, Subject& subject, DataOptions& data) {
   app.add_option("model", subject.model, "An .onnx file.")->required();
   app.add_option("data", data.sources,
@@ -56,6 +63,7 @@ void AddFiles(CLI::App& app, Subject& subject, DataOptions& data) {
   app.add_option("--weights", subject.weights,
                  "A .safetensors file or a checkpoint, for the model's weights.");
   app.add_option("--threads", subject.options.session.threads, "Default: all cores.");
+  AddProviders(app, subject.options.session);
 }
 
 void AddCsv(CLI::App& app, DataOptions& data) {
@@ -129,6 +137,9 @@ class Parser {
     app.add_option("--memory-budget", options.session.memory_budget,
                    "Recompute until a step's tensors fit, as in 500MB.")
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+    app.add_flag(
+        "--find-nan", train_.finds_nan,
+        "Check each batch's loss and gradients, and name the node that spoils them. Slow.");
     app.add_flag("-q,--quiet", train_.is_quiet, "Print errors only.");
 
     app.option_defaults()->group(kRecipe);
@@ -185,6 +196,7 @@ class Parser {
   void DeclareInspect(CLI::App& app) {
     app.add_option("model", inspect_.subject.model, "An .onnx file.")->required();
     AddLoss(app, inspect_.subject);
+    AddProviders(app, inspect_.subject.options.session);
     AddChoiceOfWeights(app, inspect_.subject.options.session);
     AddList(app, "--size", inspect_.sizes,
             "SYMBOL=SIZE, such as batch=32, for planning. Default: 2.");
@@ -245,6 +257,8 @@ class Parser {
 int main(int count, char** arguments) {
   try {
     return ortt::command::Parser().Run({arguments + 1, arguments + count});
+  } catch (const ortt::OutOfMemory& error) {
+    std::fprintf(stderr, "ortt: %s\n", error.what());
   } catch (const std::bad_alloc&) {
     std::fputs("ortt: out of memory\n", stderr);
   } catch (const std::exception& error) {

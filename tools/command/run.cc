@@ -5,7 +5,10 @@
 #include "api/losses.h"
 #include "api/model_state.h"
 #include "core/io/safetensors.h"
-#include "tools/command/common.h"
+#include "tools/command/batching.h"
+#include "tools/command/score.h"
+#include "tools/command/subject.h"
+#include "tools/command/terminal.h"
 #include "tools/data/numpy.h"
 
 namespace ortt::command {

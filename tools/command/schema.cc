@@ -5,6 +5,7 @@
 
 #include "api/environment.h"
 #include "core/graph/catalog.h"
+#include "tools/command/commands.h"
 #include "tools/command/json.h"
 #include "tools/command/table.h"
 

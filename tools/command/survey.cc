@@ -4,9 +4,10 @@
 
 #include "api/losses.h"
 #include "api/model_state.h"
+#include "core/graph/analysis.h"
 #include "core/runtime/partitioner.h"
 #include "on_device/artifacts.h"
-#include "tools/command/common.h"
+#include "tools/command/subject.h"
 
 namespace ortt::command {
 namespace {
@@ -70,7 +71,7 @@ class Surveyor {
       if (!info.constant || !loaded.roles().contains(info.name)) continue;
       const Role role = loaded.roles().at(info.name);
       survey_.parameters.push_back(EntryOf(info.name, info.constant));
-      survey_.parameters.back().role = Contains(trainable_, info.name)
+      survey_.parameters.back().role = std::ranges::binary_search(trainable_, info.name)
                                            ? "trainable"
                                            : Name(role == Role::kWeight ? Role::kFrozen : role);
     }
@@ -99,9 +100,7 @@ class Surveyor {
 
   void Examine(Network network) {
     Graph& graph = network.graph;
-    ValueIds wrt;
-    for (const std::string& name : trainable_)
-      wrt.push_back(FindValue(graph, graph.inputs, name, "weight"));
+    const ValueIds wrt = FindValues(graph, graph.inputs, trainable_, "weight");
     BindSeeds(graph, registry());
     survey_.gaps = FindGaps(graph, registry(), environment_.providers, wrt, graph.outputs);
     if (!survey_.gaps.empty()) {
@@ -161,17 +160,39 @@ class Surveyor {
       }
       return names;
     };
+    const std::vector<bool> data_free = survey_.gaps.empty()
+                                            ? FindDataFreeValues(graph, registry())
+                                            : std::vector<bool>(graph.values.size());
     for (const Node& node : graph.nodes) {
       const bool lacks_kernel =
           std::any_of(survey_.gaps.begin(), survey_.gaps.end(),
                       [&](const Gap& gap) { return gap.op == node.op && gap.lacks_kernel; });
-      const Provider* provider = FindProvider(environment_.providers, node.op);
-      const std::string_view name =
-          (provider ? provider : environment_.providers.back().get())->name();
+      const std::string_view name = ProviderOf(node, data_free).name();
       survey_.nodes.push_back({node.name, node.op, std::string(lacks_kernel ? "none" : name),
                                is_backward, named(node.inputs), named(node.outputs),
                                IsHostCall(node) ? CallOf(graph, node) : ""});
     }
+  }
+
+  // As far as can be told before planning. Shape arithmetic is the CPU's.
+  const Provider& ProviderOf(const Node& node, const std::vector<bool>& data_free) const {
+    const Providers& providers = environment_.providers;
+    const OpDef* def = registry().Find(node.op);
+    const Provider* own = def && def->dynamic ? FindProvider(providers, node.op) : nullptr;
+    const bool is_sizes =
+        !node.outputs.empty() && node.outputs[0] != kNoValue && data_free[node.outputs[0]];
+    return own ? *own : is_sizes ? *providers.back() : PlanningProvider(providers);
+  }
+
+  void NotePlacement(const TrainingProgram& program) {
+    Placement all = program.forward().placement();
+    for (size_t stage = 0; stage < program.graphs().stages.size(); ++stage)
+      all += program.backward(stage).placement();
+    const std::set<std::string> on_cpu(all.cpu_nodes.begin(), all.cpu_nodes.end());
+    for (Survey::Step& node : survey_.nodes) {
+      if (on_cpu.contains(node.name)) node.provider = environment_.providers.back()->name();
+    }
+    survey_.copies = all.copies;
   }
 
   // Tensors with no memory, in the sizes that are assumed.
@@ -182,10 +203,12 @@ class Surveyor {
       const bool is_labels =
           !info.declared_shape && (info.name == "labels" || info.name == "target");
       ORTT_CHECK(info.declared_shape || is_labels, "the input '{}' declares no shape", info.name);
+      const bool is_weight =
+          std::ranges::count(survey_.inputs, info.name, &Survey::Entry::name) == 0;
       examples.emplace_back(
           Layout::RowMajor(info.dtype,
                            ShapeFor(is_labels ? TargetShape(info) : *info.declared_shape)),
-          nullptr);
+          nullptr, is_weight ? environment_.memory() : nullptr);
     }
     examples.push_back(Tensor::Integer(0));
     return examples;
@@ -222,13 +245,14 @@ class Surveyor {
       return;
     }
     survey_.peak_bytes = forecast->peak_bytes;
+    if (environment_.memory()) NotePlacement(program);
     survey_.saved.clear();
     for (const auto& [slot, entry] : saved_)
       survey_.saved.push_back(EntryOf(entry.name, forecast->slots[slot]));
   }
 
   v1::TrainerOptions options_;
-  Environment environment_ = MakeOnDeviceEnvironment();
+  Environment environment_ = MakeOnDeviceEnvironment().On(options_.session.providers);
   Names trainable_;
   std::map<int, Survey::Entry> saved_;  // By slot.
   Survey survey_;

@@ -28,6 +28,8 @@ struct Survey {
   std::map<std::string, int64_t> sizes;  // What was assumed for each symbol.
   std::optional<int64_t> peak_bytes;     // Of a step, beyond its weights and inputs.
   std::string why_no_peak;
+  std::optional<Names>
+      copies;  // Between the host and the device, in a step that has been planned for one.
 };
 
 Survey TakeSurvey(const Subject& subject, std::map<std::string, int64_t> sizes);

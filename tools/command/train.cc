@@ -5,8 +5,12 @@
 
 #include "api/access.h"
 #include "api/trainer_state.h"
-#include "tools/command/common.h"
+#include "tools/command/batching.h"
+#include "tools/command/nan_finder.h"
 #include "tools/command/progress.h"
+#include "tools/command/score.h"
+#include "tools/command/subject.h"
+#include "tools/command/terminal.h"
 
 namespace ortt::command {
 namespace {
@@ -62,6 +66,7 @@ class Loop {
     schedule.total_steps = Product(Dims{train.epochs, per_epoch_}) / options_.accumulation;
     ORTT_CHECK(schedule.total_steps > 0, "the run has fewer batches than one update takes");
     trainer_.SetSchedule(schedule);
+    if (train.finds_nan) nan_finder_.emplace(model_, options_);
   }
 
   int Run() {
@@ -150,6 +155,15 @@ class Loop {
                                       {"metrics", position_.metrics}});
   }
 
+  double Step(const NamedTensors& batch) {
+    if (nan_finder_) {
+      const std::string fault = nan_finder_->Check(batch, Access::Unwrap(trainer_.Weights()),
+                                                   SeedOf(seed(), position_.batches));
+      ORTT_CHECK(fault.empty(), "after {} updates, {}", trainer_.step(), fault);
+    }
+    return trainer_.Step(Access::Wrap(batch));
+  }
+
   void RunEpoch() {
     const int64_t epoch = position_.batches / per_epoch_ + 1;
     const Dims rows = train_.shuffles ? Shuffled(training_rows_, seed(), epoch) : training_rows_;
@@ -161,8 +175,7 @@ class Loop {
       if (ShouldStop()) return;
       const DimsView batch = batches[done++];
       const int64_t step = trainer_.step();
-      position_.epoch_loss +=
-          trainer_.Step(Access::Wrap(data_.Batch(batch))) * static_cast<double>(batch.size());
+      position_.epoch_loss += Step(data_.Batch(batch)) * static_cast<double>(batch.size());
       ++position_.batches;
       mean_loss =
           position_.epoch_loss / static_cast<double>(batch.data() + batch.size() - rows.data());
@@ -210,6 +223,7 @@ class Loop {
   Dims training_rows_, validation_rows_;
   int64_t per_epoch_ = 0;
   Position position_;
+  std::optional<NanFinder> nan_finder_;
 };
 
 }  // namespace

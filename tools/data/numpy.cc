@@ -6,13 +6,12 @@
 #include <array>
 #include <charconv>
 
+#include "core/base/limits.h"
+
 namespace ortt {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr size_t kMostAxes = 64;
-// Deflate cannot shrink anything by more than this.
-constexpr uint64_t kBestCompression = 1032;
 
 // By ONNX's number for each type.
 constexpr std::array<std::string_view, 14> kTypeCodes = {"",   "f4", "u1", "i1", "u2", "i2", "i4",
@@ -35,7 +34,7 @@ Dims ParseShape(std::string_view text) {
   for (size_t at = 0; (at = text.find_first_not_of(", L", at)) != std::string_view::npos;) {
     const auto [end, error] =
         std::from_chars(&text[at], text.data() + text.size(), shape.emplace_back());
-    ORTT_CHECK(error == std::errc() && shape.size() <= kMostAxes, "its shape is damaged");
+    ORTT_CHECK(error == std::errc(), "its shape is damaged");
     at = end - text.data();
   }
   return shape;
@@ -76,11 +75,24 @@ class Zip {
     return entry;
   }
 
+  // The size that an entry claims is not trusted with memory.
   std::string Extract(const mz_zip_archive_file_stat& entry) {
-    std::string bytes(entry.m_uncomp_size, '\0');
-    ORTT_CHECK(
-        mz_zip_reader_extract_to_mem(&archive_, entry.m_file_index, bytes.data(), bytes.size(), 0),
-        "it cannot be unpacked: {}", mz_zip_get_error_string(archive_.m_last_error));
+    const std::unique_ptr<mz_zip_reader_extract_iter_state,
+                          decltype(&mz_zip_reader_extract_iter_free)>
+        reader(mz_zip_reader_extract_iter_new(&archive_, entry.m_file_index, 0),
+               mz_zip_reader_extract_iter_free);
+    ORTT_CHECK(reader, "it cannot be unpacked: {}", mz_zip_get_error_string(archive_.m_last_error));
+    std::string bytes;
+    while (bytes.size() < entry.m_uncomp_size) {
+      const size_t done = bytes.size();
+      bytes.resize(std::min<size_t>(entry.m_uncomp_size, 2 * done + 65536));
+      const size_t wanted = bytes.size() - done;
+      ORTT_CHECK(mz_zip_reader_extract_iter_read(reader.get(), &bytes[done], wanted) == wanted,
+                 "it cannot be unpacked: it is damaged, or shorter than it claims");
+    }
+    ORTT_CHECK(mz_crc32(MZ_CRC32_INIT, reinterpret_cast<const uint8_t*>(bytes.data()),
+                        bytes.size()) == entry.m_crc32,
+               "it is corrupted: its checksum does not match");
     return bytes;
   }
 
@@ -119,16 +131,21 @@ Tensor ParseNpy(std::string_view bytes) {
 
 NamedTensors ParseNpz(std::string_view bytes) {
   Zip zip(bytes);
+  uint64_t room = bytes.size() + limits::kUnpackedBytes;
+  for (mz_uint index = 0; index < zip.size(); ++index) {
+    const uint64_t size = zip.Describe(index).m_uncomp_size;
+    ORTT_CHECK(size <= room,
+               "it unpacks to over {} GiB more than it takes. Save it without compression",
+               limits::kUnpackedBytes >> 30);
+    room -= size;
+  }
   NamedTensors arrays;
-  uint64_t room = kBestCompression * bytes.size();
   for (mz_uint index = 0; index < zip.size(); ++index) {
     const mz_zip_archive_file_stat entry = zip.Describe(index);
     std::string name = entry.m_filename;
     if (!name.ends_with(".npy")) continue;
     name.resize(name.size() - 4);
     try {
-      ORTT_CHECK(entry.m_uncomp_size <= room, "it claims more bytes than the file can hold");
-      room -= entry.m_uncomp_size;
       arrays[name] = ParseNpy(zip.Extract(entry));
     } catch (const Error& error) {
       throw error.At(Format("the array '{}'", name));

@@ -64,8 +64,8 @@ struct Scores {
         stream(context.call().attributes.Int("stream", 0)),
         is_causal(context.call().attributes.Int("is_causal", 0) != 0),
         workers(context.threads(),
-                context.input(kQuery).shape[0] * (by_key_head ? key_heads : heads),
-                queries * keys * width),
+                context.input(kQuery).shape[0] * (by_key_head ? key_heads : heads), queries, keys,
+                width),
         transposed_keys(context, width * pitch, workers.size()),
         scores(context, kBlock * pitch, workers.size()),
         uniform(context, keys + 2 * kRandomBlock, workers.size()) {

@@ -2,6 +2,7 @@
 // declining it, as a matrix product.
 #include <algorithm>
 
+#include "training_ops/common/layouts.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
 #include "training_ops/cpu/tap_table.h"
@@ -10,26 +11,15 @@
 namespace ortt::cpu {
 namespace {
 
-bool IsDepthwise(const Convolution& conv) {
-  return conv.groups > 1 && conv.groups == conv.x[1] && conv.groups == conv.y[1];
-}
-
 bool Takes(const Call& call) {
   const Convolution conv(call);
   if (Product(conv.x) == 0 || Product(conv.y) == 0) return false;
-  if (IsDepthwise(conv)) return IsFloat(call[0].dtype());
+  if (conv.IsDepthwise()) return IsFloat(call[0].dtype());
   if (call[0].dtype() != DType::kFloat32 || conv.x.size() > 5) return false;
   if (conv.groups > 1 || SuitsWinograd(conv)) return true;
   // oneDNN rearranges the weights on every call. A product rearranges the patches instead, which is
   // less where there are fewer output pixels than filters, and nothing for a 1x1 kernel.
   return Product(conv.window.kernel) > 1 && Product(conv.y) / conv.y[1] > conv.y[1];
-}
-
-// Depthwise weights as [kernel positions, channels].
-Dims ChannelsInnermost(int64_t rank) {
-  Dims order = Iota(rank);
-  std::rotate(order.begin(), order.begin() + 1, order.end());
-  return order;
 }
 
 // The gradient of the input is the same sum as the result, over the transposed taps.
@@ -60,7 +50,7 @@ Kernel DepthwiseWeightGradient(KernelContext& context, const Convolution& conv) 
   context.RequireOrder(0, ChannelsLast(rank));
   context.RequireOrder(1, ChannelsLast(rank));
   context.ChooseOrder(0, ChannelsInnermost(rank));
-  const Workers workers(context.threads(), batch, Product(conv.window.output) * size);
+  const Workers workers(context.threads(), batch, Product(conv.window.output), size);
   const ScratchArray<T> partial(context, batch * size);
   return [=, table = TapTable::Forward(conv.window),
           loops = ChannelLoops<T>::Find()](const KernelArgs& args) {
@@ -83,7 +73,7 @@ Kernel DepthwiseWeightGradient(KernelContext& context, const Convolution& conv) 
 Kernel Prepare(KernelContext& context) {
   const Convolution conv(context.call());
   if (SuitsWinograd(conv)) return PrepareWinograd(context, conv);
-  if (!IsDepthwise(conv)) return PrepareOneDnnConvolution(context, conv);
+  if (!conv.IsDepthwise()) return PrepareOneDnnConvolution(context, conv);
   return VisitFloat(context.input(0).dtype, [&]<typename T>(T) {
     const std::string& op = context.call().op;
     if (op == "ortt::ConvGradWeight") return DepthwiseWeightGradient<T>(context, conv);

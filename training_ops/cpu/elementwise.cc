@@ -1,8 +1,8 @@
 // Runs a fused element-wise node, tile by tile.
 #include <algorithm>
-#include <map>
 
 #include "core/passes/fuse_elementwise.h"
+#include "training_ops/common/layouts.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/loop_nest.h"
 #include "training_ops/cpu/scalar_loops.h"
@@ -16,42 +16,8 @@ constexpr int64_t kCacheBytes = 24576;
 constexpr int64_t kLeastTile = 256;
 constexpr int64_t kLargestTile = 2048;
 
-// The order that most of the whole inputs lie in. What the readers prefer breaks a tie.
-Dims VoteOnOrder(const KernelContext& context, const Graph& body, const Dims& shape) {
-  std::map<Dims, int> votes = {{Iota(std::ssize(shape)), 0}};
-  for (int index = 0; index < std::ssize(body.inputs); ++index) {
-    const Layout input = context.input(index);
-    bool is_whole = input.shape == shape;
-    for (size_t axis = 0; is_whole && axis < shape.size(); ++axis) {
-      is_whole = shape[axis] == 1 || input.strides[axis] != 0;
-    }
-    if (is_whole) votes[input.Order()] += 2;
-  }
-  if (const Dims preferred = context.PreferredOrder(0); preferred.size() == shape.size()) {
-    ++votes[preferred];
-  }
-  return std::max_element(votes.begin(), votes.end(),
-                          [](auto& a, auto& b) { return a.second < b.second; })
-      ->first;
-}
-
-// Lays the outputs out in the order of the loops. The operands are the inputs, then the outputs.
-LoopNest MakeLoops(KernelContext& context, const Graph& body) {
-  const Dims& shape = context.call().attributes.Get<Dims>("shape");
-  const Dims order = VoteOnOrder(context, body, shape);
-  std::vector<Dims> strides;
-  for (int index = 0; index < std::ssize(body.inputs); ++index) {
-    strides.push_back(context.input(index).BroadcastStrides(shape));
-  }
-  for (int index = 0; index < std::ssize(body.outputs); ++index) {
-    const int64_t missing = std::ssize(shape) - context.output(index).rank();
-    Dims own_order;
-    for (const int64_t axis : order) {
-      if (axis >= missing) own_order.push_back(axis - missing);
-    }
-    strides.push_back(context.ChooseOrder(index, own_order).BroadcastStrides(shape));
-  }
-  return {shape, order, strides};
+LoopNest MakeLoops(const FusedLayout& layout) {
+  return {layout.shape, layout.order, layout.strides};
 }
 
 // Whole rows, or part of one, so that a tile of a dense tensor is contiguous.
@@ -68,14 +34,14 @@ Extent ChooseTile(const LoopNest& nest, const Graph& body) {
 class FusedKernel {
  public:
   FusedKernel(KernelContext& context, const Graph& body)
-      : nest_(MakeLoops(context, body)),
+      : nest_(MakeLoops(FusedLayout(context))),
         tile_(ChooseTile(nest_, body)),
         counts_(nest_.TileCounts(tile_.rows, tile_.columns)),
         program_(body, DirectInputs(body)),
         shared_loops_(SharedLoops(context.threads())),
         tiles_per_item_(Product(SubDims(counts_, shared_loops_))),
-        workers_(context.threads(), Product(counts_) / tiles_per_item_,
-                 tiles_per_item_ * tile_.rows * tile_.columns * CeilDiv(std::ssize(body.nodes), 2)),
+        workers_(context.threads(), Product(counts_) / tiles_per_item_, tiles_per_item_, tile_.rows,
+                 tile_.columns, CeilDiv(std::ssize(body.nodes), 2)),
         // The padding keeps registers from meeting in the same cache sets.
         register_bytes_(RoundUp(tile_.rows * tile_.columns * program_.widest_element, kAlignment) +
                         kAlignment),

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/runtime/provider.h"
+#include "training_ops/common/around_axis.h"
 #include "training_ops/cpu/parallel.h"
 
 namespace ortt::cpu {
@@ -69,21 +70,6 @@ class ScratchArray {
  private:
   int64_t stride_;
   int64_t offset_;
-};
-
-// A row-major tensor seen as [outer, size, inner] around one axis.
-struct AroundAxis {
-  AroundAxis(const Dims& shape, int64_t any_axis)
-      : axis(NormalizeAxis(any_axis, std::ssize(shape))),
-        outer(Product(SubDims(shape, 0, axis))),
-        size(shape[axis]),
-        inner(Product(SubDims(shape, axis + 1))) {}
-
-  // A line is the `size` elements, `inner` apart, that differ only along the axis.
-  int64_t lines() const { return outer * inner; }
-  int64_t LineStart(int64_t line) const { return line / inner * size * inner + line % inner; }
-
-  int64_t axis, outer, size, inner;
 };
 
 }  // namespace ortt::cpu

@@ -1,25 +1,9 @@
 #include "training_ops/cpu/loop_nest.h"
 
-#include <algorithm>
-
 namespace ortt::cpu {
 
 LoopNest::LoopNest(const Dims& full_shape, const Dims& order, const std::vector<Dims>& full_strides)
-    : strides(full_strides.size()) {
-  for (const int64_t axis : order) {
-    const int64_t size = full_shape[axis];
-    if (size == 1) continue;
-    bool merges = !shape.empty();
-    for (size_t i = 0; merges && i < strides.size(); ++i) {
-      merges = strides[i].back() == full_strides[i][axis] * size;
-    }
-    if (!merges) shape.push_back(1);
-    shape.back() *= size;
-    for (size_t i = 0; i < strides.size(); ++i) {
-      strides[i].resize(shape.size());
-      strides[i].back() = full_strides[i][axis];
-    }
-  }
+    : Loops(full_shape, order, full_strides) {
   while (shape.size() < 2) {
     shape.insert(shape.begin(), 1);
     for (Dims& operand : strides) operand.insert(operand.begin(), 0);

@@ -1,6 +1,7 @@
 // Matrix products: packed loops or oneDNN for large float32 ones, and plain loops for the rest.
 #include <algorithm>
 
+#include "training_ops/common/layouts.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
 #include "training_ops/cpu/packed_product.h"
@@ -113,12 +114,6 @@ auto FindMultiply() {
   }
 }
 
-Dims TransposedOrder(int64_t rank) {
-  Dims order = Iota(rank);
-  std::swap(order[rank - 2], order.back());
-  return order;
-}
-
 // Our loops want the rows of b contiguous, and take any strides for a.
 ProductLayouts OwnLayouts(KernelContext& context) {
   const Layout c = context.output(0);
@@ -140,7 +135,7 @@ Kernel OwnMatMul(KernelContext& context) {
   const ProductSize size = {x.c.shape[x.c.rank() - 2], x.c.shape.back(), x.a.shape.back()};
   const int64_t depth = std::is_floating_point_v<T> ? kDepth : size.k;
   const int64_t blocks = CeilDiv(size.m, kRows);
-  const Workers workers(context.threads(), Product(batch) * blocks, size.n * size.k);
+  const Workers workers(context.threads(), Product(batch) * blocks, size.n, size.k);
   return [=, a_batch = batch_strides(x.a), b_batch = batch_strides(x.b),
           a_matrix = SubDims(x.a.strides, -2), has_bias = x.has_bias, a = x.is_swapped ? 1 : 0,
           multiply = FindMultiply<T>()](const KernelArgs& args) {
@@ -161,20 +156,11 @@ Kernel OwnMatMul(KernelContext& context) {
   };
 }
 
-// Writes the result transposed if its readers would otherwise copy it, as a weight's gradient.
-void ChooseOutputOrder(KernelContext& context) {
-  const int64_t rank = context.output(0).rank();
-  const bool folds_batch = context.input(1).rank() < rank;
-  if (!HasBias(context) && !folds_batch && context.PreferredOrder(0) == TransposedOrder(rank)) {
-    context.ChooseOrder(0, TransposedOrder(rank));
-  }
-}
-
 Kernel MatMul(KernelContext& context) {
   // Below this many multiplications, packing and waking threads takes longer than they do.
   constexpr double kLeastLarge = 1 << 19;
   if (HasBias(context)) context.RequireRowMajor(2);
-  ChooseOutputOrder(context);
+  if (!HasBias(context)) ChooseProductOrder(context);
   const double work = static_cast<double>(context.output(0).count()) *
                       static_cast<double>(context.input(0).shape.back());
   const DType dtype = context.input(0).dtype;

@@ -2,17 +2,20 @@
 #pragma once
 
 #include <atomic>
+#include <concepts>
 #include <cstdint>
 
 namespace ortt::cpu {
 
-// Divides `count` items among threads. `cost` is about how many elements one item touches.
+// Divides `count` items among threads. One item touches about the product of `cost` elements.
 class Workers {
  public:
   // Either one thread or all: a team of another size would make OpenMP rebuild its pool.
-  Workers(int threads, int64_t count, int64_t cost)
+  template <std::integral... Factors>
+  Workers(int threads, int64_t count, Factors... cost)
       : count_(count),
-        size_(count > 1 && static_cast<double>(count) * static_cast<double>(cost) >= kLeastWork
+        size_(count > 1 &&
+                      (static_cast<double>(count) * ... * static_cast<double>(cost)) >= kLeastWork
                   ? threads
                   : 1) {}
 

@@ -21,8 +21,7 @@ Kernel Unfold(KernelContext& context) {
   const Window window = ChannelsLastInput(context, 0);
   const int64_t channels = window.channels;
   const int64_t kernel = Product(window.kernel);
-  const Workers workers(context.threads(), window.batch * Product(window.output),
-                        channels * kernel);
+  const Workers workers(context.threads(), window.batch * Product(window.output), channels, kernel);
   return [=, table = TapTable::Forward(window)](const KernelArgs& args) {
     workers.Each([&](int64_t pixel) {
       const T* image = args.in<T>(0) + pixel / table.targets() * table.sources() * channels;
@@ -44,7 +43,7 @@ Kernel Fold(KernelContext& context) {
   ChooseChannelsLast(context);
   const int64_t channels = window.channels;
   const int64_t kernel = Product(window.kernel);
-  const Workers workers(context.threads(), window.batch * Product(window.input), channels * kernel);
+  const Workers workers(context.threads(), window.batch * Product(window.input), channels, kernel);
   return [=, table = TapTable::Backward(window)](const KernelArgs& args) {
     workers.Each([&](int64_t pixel) {
       const T* patches =
@@ -64,8 +63,8 @@ Kernel MaxPool(KernelContext& context) {
   const Window window = ChannelsLastInput(context, 0);
   ChooseChannelsLast(context);
   const int64_t channels = window.channels;
-  const Workers workers(context.threads(), window.batch * Product(window.output),
-                        channels * Product(window.kernel));
+  const Workers workers(context.threads(), window.batch * Product(window.output), channels,
+                        Product(window.kernel));
   return [=, table = TapTable::Forward(window),
           loops = ChannelLoops<T>::Find()](const KernelArgs& args) {
     workers.Each([&](int64_t pixel) {

@@ -18,7 +18,7 @@ struct Scan {
         batch(context.input(sequence).shape[1]),
         width(context.input(weights).shape[1]),
         all_gates(context.input(weights).shape[0]),
-        workers(context.threads(), batch, steps * width * all_gates) {
+        workers(context.threads(), batch, steps, width, all_gates) {
     for (int index = 0; index < std::ssize(context.call().inputs); ++index) {
       if (index == weights) {
         context.RequireOrder(index, weight_order);

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 #include <map>
+#include "core/base/convert.h"
 
 // A loop often writes over its own input, which would fail the compiler's test for overlap.
 #if defined(__clang__)
@@ -103,20 +104,6 @@ template <Integer T>
 T ShiftRight(T x, T by) {
   if (IsInWord(by)) return x >> by;
   return IsNegative(x) ? static_cast<T>(-1) : 0;
-}
-
-// A float that an integer cannot hold becomes the lowest one, as on x86, and is never undefined.
-template <typename To, typename From>
-To Convert(From x) {
-  if constexpr (Float<From> && !Float<To> && Number<To>) {
-    if (std::same_as<To, uint64_t> && x >= 0 && x < 0x1p64) return static_cast<To>(x);
-    using Via = std::conditional_t<std::same_as<To, int32_t>, int32_t, int64_t>;
-    constexpr auto kLowest = static_cast<From>(std::numeric_limits<Via>::min());
-    return static_cast<To>(x >= kLowest && x < -kLowest ? static_cast<Via>(x)
-                                                        : std::numeric_limits<Via>::min());
-  } else {
-    return static_cast<To>(+x);
-  }
 }
 
 // The compiler vectorises bytes, but not bools.

@@ -51,12 +51,12 @@ std::function<bool(int64_t, int64_t)> SliceOrder(const Tensor& x, const AroundAx
 
 Tensors Occurrences(const Tensor& x, int64_t axis, bool is_sorted) {
   const AroundAxis around(x.shape(), axis);
+  Dims firsts, inverse(around.size), counts;  // First, so that an absurd size fails at once.
   std::map<int64_t, Dims, std::function<bool(int64_t, int64_t)>> equals(SliceOrder(x, around));
   for (int64_t slice = 0; slice < around.size; ++slice) equals[slice].push_back(slice);
   std::vector<Dims> groups;
   for (auto& [first, members] : equals) groups.push_back(std::move(members));
   if (!is_sorted) std::sort(groups.begin(), groups.end());
-  Dims firsts, inverse(around.size), counts;
   for (const Dims& members : groups) {
     for (const int64_t slice : members) inverse[slice] = std::ssize(firsts);
     firsts.push_back(members[0]);

@@ -20,9 +20,10 @@ TapTable TapTable::Forward(const Window& window) {
                              window.pads_before[axis];
       extended.clear();
       for (const Tap tap : partial) {
-        for (int64_t k = 0; k < window.kernel[axis]; ++k) {
-          const int64_t at = origin + k * window.dilations[axis];
-          if (at < 0 || at >= window.input[axis]) continue;
+        const int64_t gap = window.dilations[axis];
+        for (int64_t k = origin < 0 ? CeilDiv(-origin, gap) : 0; k < window.kernel[axis]; ++k) {
+          const int64_t at = origin + k * gap;
+          if (at >= window.input[axis]) break;
           extended.push_back({static_cast<int32_t>(tap.kernel * window.kernel[axis] + k),
                               static_cast<int32_t>(tap.pixel * window.input[axis] + at)});
         }

@@ -57,7 +57,6 @@ OpDef Clip() {
             Where((g.x < low) & (low <= high), g.dy, 0),
             Where((g.x > high) | (high < low), g.dy, 0)};
   });
-  def.since = 11;
   def.shapes = nullptr;
   def.lower = Clamp;
   return def;
@@ -77,7 +76,6 @@ OpDef HardTanh() {
 OpDef Softmax(const char* name, Value (*rule)(G, const Dims& axes)) {
   return {
       .name = name,
-      .since = 13,
       .shapes =
           [](const Call& c) {
             NormalizeAxis(c.attributes.Int("axis", -1), c[0].rank());

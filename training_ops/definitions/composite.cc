@@ -1,6 +1,7 @@
 #include "training_ops/definitions/composite.h"
 
 #include "core/autodiff/vjp.h"
+#include "core/base/limits.h"
 #include "training_ops/definitions/definitions.h"
 
 namespace ortt {
@@ -75,6 +76,8 @@ Call Differentiated(const Call& vjp) {
   for (size_t i = kFirstForwardInput; i < vjp.inputs.size(); ++i) forward.inputs.push_back(vjp[i]);
   for (const auto& [name, value] : vjp.attributes.entries()) {
     if (!name.starts_with(kForwardPrefix)) continue;
+    ORTT_CHECK(name.find_first_not_of('_') <= limits::kNesting * kForwardPrefix.size(),
+               "its derivatives nest over {} deep", limits::kNesting);
     forward.attributes.Set(name.substr(kForwardPrefix.size()), value);
   }
   return forward;

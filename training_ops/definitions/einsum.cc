@@ -16,8 +16,9 @@ bool Contains(const Dims& labels, int64_t label) {
 // A letter is its own label. The axes under an ellipsis count back from -1, so that they broadcast.
 Dims ParseLabels(const std::string& term, int64_t ellipsis_rank) {
   Dims labels;
+  const size_t ellipsis = term.find("...");
   for (size_t at = 0; at < term.size(); ++at) {
-    if (at == term.find("...")) {
+    if (at == ellipsis) {
       for (int64_t label = -ellipsis_rank; label < 0; ++label) labels.push_back(label);
       at += 2;
       continue;

@@ -96,8 +96,8 @@ OpDef Power() {
   });
   def.expand = [](const Call& c) -> Values {
     if (c[0].dtype() == c[1].dtype()) return {};
-    const DType common =
-        IsFloat(c[0].dtype()) || !IsFloat(c[1].dtype()) ? c[0].dtype() : c[1].dtype();
+    const bool follows_base = IsFloat(c[0].dtype()) || !IsFloat(c[1].dtype());
+    const DType common = Widened(c[follows_base ? 0 : 1]).dtype();
     return {Cast(Binary("Pow", Cast(c[0], common), Cast(c[1], common)), c[0].dtype())};
   };
   def.simplify = SimplifyPower;

@@ -1,4 +1,5 @@
 #include "training_ops/definitions/formulas.h"
+#include "core/base/limits.h"
 
 namespace ortt {
 
@@ -90,7 +91,7 @@ Value ProductOf(Value sizes) { return Unary("ReduceProd", sizes); }
 Value AxesFrom(Value x, int64_t first) {
   Builder& builder = x.builder();
   const Value end = first < 0 ? builder.Integer(0) : Count(ShapeOf(x));
-  ORTT_CHECK(first > -1024, "axis {} is out of range", first);
+  ORTT_CHECK(first >= -limits::kAxes && first <= limits::kAxes, "axis {} is out of range", first);
   return Op("Range", {builder.Integer(first), end, builder.Integer(1)});
 }
 
@@ -137,6 +138,7 @@ Value MoveAxis(Value x, int64_t from, int64_t to) {
 // By halves, so that the gradient does not fill a whole tensor for each part.
 Values Unstacked(Value x) {
   const int64_t count = x.shape().at(0);
+  ORTT_CHECK(count <= limits::kNodes, "{} steps are too many to unroll", count);
   if (count < 2) return Values(count, count == 0 ? x : Reshape(x, SubDims(x.shape(), 1)));
   Values parts = Unstacked(Slice(x, 0, 0, count / 2));
   for (const Value& part : Unstacked(Slice(x, 0, count / 2, count))) parts.push_back(part);
@@ -195,6 +197,7 @@ OpDef Elementwise(std::string name, size_t arity, GradientRule gradient) {
       .name = std::move(name),
       .since = 7,
       .shapes = [arity](const Call& call) -> Shapes {
+        ORTT_CHECK(call.inputs.size() <= arity, "it must have {} inputs", arity);
         CheckSameType(call.inputs);
         Dims shape;
         for (size_t index = 0; index < arity; ++index) {

@@ -153,7 +153,6 @@ void DefinePair(Registry& registry, const IndexPair& pair) {
 OpDef TopK(const char* name) {
   return {
       .name = name,
-      .since = 10,
       .type = [](const Call& c, int output) { return output == 0 ? c[0].dtype() : DType::kInt64; },
       .shapes = [](const Call& c) -> Shapes {
         Dims shape = c[0].shape();

@@ -118,9 +118,21 @@ class Labelled {
   Value scores_, labels_, counted_;
 };
 
+Values Conform(const Call& c) {
+  Dims actual = c[0].shape();
+  Dims expected = c[1].integers();
+  std::erase(actual, 1);
+  std::erase(expected, 1);
+  ORTT_CHECK(actual == expected, "{} must have the shape {}, not {}",
+             c.attributes.Get<std::string>("what"), ToString(c[1].integers()),
+             ToString(c[0].shape()));
+  return {Reshape(c[0], c[1])};
+}
+
 }  // namespace
 
 void DefineLosses(Registry& registry) {
+  registry.Add({.name = "ortt::Conform", .size_inputs = {1}, .lower = Conform, .rearranges = true});
   DefineCrossEntropy(registry);
   registry.Add({.name = "SoftmaxCrossEntropyLoss", .expand = [](const Call& c) -> Values {
                   return {Labelled(c).CrossEntropy(), Op("LogSoftmax", {c[0]}, {{"axis", 1}})};

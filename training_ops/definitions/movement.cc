@@ -81,13 +81,13 @@ Dims UnsqueezeTarget(const Call& c) {
 
 Dims FlattenTarget(const Call& c) {
   const int64_t axis = c.attributes.Int("axis", 1);
+  if (axis != c[0].rank()) NormalizeAxis(axis, c[0].rank());
   return {Product(SubDims(c[0].shape(), 0, axis)), Product(SubDims(c[0].shape(), axis))};
 }
 
-OpDef Reshaping(const char* name, int since, Dims (*target)(const Call&)) {
+OpDef Reshaping(const char* name, Dims (*target)(const Call&)) {
   return {
       .name = name,
-      .since = since,
       .size_inputs = {1},
       .lower = [target](const Call& c) { return Values{Reshape(c[0], target(c))}; },
       .gradient = [](G g) { return Values{Reshape(g.dy, ShapeOf(g.x))}; },
@@ -96,7 +96,7 @@ OpDef Reshaping(const char* name, int since, Dims (*target)(const Call&)) {
 }
 
 void DefineReshapes(Registry& registry) {
-  OpDef reshape = Reshaping("Reshape", 5, ReshapeTarget);
+  OpDef reshape = Reshaping("Reshape", ReshapeTarget);
   reshape.lower = nullptr;
   reshape.shapes = [](const Call& c) { return Shapes{ReshapeTarget(c)}; };
   reshape.view = [](const Call&, const Layout& input, const Dims& shape) -> std::optional<View> {
@@ -104,9 +104,9 @@ void DefineReshapes(Registry& registry) {
     return layout ? std::optional(View{*layout}) : std::nullopt;
   };
   registry.Add(std::move(reshape));
-  registry.Add(Reshaping("Squeeze", 13, SqueezeTarget));
-  registry.Add(Reshaping("Unsqueeze", 13, UnsqueezeTarget));
-  registry.Add(Reshaping("Flatten", 1, FlattenTarget));
+  registry.Add(Reshaping("Squeeze", SqueezeTarget));
+  registry.Add(Reshaping("Unsqueeze", UnsqueezeTarget));
+  registry.Add(Reshaping("Flatten", FlattenTarget));
 }
 
 Dims Permutation(const Call& c) {
@@ -160,7 +160,6 @@ Dims SlicedShape(const Call& c, size_t first) {
 void DefineSlices(Registry& registry) {
   registry.Add({
       .name = "Slice",
-      .since = 10,
       .shapes = [](const Call& c) { return Shapes{SlicedShape(c, 1)}; },
       .size_inputs = {1, 2, 3, 4},
       .view = [](const Call& c, const Layout& input, const Dims&) { return SliceOf(input, c, 1); },

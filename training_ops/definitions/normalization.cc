@@ -76,9 +76,16 @@ Value Stashed(const Call& c) {
   return doubles ? Cast(c[0], DType::kFloat64) : Widened(c[0]);
 }
 
+// SizeAlong is what refuses an axis past the last, over which the statistics would be of nothing.
+Value NormalizedAxes(const Call& c) {
+  const int64_t axis = c.attributes.Int("axis", -1);
+  const Value axes = AxesFrom(c[0], axis);
+  return axis < 0 ? axes : axes + SizeAlong(c[0], axis) * 0;
+}
+
 Values LayerNormalization(const Call& c) {
   const Value x = Stashed(c);
-  const Moments m(x, AxesFrom(x, c.attributes.Int("axis", -1)));
+  const Moments m(x, NormalizedAxes(c));
   const Value scale = InverseDeviation(c, m.variance);
   const Value scaled = (x - m.mean) * scale * Cast(c[1], x.dtype());
   const DType stash = DTypeFromOnnx(c.attributes.Int("stash_type", 1));
@@ -88,7 +95,7 @@ Values LayerNormalization(const Call& c) {
 
 Values RmsNormalization(const Call& c) {
   const Value x = Stashed(c);
-  const Value power = Reduce("ReduceMean", Pow(x, 2), AxesFrom(x, c.attributes.Int("axis", -1)));
+  const Value power = Reduce("ReduceMean", Pow(x, 2), NormalizedAxes(c));
   return {Cast(x * InverseDeviation(c, power) * Cast(c[1], x.dtype()), c[1].dtype())};
 }
 

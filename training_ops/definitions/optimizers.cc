@@ -22,9 +22,7 @@ struct Step {
 };
 
 std::vector<Dims> AdamWShapes(const Call& c) {
-  const std::string decay = c.attributes.Get<std::string>("decay", "before");
-  ORTT_CHECK(decay == "before" || decay == "after" || decay == "gradient",
-             "'{}' is not a kind of decay", decay);
+  Choice(c, "decay", {"before", "after", "gradient"});
   CheckShape("the mean", c[5], c[0].shape());
   CheckShape("the mean square", c[6], c[0].shape());
   CheckShape("the gradient", c[1], c[0].shape());
@@ -32,7 +30,6 @@ std::vector<Dims> AdamWShapes(const Call& c) {
 }
 
 Values AdamW(const Call& c) {
-  AdamWShapes(c);
   const Step s(c);
   const Value beta1 = c[7], beta2 = c[8], epsilon = c[9], step = c[10];
   const std::string decay = c.attributes.Get<std::string>("decay", "before");
@@ -60,23 +57,11 @@ Values Sgd(const Call& c) {
   return {s.weight - velocity * s.Narrow(s.rate), velocity};
 }
 
-Values Conform(const Call& c) {
-  Dims actual = c[0].shape();
-  Dims expected = c[1].integers();
-  std::erase(actual, 1);
-  std::erase(expected, 1);
-  ORTT_CHECK(actual == expected, "{} must have the shape {}, not {}",
-             c.attributes.Get<std::string>("what"), ToString(c[1].integers()),
-             ToString(c[0].shape()));
-  return {Reshape(c[0], c[1])};
-}
-
 }  // namespace
 
 void DefineOptimizers(Registry& registry) {
   registry.Add({.name = "ortt::AdamW", .shapes = AdamWShapes, .lower = AdamW});
   registry.Add({.name = "ortt::SGD", .lower = Sgd});
-  registry.Add({.name = "ortt::Conform", .size_inputs = {1}, .lower = Conform, .rearranges = true});
 }
 
 }  // namespace ortt

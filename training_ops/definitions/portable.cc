@@ -164,8 +164,10 @@ Value EinsumGrad(Call einsum, Value dy, int64_t operand) {
   std::erase(text, ' ');
   const size_t arrow = text.find("->");
   if (arrow == std::string::npos || text.find('.') != std::string::npos) return {};
+  ORTT_CHECK(operand >= 0 && operand < std::ssize(einsum.inputs), "there is no input {}", operand);
   size_t start = 0;
   for (int64_t i = 0; i < operand; ++i) start = text.find(',', start) + 1;
+  if (start > arrow) return {};
   const std::string own = text.substr(start, text.find_first_of(",-", start) - start);
   const std::string terms =
       text.substr(0, arrow).replace(start, own.size(), text.substr(arrow + 2));

@@ -131,6 +131,7 @@ void DefineDeterminant(Registry& registry) {
           },
       .lower = CofactorsByMinors,
       .gradient = ThroughLowering,
+      .prefers_cpu = true,
   });
 }
 
@@ -139,7 +140,11 @@ void DefineDeterminant(Registry& registry) {
 void DefineProducts(Registry& registry) {
   registry.Add({
       .name = "MatMul",
-      .shapes = [](const Call& c) { return Shapes{ProductShape(c)}; },
+      .shapes =
+          [](const Call& c) {
+            ORTT_CHECK(c.inputs.size() == 2, "it must have 2 inputs");
+            return Shapes{ProductShape(c)};
+          },
       .simplify = SimplifyProduct,
       // Each side takes only the other's contents, so a frozen weight saves no activation.
       .gradient = [](G g) -> Values {

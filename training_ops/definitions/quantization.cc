@@ -24,8 +24,12 @@ Value Quantized(Value scaled, Value zero_point, DType dtype) {
 }
 
 // The float that quantised `x` was cast from, after the same moves and clips. False if it has none.
-Value LevelsBehind(Value x) {
+Value LevelsBehind(Value x, int& visits) {
+  constexpr int kMostVisits = 256;
   if (x.constant()) return {};
+  if (++visits > kMostVisits) {
+    Fail<ErrorKind::kUnsupported>("its integers pass through over {} nodes", kMostVisits);
+  }
   Builder& builder = x.builder();
   const std::vector<Node>& nodes = builder.graph().nodes;
   const auto writer = std::find_if(nodes.rbegin(), nodes.rend(), [&](const Node& node) {
@@ -34,14 +38,14 @@ Value LevelsBehind(Value x) {
   if (writer == nodes.rend()) return {};
   Call call = builder.CallOf(*writer);
   if (call.op == kToLevels) return call[0];
-  if (call.op == "Cast") return IsFloat(call[0].dtype()) ? Value() : LevelsBehind(call[0]);
+  if (call.op == "Cast") return IsFloat(call[0].dtype()) ? Value() : LevelsBehind(call[0], visits);
   const OpDef* def = builder.registry().Find(call.op);
   const bool joins = call.op == "Concat" || call.op == "Clip" || call.op == "Pad";
   if (!def || !(def->rearranges || joins || call.op == "Gather" || call.op == "MaxPool")) return {};
   Values behind(call.inputs.size());
   Value found;
   for (size_t i = 0; i < (call.op == "Concat" ? behind.size() : 1); ++i) {
-    if (behind[i] = LevelsBehind(call[i]); behind[i]) found = behind[i];
+    if (behind[i] = LevelsBehind(call[i], visits); behind[i]) found = behind[i];
   }
   if (!found) return {};
   for (size_t i = 0; i < behind.size(); ++i) {
@@ -76,8 +80,11 @@ Values QuantizeLinear(const Call& c) {
 
 Values DequantizeLinear(const Call& c) {
   const Value scale = Widened(Parameter(c, 1));
-  const Value behind = LevelsBehind(c[0]);
-  Value levels = Cast(behind ? behind : c[0], scale.dtype());
+  Value levels = Cast(c[0], scale.dtype());
+  // The values are the integers' own, since a cast on the way may have wrapped them.
+  if (int visits = 0; const Value behind = LevelsBehind(c[0], visits)) {
+    levels = Op("ortt::WithGradientOf", {levels, Cast(behind, scale.dtype())});
+  }
   if (c[2]) levels = levels - Cast(Parameter(c, 2), scale.dtype());
   return {Cast(levels * scale, TypeOr(c, "output_dtype", c[1].dtype()))};
 }

@@ -38,10 +38,9 @@ Value ShareCount(Value x, Value reduced, DType dtype) {
 }
 
 // Kernels see only the form that keeps its axes, and read them off the output's shape.
-OpDef Reduction(const char* name, int since, GradientRule gradient) {
+OpDef Reduction(const char* name, GradientRule gradient) {
   return {
       .name = name,
-      .since = since,
       .shapes =
           [](const Call& c) {
             return Shapes{ReducedShape(c[0].shape(), ReducedAxes(c), KeepsAxes(c))};
@@ -106,14 +105,14 @@ void DefineSums(Registry& registry) {
       .gradient = [](G g) { return Values{Expand(g.dy, ShapeOf(g.x))}; },
   });
 
-  OpDef sum = Reduction("ReduceSum", 13,
-                        [](G g) { return Values{Expand(WithAxes(g, g.dy), ShapeOf(g.x))}; });
+  OpDef sum =
+      Reduction("ReduceSum", [](G g) { return Values{Expand(WithAxes(g, g.dy), ShapeOf(g.x))}; });
   sum.lower = [](const Call& c) {
     return Values{SumToShape(c[0], ReducedShape(c[0].shape(), ReducedAxes(c), /*keep_axes=*/true))};
   };
   registry.Add(std::move(sum));
 
-  OpDef mean = Reduction("ReduceMean", 18, [](G g) {
+  OpDef mean = Reduction("ReduceMean", [](G g) {
     const Value dy = Widened(WithAxes(g, g.dy));  // A half type cannot hold the count.
     return Values{Expand(Cast(dy / ShareCount(g.x, g.y, dy.dtype()), g.x.dtype()), ShapeOf(g.x))};
   });
@@ -157,6 +156,21 @@ OpDef Moments() {
   };
 }
 
+// The first, or the last, of the places that hold the extremum or a NaN.
+Values ArgExtremumByReductions(const Call& c) {
+  const Value x = c[0];
+  const int64_t axis = NormalizeAxis(c.attributes.Int("axis", 0), x.rank());
+  const Value axes = c.builder->Integers({axis});
+  Value hit = Equal(x, Reduce(c.op == "ArgMax" ? "ReduceMax" : "ReduceMin", x, axes));
+  if (IsFloat(x.dtype())) hit = hit | Unary("IsNaN", x);
+  const bool takes_last = c.attributes.Flag("select_last_index");
+  const int64_t size = x.shape()[axis];
+  const Value places = Where(hit, Along(axis, Positions(*c.builder, size), x),
+                             c.builder->Integer(takes_last ? 0 : size));
+  return {Reshape(Reduce(takes_last ? "ReduceMax" : "ReduceMin", places, axes),
+                  ReducedShape(x.shape(), {axis}, KeepsAxes(c)))};
+}
+
 OpDef ArgExtremum(const char* name) {
   return {
       .name = name,
@@ -166,6 +180,7 @@ OpDef ArgExtremum(const char* name) {
         ORTT_CHECK(c[0].shape()[axis] > 0, "axis {} is empty", axis);
         return {ReducedShape(c[0].shape(), {axis}, KeepsAxes(c))};
       },
+      .lower = ArgExtremumByReductions,
   };
 }
 
@@ -243,9 +258,9 @@ void DefineNorms(Registry& registry) {
 void DefineReductions(Registry& registry) {
   DefineSums(registry);
   registry.Add(Moments());
-  registry.Add(Reduction("ReduceMax", 18, ExtremumGradient));
-  registry.Add(Reduction("ReduceMin", 18, ExtremumGradient));
-  registry.Add(Reduction("ReduceProd", 18, ThroughLowering));
+  registry.Add(Reduction("ReduceMax", ExtremumGradient));
+  registry.Add(Reduction("ReduceMin", ExtremumGradient));
+  registry.Add(Reduction("ReduceProd", ThroughLowering));
   registry.Edit("ReduceProd").lower = PairwiseProduct;
   DefineNorms(registry);
   registry.Add(Composite("CumProd", CumProd, {1}));

@@ -335,8 +335,8 @@ Values DeformConv(const Call& c) {
              "offset_group must divide the channels, with at most four spatial axes");
   const int64_t kernel = Product(window.kernel);
   const int64_t pixels = Product(window.output);
-  const int64_t images = window.batch * groups;
-  CheckShape("the offsets", c[2], window.OutputShape(groups * kernel * rank));
+  const int64_t images = Product(Dims{window.batch, groups});
+  CheckShape("the offsets", c[2], window.OutputShape(Product(Dims{groups, kernel, rank})));
   const Value offsets = Reshape(c[2], {images, kernel, rank, pixels});
   std::vector<Taps> axes;
   for (int64_t axis = 0; axis < rank; ++axis) {

@@ -20,6 +20,7 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
     : input(SubDims(input_shape, 2)) {
   const size_t rank = input.size();
   ORTT_CHECK(rank > 0, "the input needs a batch, channels and at least one more axis");
+  for (const int64_t size : input_shape) Product(Dims{size});  // They may come from a tensor.
   batch = input_shape[0];
   channels = input_shape[1];
   kernel = Bounded("the kernel's shape", std::move(kernel_shape), rank, 1);
@@ -27,6 +28,9 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
   dilations = Bounded("dilations", attributes.Get("dilations", Dims(rank, 1)), rank, 1);
   const Dims pads = Bounded("pads", attributes.Get("pads", Dims(2 * rank, 0)), 2 * rank, 0);
   const std::string auto_pad = attributes.Get<std::string>("auto_pad", "NOTSET");
+  ORTT_CHECK(auto_pad.empty() || auto_pad == "NOTSET" || auto_pad == "VALID" ||
+                 auto_pad == "SAME_UPPER" || auto_pad == "SAME_LOWER",
+             "auto_pad cannot be '{}'", auto_pad);
   for (size_t axis = 0; axis < rank; ++axis) {
     const int64_t stride = strides[axis];
     const int64_t extent = Extent(axis);

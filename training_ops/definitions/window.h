@@ -30,6 +30,8 @@ struct Window {
 struct Convolution {
   explicit Convolution(const Call& call);
 
+  bool IsDepthwise() const { return groups > 1 && groups == x[1] && groups == y[1]; }
+
   Dims x, w;
   int64_t groups;
   Window window;

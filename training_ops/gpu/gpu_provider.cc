@@ -1,13 +1,115 @@
 #include "training_ops/gpu/gpu_provider.h"
 
+#include <map>
+
+#include "core/base/switches.h"
+#include "core/passes/fuse_elementwise.h"
+#include "core/passes/prune.h"
+#include "training_ops/gpu/cuda/cuda_driver.h"
+#include "training_ops/gpu/kernels.h"
+#include "training_ops/gpu/opencl/opencl_driver.h"
+#include "training_ops/passes/merge_scatters.h"
+#include "training_ops/passes/narrow_products.h"
+
 namespace ortt {
+namespace gpu {
+namespace {
+
+class GpuProvider final : public Provider, public Device {
+ public:
+  explicit GpuProvider(const std::shared_ptr<Driver>& driver)
+      : capabilities_(driver->capabilities()), cache_(driver) {
+    AddAttentionKernels(kernels_);
+    AddElementwiseKernels(kernels_);
+    AddGeneratorKernels(kernels_);
+    AddIndexingKernels(kernels_);
+    AddMatMulKernels(kernels_);
+    AddMovementKernels(kernels_);
+    AddReductionKernels(kernels_);
+    AddSoftmaxKernels(kernels_);
+    AddWindowKernels(kernels_);
+  }
+
+  std::string_view name() const override { return capabilities_.provider; }
+  const Device* device() const override { return this; }
+  Allocator& allocator() const override { return cache_.driver(); }
+  bool Knows(const std::string& op) const override { return kernels_.contains(op); }
+  KernelCache& cache() const { return cache_; }
+
+  bool Takes(const Call& call) const override {
+    const auto kernel = kernels_.find(call.op);
+    if (kernel == kernels_.end()) return false;
+    const OpDef& def = call.builder->registry().Get(call.op);
+    for (int index = 0; index < std::ssize(call.inputs); ++index) {
+      const Value input = call[index];
+      if (!input || def.IsSizeInput(index)) continue;
+      if (input.rank() > kMostAxes || (IsHalf(input.dtype()) && !kernel->second.takes_halves))
+        return false;
+      if (input.dtype() == DType::kFloat64 && !capabilities_.has_doubles) return false;
+    }
+    return !kernel->second.takes || kernel->second.takes(call, capabilities_);
+  }
+
+  // A bias stays out of its product, and fuses with the activation that follows.
+  void Optimize(Graph& graph, const Registry& registry) const override {
+    if (IsEnabled(Rewrite::kMergeScatters)) MergeScatters(graph);
+    if (IsEnabled(Rewrite::kHalfProducts)) {
+      NarrowProducts(graph, registry, [&](DType) { return capabilities_.multiplies_halves; });
+    }
+    Prune(graph, registry);
+    const Graph unfused = graph;
+    const auto fits = [&](const Node& node) {
+      return node.op != kFusedElementwise ||
+             FitsArguments(*node.attributes.Get<Subgraph>("body"), capabilities_);
+    };
+    for (const size_t most_nodes : {96, 24, 12, 6, 1}) {
+      graph = unfused;
+      FuseElementwise(graph, registry, most_nodes);
+      if (std::ranges::all_of(graph.nodes, fits)) return;
+    }
+  }
+
+  Kernel Prepare(KernelContext& context) const override {
+    return kernels_.at(context.call().op).prepare(context, cache_);
+  }
+
+  Kernel PrepareCopy(const Layout& from, const Layout& to, int) const override {
+    return Copy(cache_, {Operand::Kind::kInput, 0, from}, {Operand::Kind::kOutput, 0, to});
+  }
+
+  DynamicKernel PrepareDynamic(const Node& node) const override {
+    Fail<ErrorKind::kUnsupported>("{} does not run on a GPU", node.op);
+  }
+
+ private:
+  Capabilities capabilities_;
+  mutable KernelCache cache_;
+  KernelTable kernels_;
+};
+
+}  // namespace
+}  // namespace gpu
 
 std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name) {
-  Fail<ErrorKind::kUnsupported>("this build has no {} provider", name);
+  // Never destroyed, because a driver's library may have shut down by then.
+  static auto* const providers = new std::map<std::string, std::shared_ptr<const Provider>>();
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<const Provider>& provider = (*providers)[name];
+  if (!provider)
+    provider = name == "cuda" ? MakeCudaProvider(0, nullptr)
+                              : std::make_shared<gpu::GpuProvider>(gpu::OpenOpenCl());
+  return provider;
 }
 
-std::shared_ptr<const Provider> MakeCudaProvider(int, std::shared_ptr<const gpu::Tenancy>) {
-  return SharedGpuProvider("cuda");
+std::shared_ptr<const Provider> MakeCudaProvider(int ordinal,
+                                                 std::shared_ptr<const gpu::Tenancy> tenancy) {
+  return std::make_shared<gpu::GpuProvider>(gpu::OpenCuda(ordinal, std::move(tenancy)));
+}
+
+std::vector<std::string> GeneratedKernels(const Provider& provider) {
+  const auto* gpu = dynamic_cast<const gpu::GpuProvider*>(&provider);
+  return gpu ? gpu->cache().Sources() : std::vector<std::string>();
 }
 
 }  // namespace ortt

@@ -26,4 +26,7 @@ std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name);
 std::shared_ptr<const Provider> MakeCudaProvider(int ordinal,
                                                  std::shared_ptr<const gpu::Tenancy> tenancy);
 
+// The source of each kernel that a GPU provider has needed so far, in its dialect.
+std::vector<std::string> GeneratedKernels(const Provider& provider);
+
 }  // namespace ortt

@@ -32,8 +32,9 @@ class Narrower {
 
  private:
   Origin OriginOf(ValueId value) const {
+    constexpr size_t kMostViews = 16;  // Each product gets copies of them.
     std::vector<const Node*> views;
-    while (producers_[value] >= 0) {
+    while (producers_[value] >= 0 && views.size() <= kMostViews) {
       const Node& node = graph_.nodes[producers_[value]];
       if (node.op != "Cast" && !registry_.Get(node.op).view) break;
       value = node.inputs[0];

@@ -343,6 +343,7 @@ def collectives_that_are_left_to_python():
         with pytest.warns(UserWarning, match=cause):
             for _ in range(2):
                 twins.step(torch.randn(3, WIDTH) + dist.get_rank())
+        assert twins.report.piecewise_calls == 2
 
 
 @scenario

@@ -6,6 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Twins, stateless
+from providers import on_each
+
+pytestmark = on_each
 
 B = "batch"
 NAN, INF = math.nan, math.inf

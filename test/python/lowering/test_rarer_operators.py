@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Twins, stateless, strict
+from providers import on_each
 from torch import nn
 
 from onnxruntime_training import report
@@ -78,6 +79,7 @@ CASES = {
 }
 
 
+@on_each
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name):
     twins = Twins(stateless(CASES[name]))

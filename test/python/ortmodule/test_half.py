@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from harness import Lambda, Twins, observe_step, stateless, strict, variable
+from providers import on_each
 from torch import nn
 
 from onnxruntime_training import report
@@ -59,6 +60,7 @@ def within(context, module, x):
         return module(x)
 
 
+@on_each
 @pytest.mark.parametrize("dtype", HALVES)
 def test_each_operator_rounds_as_eager_does(dtype):
     def chain(x, y):
@@ -71,6 +73,7 @@ def test_each_operator_rounds_as_eager_does(dtype):
         torch.testing.assert_close(strict(stateless(chain))(x, y), chain(x, y), rtol=0, atol=0)
 
 
+@on_each
 def test_autocast_rounds_the_inputs_of_a_product_and_follows_its_regions():
     def regions(m, x):
         with torch.autocast("cpu", torch.bfloat16):

@@ -196,3 +196,47 @@ def test_verify_names_what_differs(wrong, name, monkeypatch):
 def test_verify_says_when_random_operators_prevent_it():
     with pytest.warns(UserWarning, match="random operators prevent"):
         strict(nn.Dropout(), DebugOptions(verify=True))(variable(5))
+
+
+class Opinionated(Model):
+    """It has names of the wrapper's, and overrides what wrappers tend to inherit."""
+
+    def _forward(self, x):
+        return x + 1
+
+    def other_forward(self, x):
+        return x * self.scale * 2
+
+    def switch(self):
+        self.forward = self.other_forward
+
+    def requires_grad_(self, requires_grad=True):
+        self.body.requires_grad_(requires_grad)
+        return self
+
+    def double(self):
+        self.label = "double"
+        return super().double()
+
+
+def test_modules_own_methods_are_not_hidden():
+    wrapper, x = strict(Opinionated()), torch.ones(2, 4)
+    torch.testing.assert_close(wrapper._forward(x), x + 1)
+    assert wrapper.requires_grad_(False) is wrapper
+    assert [p.requires_grad for p in wrapper.parameters()] == [True, False, False, False, False]
+    assert wrapper.double().label == "double"
+
+
+def test_module_that_switches_its_forward_stays_in_the_runtime():
+    wrapper, x = strict(Opinionated()), torch.ones(2, 4)
+    wrapper(x)
+    wrapper.switch()
+    torch.testing.assert_close([wrapper(x), wrapper.module(x)], [2 * x, 2 * x])
+    assert report(wrapper).runtime_calls == 2
+
+
+def test_export_refuses_to_lose_the_wrappers_hooks(tmp_path):
+    wrapper = strict(Model())
+    wrapper.register_forward_hook(lambda _module, _args, y: 2 * y)
+    with pytest.raises(RuntimeError, match="hooks"):
+        wrapper.export(tmp_path / "model.onnx", torch.ones(2, 4))

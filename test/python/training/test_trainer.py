@@ -360,3 +360,19 @@ def test_faulty_batch_changes_nothing(noisy, tmp_path, change, message):
 def test_faulty_options(noisy, options, message):
     with pytest.raises(RuntimeError, match=message):
         noisy(**options)
+
+
+@pytest.mark.parametrize("loss", ["mse", "cross-entropy"])
+def test_sums_that_float16_cannot_hold(loss):
+    """The losses add up to over 65,504, and so do the gradient's squares."""
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float16[n, 2] x) => (float16[n, 2] y) { y = Mul(x, w) }"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16([1, 0.5]) / 32, "w"))
+    x, w = torch.full((8192, 2), 600.0), (torch.tensor([1, 0.5]) / 32).requires_grad_()
+    name, target = ("target", x * 0) if loss == "mse" else ("labels", torch.ones(8192).long())
+    expected = LOSSES[loss](x * w, target)
+    expected.backward()
+    trainer = Trainer(model, loss=loss, optimizer="sgd", learning_rate=1, max_gradient_norm=1)
+    assert trainer.step({"x": x, name: target}) == pytest.approx(expected.item(), rel=1e-3)
+    assert_close(trainer.weights(), {"w": (w - w.grad / w.grad.norm()).detach()}, rtol=3e-3)

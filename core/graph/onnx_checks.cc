@@ -1,0 +1,98 @@
+#include "core/graph/onnx_checks.h"
+
+#include <onnx/checker.h>
+#include <onnx/defs/schema.h>
+
+#include <algorithm>
+
+#include "core/base/limits.h"
+#include "onnx_schemas/schemas.h"
+
+namespace ortt {
+namespace {
+
+void CheckAgainstOurSchema(const onnx::NodeProto& node, const Schema& schema) {
+  const auto check_count = [](std::string_view what, int count, const auto& parameters) {
+    const auto required = std::count_if(parameters.begin(), parameters.end(),
+                                        [](const auto& p) { return p.arity == Arity::kOne; });
+    const bool variadic = !parameters.empty() && parameters.back().arity == Arity::kVariadic;
+    ORTT_CHECK(count >= required && (variadic || count <= std::ssize(parameters)),
+               "it cannot have {} {}", count, what);
+  };
+  check_count("inputs", node.input_size(), schema.inputs);
+  check_count("outputs", node.output_size(), schema.outputs);
+  for (const AttributeSchema& expected : schema.attributes) {
+    const auto given = std::find_if(node.attribute().begin(), node.attribute().end(),
+                                    [&](const auto& a) { return a.name() == expected.name; });
+    const bool fits = given == node.attribute().end()
+                          ? !expected.required
+                          : given->type() == static_cast<int>(expected.type);
+    ORTT_CHECK(fits, "the attribute '{}' is missing or has the wrong type", expected.name);
+  }
+}
+
+// ONNX's library lags behind its specification. This is what it does not know of the newest opsets.
+struct Addition {
+  int opset;
+  std::string_view op, attribute;
+};
+
+constexpr auto kAdditions = std::to_array<Addition>({
+    {25, "Attention", "left_window_size"},
+    {25, "Attention", "right_window_size"},
+    {28, "SpaceToDepth", "mode"},
+    {29, "CausalConvWithState", "dilation"},
+    {29, "HammingWindow", "alpha"},
+    {29, "HammingWindow", "beta"},
+    {29, "LinearAttention", "v_num_heads"},
+    {29, "MeanVarianceNormalization", "epsilon"},
+});
+
+void CheckAgainstOnnxSchema(const onnx::NodeProto& node, int opset) {
+  // The version of opset 18 is marked as withdrawn, but models have it.
+  if (node.op_type() == "GroupNormalization") opset = std::max(opset, 21);
+  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+  if (!schema) {  // Some exporters use an operator before its first opset.
+    const onnx::OpSchema* newest = onnx::OpSchemaRegistry::Schema(node.op_type());
+    const int count = node.input_size();
+    ORTT_CHECK(!newest || (count >= newest->min_input() && count <= newest->max_input()),
+               "it cannot have {} inputs", count);
+    return;
+  }
+  if (std::ranges::count(kAdditions, node.op_type(), &Addition::op) == 0)
+    return schema->Verify(node);
+  onnx::NodeProto known = node;
+  known.clear_attribute();
+  for (const auto& attribute : node.attribute()) {
+    const bool is_new = std::ranges::any_of(kAdditions, [&](const Addition& added) {
+      return added.opset <= opset && added.op == node.op_type() &&
+             added.attribute == attribute.name();
+    });
+    if (!is_new) *known.add_attribute() = attribute;
+  }
+  if (opset >= 29 && node.op_type() == "LinearAttention" && node.output_size() == 3) {
+    known.mutable_output()->RemoveLast();
+  }
+  schema->Verify(known);
+}
+
+}  // namespace
+
+void CheckAgainstSchema(const onnx::NodeProto& node, int opset) {
+  ORTT_CHECK(node.op_type().find(':') == std::string::npos,
+             "an operator's name cannot have a colon");
+  ORTT_CHECK(node.domain() != "internal", "the domain 'internal' is not for files");
+  ORTT_CHECK(node.attribute_size() <= limits::kAttributes, "it has over {} attributes",
+             limits::kAttributes);
+  if (node.domain() == kDomain) {
+    if (const Schema* ours = FindSchema(node.op_type())) CheckAgainstOurSchema(node, *ours);
+  } else if (IsOnnxDomain(node.domain())) {
+    try {
+      CheckAgainstOnnxSchema(node, opset);
+    } catch (const onnx::checker::ValidationError& error) {
+      Fail("{}", error.what());
+    }
+  }
+}
+
+}  // namespace ortt

@@ -1,0 +1,79 @@
+"""Valid files of each kind, from which the fuzzer starts."""
+
+import io
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from onnxruntime_training import backend
+
+TEST = Path(__file__).parents[1]
+FIXTURES = TEST / "python" / "training" / "format1"
+LARGEST = 6000
+ARRAYS = {
+    "x": np.arange(6, dtype=">f4").reshape(2, 3),
+    "y": np.asfortranarray(np.eye(3, dtype=np.int64)),
+    "flag": np.array(True),
+    "none": np.zeros((0, 2), np.float16),
+}
+
+
+def with_constants(model, feeds):
+    """All but the first float input become initializers, in fields whose numbers can be changed."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    model.ClearField("producer_name")
+    free = next((name for name, x in feeds.items() if np.asarray(x).dtype.kind == "f"), None)
+    for value in [value for value in model.graph.input if value.name != free]:
+        x, kind = np.asarray(feeds[value.name]), value.type.tensor_type.elem_type
+        model.graph.initializer.append(onnx.helper.make_tensor(value.name, kind, x.shape, x.flat))
+        model.graph.input.remove(value)
+    for value in model.graph.output:
+        value.ClearField("type")
+    return model.SerializeToString()
+
+
+def models():
+    sys.path.insert(0, str(TEST / "python"))
+    import operator_cases
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    for case in cases:
+        given = case.data_sets[0][0]
+        arrays = [numpy_helper.to_array(x) if isinstance(x, TensorProto) else x for x in given]
+        if backend.is_compatible(case.model) and sum(map(np.size, arrays)) < LARGEST:
+            names = [value.name for value in case.model.graph.input]
+            yield with_constants(case.model, dict(zip(names, arrays, strict=True)))
+    for case in operator_cases.CASES:
+        [built] = case.values
+        yield with_constants(built.model, built.feeds)
+        yield with_constants(*built.in_float32())
+    yield from (path.read_bytes() for path in FIXTURES.glob("*.onnx"))
+
+
+def written(write, *arguments, **arrays):
+    file = io.BytesIO()
+    write(file, *arguments, **arrays)
+    return file.getvalue()
+
+
+def tables():
+    yield b"a,b,label\n1,2.5,cat\n3,-4e2,dog\n"
+    yield b'sep=;\r\nTitle\r\n\r\n;"a ""x""";b\r\n1;1.234,5;TRUE\r\n2;"7,5";FALSE\r\n'
+    yield "# note\nx\ty\n1\t2\n".encode("utf-16")
+    yield b"\xef\xbb\xbf1 2 3\r4 5 nan\r"
+
+
+SEEDS = {
+    "model": lambda: (model for model in models() if len(model) <= 2 * LARGEST),
+    "npy": lambda: (written(np.save, array) for array in ARRAYS.values()),
+    "npz": lambda: (written(save, **ARRAYS) for save in (np.savez, np.savez_compressed)),
+    "safetensors": lambda: (path.read_bytes() for path in FIXTURES.glob("*.safetensors")),
+    "csv": tables,
+    "odtc": lambda: (path.read_bytes() for path in FIXTURES.glob("*.odtc")),
+}

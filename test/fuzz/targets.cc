@@ -1,0 +1,87 @@
+#include "test/fuzz/targets.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "api/access.h"
+#include "core/runtime/interrupts.h"
+#include "core/training/checkpoint.h"
+#include "on_device/odtc.h"
+#include "ortt/trainer.h"
+#include "tools/data/csv.h"
+#include "tools/data/numpy.h"
+
+namespace ortt::fuzz {
+namespace {
+
+using v1::Access;
+
+// Small numbers that serve as data, as indices and as conditions.
+v1::Tensor Example(v1::DType dtype, Dims shape) {
+  std::ranges::replace_if(
+      shape, [](int64_t size) { return size < 0; }, 2);
+  const Tensor numbers = Tensor::Empty(DType::kFloat64, shape);
+  for (int64_t i = 0; i < numbers.count(); ++i) numbers.data<double>()[i] = i % 3 == 1 ? 0 : 1;
+  return Access::Wrap(Converted(numbers, static_cast<DType>(dtype)));
+}
+
+bool IsReal(v1::DType dtype) { return IsFloat(static_cast<DType>(dtype)); }
+
+// Forward and backward, and then an update if there are weights.
+void Step(std::string_view bytes) {
+  // A model may loop for as long as it likes.
+  const Interruptible deadline([] { Fail("the step takes too long"); });
+  const v1::Model model = v1::Model::FromBytes(bytes);
+  const v1::SessionOptions options = {.threads = 1};
+  v1::Session forward(model, {.trainable = Names(), .threads = 1});
+  v1::TensorMap batch, seeds;
+  Names floats;
+  for (const v1::TensorInfo& input : forward.inputs()) {
+    batch[input.name] = Example(input.dtype, input.shape);
+    if (IsReal(input.dtype) && !Access::Unwrap(model).manifest()) floats.push_back(input.name);
+  }
+  const v1::TensorMap outputs = forward.Forward(batch).outputs();
+  for (const auto& [name, output] : outputs) {
+    if (IsReal(output.dtype())) seeds[name] = Example(output.dtype(), output.shape());
+  }
+  v1::Session session(model, options, floats);
+  session.Backward(session.Forward(batch), seeds);
+  if (seeds.empty()) return;
+  v1::Trainer trainer(model,
+                      {.loss = v1::Loss::kMse, .output = seeds.begin()->first, .session = options});
+  batch["target"] = seeds.begin()->second;
+  trainer.Step(batch);
+  trainer.Evaluate(batch);
+}
+
+void ReadAsCheckpoint(std::string_view bytes) {
+  static const Path file = Format("/proc/self/fd/{}", memfd_create("input", MFD_CLOEXEC));
+  std::ofstream(file, std::ios::binary) << bytes;
+  ReadCheckpoint(file);
+}
+
+}  // namespace
+
+std::string Try(const std::string& target, std::string_view bytes) {
+  static const std::map<std::string, void (*)(std::string_view)> targets = {
+      {"model", Step},
+      {"npy", [](std::string_view file) { ParseNpy(file); }},
+      {"npz", [](std::string_view file) { ParseNpz(file); }},
+      {"safetensors", ReadAsCheckpoint},
+      {"csv", [](std::string_view file) { ParseCsv(file); }},
+      {"odtc", [](std::string_view file) { ParseOdtc(file, std::nullopt); }},
+  };
+  try {
+    targets.at(target)(bytes);
+  } catch (const Error& error) {
+    return error.what();
+  } catch (const std::bad_alloc&) {
+    return "out of memory";
+  }
+  return "";
+}
+
+}  // namespace ortt::fuzz

@@ -1,0 +1,12 @@
+# One library under the three names that the CUDA driver loads. Without the toolkit's headers it is empty.
+add_library(ortt_mock_cuda MODULE mock_cuda.cc)
+set_target_properties(ortt_mock_cuda PROPERTIES CXX_VISIBILITY_PRESET default)
+target_link_libraries(ortt_mock_cuda PRIVATE dlpack::dlpack ${CMAKE_DL_LIBS})
+target_link_options(ortt_mock_cuda PRIVATE "LINKER:--as-needed")
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND)
+  target_include_directories(ortt_mock_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  foreach(name libcuda.so.1 libnvrtc.so.13 libcublas.so.13)
+    file(CREATE_LINK libortt_mock_cuda.so "${CMAKE_CURRENT_BINARY_DIR}/${name}" SYMBOLIC)
+  endforeach()
+endif()

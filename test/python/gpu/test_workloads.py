@@ -1,0 +1,86 @@
+"""The benchmark's workloads at reduced sizes, trained on each GPU provider beside eager."""
+
+import copy
+
+import agreement
+import pytest
+import timm
+import torch
+import transformers as hf
+import workloads
+from peft import LoraConfig, get_peft_model
+from torch import nn
+
+from onnxruntime_training import report
+
+VOCABULARY = 301
+LAYERS = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 6}
+LAYERS |= {"intermediate_size": 80, "vocab_size": VOCABULARY}
+
+
+def images(name, **sizes):
+    body = timm.create_model(name, num_classes=10, **sizes)
+    return workloads.classifier(body, torch.randn(4, 3, 64, 64), 10)
+
+
+def bert():
+    mask = (torch.arange(24) < torch.tensor([24, 17, 5])[:, None]).long()
+    inputs = {"input_ids": torch.randint(1, VOCABULARY, (3, 24)) * mask, "attention_mask": mask}
+    model = hf.BertForSequenceClassification(hf.BertConfig(**LAYERS)).train()
+    return workloads.Workload(model, inputs | {"labels": torch.tensor([0, 1, 1])}, lambda y: y.loss)
+
+
+def gpt2():
+    config = hf.GPT2Config(vocab_size=VOCABULARY, n_embd=32, n_layer=2, n_head=4, use_cache=False)
+    return workloads.causal_lm(hf.GPT2LMHeadModel(config), VOCABULARY, 3, 40)
+
+
+def llama_lora():
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(num_key_value_heads=2, use_cache=False, **LAYERS))
+    lora = LoraConfig(r=4, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    return workloads.causal_lm(get_peft_model(model, lora), VOCABULARY, 2, 40)
+
+
+def moe():
+    experts = [workloads.MixtureOfExperts(32, 4, 12) for _ in range(2)]
+    return workloads.classifier(nn.Sequential(*experts, nn.Linear(32, 10)), torch.randn(40, 32), 10)
+
+
+REDUCED = {
+    "mlp": workloads.mlp,
+    "resnet18": lambda: images("resnet18", channels=(8, 16, 24, 32), stem_width=8),
+    "mobilenet": lambda: images("mobilenetv2_035"),
+    "bert": bert,
+    "gpt2": gpt2,
+    "llama_lora": llama_lora,
+    "gru": lambda: workloads.classifier(workloads.Tagger(), torch.randint(5000, (4, 7)), 20),
+    "moe": moe,
+}
+
+
+def losses(model, workload):
+    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+    seen = []
+    for _ in range(3):
+        optimizer.zero_grad()
+        seen.append(workload.loss(model(**workload.inputs)))
+        seen[-1].backward()
+        optimizer.step()
+    return seen
+
+
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_trains_wholly_on_the_device_and_matches_eager(gpu, name):
+    workload = REDUCED[name]()
+    ours = agreement.compare(name, workload, [gpu])
+    if "net" in name:  # Batch norm over a few pixels makes float32's steps chaotic, in eager too.
+        workload.model.double()
+        workload.inputs["x"] = workload.inputs["x"].double()
+    expected = losses(copy.deepcopy(workload.model), workload)
+    actual = losses(ours, workload)
+    assert actual[-1] < actual[0]
+    torch.testing.assert_close(actual, expected, rtol=1e-5, atol=0)
+    counts = report(ours)
+    print(name, counts.nodes_by_provider, counts.copies)
+    assert counts.nodes_by_provider.keys() == ({gpu, "host"} if name == "moe" else {gpu})
+    assert counts.python_ops == ({"workloads.Dispatch": 4} if name == "moe" else {})

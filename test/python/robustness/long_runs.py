@@ -1,0 +1,106 @@
+"""Repeats one scenario, and prints how much the process grew in the second half: long_runs.py NAME
+
+Each needs a process of its own, where no earlier work has left free memory to hide a leak in.
+"""
+
+import contextlib
+import gc
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from exports import export, mlp
+from harness import around, strict
+
+from onnxruntime_training import Trainer, report
+
+
+class Twice(torch.autograd.Function):
+    fails_in = None
+
+    @staticmethod
+    def forward(ctx, x):
+        if Twice.fails_in == "forward":
+            raise KeyError("forward")
+        ctx.ballast = torch.ones(20_000)
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if Twice.fails_in == "backward":
+            raise KeyError("backward")
+        return 2 * gradient
+
+
+def steps():
+    model, x = strict(mlp(dropout=0.1)), torch.randn(32, 6)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+
+    def step(_):
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    return 10_000, step
+
+
+def trainer_steps():
+    path = export(mlp(dropout=0.1), torch.ones(2, 6), "model.onnx", training=True)
+    trainer = Trainer(path, loss="mse", max_gradient_norm=1)
+    return 10_000, lambda _: trainer.step({"x": np.ones((32, 6)), "target": np.ones((32, 3))})
+
+
+def shapes():
+    model = strict(torch.nn.Sequential(torch.nn.Conv1d(4, 8, 3), torch.nn.GELU()))
+    lengths = np.random.default_rng(0).permutation(1000) + 8
+
+    def step(index):
+        model(torch.randn(3, 4, lengths[index])).sum().backward()
+        assert report(model).captures == 1
+
+    return 1000, step
+
+
+def forwards_alone():
+    model, x = strict(around(Twice.apply)), torch.randn(5000, 4)
+    return 1000, lambda _: model(x)
+
+
+def exceptions():
+    model, x = strict(around(Twice.apply)), torch.randn(5000, 4)
+    model(x)
+
+    def step(index):
+        Twice.fails_in = ("forward", "backward")[index % 2]
+        with contextlib.suppress(KeyError):
+            model(x).sum().backward()
+            raise AssertionError("nothing was raised")
+        assert report(model).captures == 1
+
+    return 1000, step
+
+
+def modules():
+    return 200, lambda _: strict(torch.nn.Linear(300, 300))(torch.ones(2, 300)).sum().backward()
+
+
+SCENARIOS = {
+    f.__name__: f for f in (steps, trainer_steps, shapes, forwards_alone, exceptions, modules)
+}
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+if __name__ == "__main__":
+    count, step = SCENARIOS[sys.argv[1]]()
+    sizes = []
+    for half in np.split(np.arange(count), 2):
+        for index in half.tolist():
+            step(index)
+        gc.collect()
+        sizes.append(resident_bytes())
+    print(sizes[1] - sizes[0])

@@ -1,0 +1,47 @@
+"""Files that the first release wrote. They are never written again, and every version opens them.
+
+format1/expected.npz has a batch, and what eager PyTorch gives on it from the same weights.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from exports import assert_close
+
+from onnxruntime_training import Trainer, api
+
+FOLDER = Path(__file__).with_name("format1")
+EXPECTED = dict(np.load(FOLDER / "expected.npz"))
+BATCH = {name: EXPECTED[name] for name in ("input", "labels")}
+
+
+def weights_after(updates):
+    prefix = f"{updates}/"
+    return {k.removeprefix(prefix): v for k, v in EXPECTED.items() if k.startswith(prefix)}
+
+
+def trainer(**options):
+    return Trainer(FOLDER / "training.onnx", loss="cross-entropy", accumulation=2, **options)
+
+
+def test_training_model_trains():
+    ours = trainer(learning_rate=0.1)
+    losses = [ours.step(BATCH) for _ in range(6)]
+    assert losses == pytest.approx(EXPECTED["losses"], rel=1e-4)
+    assert_close(ours.weights(), weights_after(3))
+    assert_close(ours.predict({"input": BATCH["input"]}), {"output": EXPECTED["evaluated"]})
+
+
+def test_checkpoint_resumes_between_two_accumulated_batches():
+    ours = trainer()
+    assert ours.load(FOLDER / "checkpoint.safetensors") == {"epoch": "7"}
+    assert (ours.steps, ours.learning_rate) == (1, 0.1)
+    assert [ours.step(BATCH) for _ in range(3)] == pytest.approx(EXPECTED["losses"][3:], rel=1e-4)
+    assert_close(ours.weights(), weights_after(3))
+
+
+def test_on_device_checkpoint_opens():
+    state = api.CheckpointState.load_checkpoint(FOLDER / "checkpoint.odtc")
+    assert [state.properties[key] for key in ("epoch", "best", "name")] == [7, 0.5, "run"]
+    np.testing.assert_array_equal(state.parameters["w"].data, EXPECTED["odtc"])

@@ -1,0 +1,33 @@
+// How well a model does on data.
+#pragma once
+
+#include "ortt/trainer.h"
+#include "tools/data/dataset.h"
+
+namespace ortt::command {
+
+// The mean loss over batches, and for a classifier the share of its answers that are right.
+class Score {
+ public:
+  explicit Score(const v1::TrainerOptions& options) : options_(options) {}
+
+  void Add(double loss, int64_t rows, const NamedTensors& batch, const Tensor& output);
+
+  double loss() const { return total_ / static_cast<double>(weight_); }
+  std::optional<double> accuracy() const;
+
+ private:
+  const v1::TrainerOptions& options_;
+  double total_ = 0;
+  int64_t weight_ = 0;
+  int64_t right_ = 0;
+  bool has_labels_ = false;
+};
+
+// The name of the output that the loss reads.
+std::string ScoredOutput(const v1::Model& model, const v1::TrainerOptions& options);
+
+// Classes that are words get their numbers from the file, so it must have all of the model's.
+void CheckClasses(const Dataset& data, const v1::Model& model, const v1::TrainerOptions& options);
+
+}  // namespace ortt::command

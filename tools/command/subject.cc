@@ -1,0 +1,48 @@
+#include "tools/command/subject.h"
+
+#include "api/losses.h"
+#include "core/training/checkpoint.h"
+
+namespace ortt::command {
+
+v1::TrainerOptions OptionsOf(const Subject& subject) {
+  v1::TrainerOptions options = subject.options;
+  if (subject.loss.ends_with(".onnx")) {
+    options.loss = v1::Model::Load(subject.loss);
+  } else if (!subject.loss.empty()) {
+    options.loss = LossNamed(subject.loss);
+  }
+  return options;
+}
+
+NamedTensors LoadWeights(const Subject& subject, const NamedTensors& present) {
+  if (subject.weights.empty()) return {};
+  Safetensors file = ReadSafetensors(subject.weights);
+  if (IsCheckpoint(file)) {
+    VerifyCheckpoint(subject.weights, file);
+    std::erase_if(file.tensors, [&](const auto& entry) {
+      return entry.first.starts_with("optimizer/") && !present.contains(entry.first);
+    });
+  }
+  return file.tensors;
+}
+
+void CheckResults(const std::vector<Path>& results, const Subject& subject,
+                  const DataOptions& data) {
+  std::vector<Path> taken = {subject.model, subject.model.string() + ".data", subject.loss};
+  for (const std::string& source : data.sources) taken.push_back(PathOf(source));
+  for (const Path& result : results) {
+    if (result.empty()) continue;
+    const AtomicFile trial(result);
+    for (const Path& other : taken) {
+      std::error_code ignored;
+      ORTT_CHECK(
+          std::filesystem::weakly_canonical(std::filesystem::absolute(result), ignored) !=
+              std::filesystem::weakly_canonical(std::filesystem::absolute(other, ignored), ignored),
+          "{} would overwrite a file that this command also uses", result.string());
+    }
+    taken.push_back(result);
+  }
+}
+
+}  // namespace ortt::command

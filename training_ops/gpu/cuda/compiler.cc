@@ -1,0 +1,69 @@
+#include "training_ops/gpu/cuda/compiler.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "core/base/error.h"
+
+namespace ortt::gpu {
+namespace {
+
+constexpr const char* kDialect = R"(
+#define KERNEL extern "C" __global__ void __launch_bounds__(LANES)
+#define FUNCTION static __device__ inline
+#define GLOBAL
+#define LOCAL __shared__
+#define PARAMETER(name) char* name##_address
+#define ADDRESS(name) name##_address
+#define GROUP ((I)blockIdx.x)
+#define LANE ((I)threadIdx.x)
+#define BARRIER __syncthreads()
+)";
+
+}  // namespace
+
+template <typename Signature, typename... Args>
+void CudaCompiler::Do(const Function<Signature>& function, Args... args) const {
+  const int status = function(args...);
+  ORTT_CHECK(status == 0, "{} failed: {}", function.name(), api_.explain(status));
+}
+
+std::string CudaCompiler::Fetch(const NvrtcApi::Result& result, void* program) const {
+  size_t bytes = 0;
+  Do(result.size, program, &bytes);
+  std::string contents(bytes, '\0');
+  Do(result.get, program, contents.data());
+  return contents;
+}
+
+int CudaCompiler::ArchitectureFor(int capability) const {
+  int count = 0;
+  Do(api_.count_architectures, &count);
+  std::vector<int> known(count);
+  Do(api_.get_architectures, known.data());
+  std::erase_if(known, [&](int architecture) { return architecture > capability; });
+  if (known.empty()) {
+    Fail<ErrorKind::kUnsupported>("this NVRTC is too new for a card of compute capability {}.{}",
+                                  capability / 10, capability % 10);
+  }
+  return std::ranges::max(known);
+}
+
+std::string CudaCompiler::Compile(const std::string& source, int capability) const {
+  const int architecture = ArchitectureFor(capability);
+  const bool is_exact = architecture == capability;
+  const std::string target =
+      Format("--gpu-architecture={}_{}", is_exact ? "sm" : "compute", architecture);
+  // A product is rounded before it is added to, as on the CPU.
+  const std::array options = {target.c_str(), "--fmad=false", "--disable-warnings"};
+  void* program = nullptr;
+  Do(api_.create, &program, (kDialect + source).c_str(), "kernels.cu", 0, nullptr, nullptr);
+  const std::shared_ptr<void> owner(program, [this](void* held) { api_.destroy(&held); });
+  const int status = api_.compile(program, static_cast<int>(options.size()), options.data());
+  ORTT_CHECK(status == 0, "NVRTC refused a generated kernel ({}): {}", api_.explain(status),
+             Fetch(api_.log, program));
+  return Fetch(is_exact ? api_.cubin : api_.ptx, program);
+}
+
+}  // namespace ortt::gpu

@@ -1,0 +1,23 @@
+// Compiles the dialect with NVRTC, which needs no GPU.
+#pragma once
+
+#include "training_ops/gpu/cuda/api.h"
+
+namespace ortt::gpu {
+
+class CudaCompiler {
+ public:
+  // Machine code for a compute capability, such as 90. For a card that is newer than the library,
+  // PTX, which its driver finishes.
+  std::string Compile(const std::string& source, int capability) const;
+
+ private:
+  template <typename Signature, typename... Args>
+  void Do(const Function<Signature>& function, Args... args) const;
+  std::string Fetch(const NvrtcApi::Result& result, void* program) const;
+  int ArchitectureFor(int capability) const;
+
+  NvrtcApi api_;
+};
+
+}  // namespace ortt::gpu

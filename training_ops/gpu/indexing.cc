@@ -1,0 +1,119 @@
+// Kernels that read or write elements by index. Each checks every index before it uses it.
+#include <algorithm>
+#include <map>
+
+#include "training_ops/common/around_axis.h"
+#include "training_ops/gpu/kernels.h"
+#include "training_ops/gpu/primitives.h"
+#include "training_ops/gpu/scatter.h"
+#include "training_ops/gpu/walk.h"
+
+namespace ortt::gpu {
+namespace {
+
+int64_t AxisOf(const Call& call) {
+  return NormalizeAxis(call.attributes.Int("axis", 0), call[0].rank());
+}
+
+bool AreKnownToFit(Value indices, int64_t size) {
+  return indices.constant() &&
+         std::ranges::all_of(indices.constant()->ToIntegers(),
+                             [&](int64_t index) { return index >= -size && index < size; });
+}
+
+// Code that defines `index` as the one at `position`, made positive; or as 0 if it is out of range.
+std::string ReadIndex(KernelContext& context, Launch& launch, const std::string& position) {
+  const int64_t size = context.input(0).shape[AxisOf(context.call())];
+  launch.Pointer("indices", Operand::RowMajor(context, 1)).Size("axis_size", size);
+  const std::string read = Format("const i64 given = indices[{}];\n", position);
+  if (AreKnownToFit(context.call()[1], size))
+    return read + "const I index = given < 0 ? given + axis_size : given;\n";
+  launch.MayFail(context, [size](int64_t index) {
+    return Error(ErrorKind::kOutOfRange,
+                 Format("index {} is out of range for an axis of size {}", index, size));
+  });
+  return read + R"(
+    const bool fits = given >= -axis_size && given < axis_size;
+    if (!fits) FAIL(given);
+    const I index = !fits ? 0 : given < 0 ? given + axis_size : given;
+  )";
+}
+
+// Code that defines `target`: where element `i` of the indices points in `data`.
+std::string FindElement(KernelContext& context, Launch& launch, const Layout& data) {
+  const int64_t axis = AxisOf(context.call());
+  Dims strides = data.strides;
+  launch.Size("axis_stride", std::exchange(strides[axis], 0));
+  const Walk walk(launch, "i", context.input(1).shape, Iota(data.rank()), {strides});
+  return walk.code + ReadIndex(context, launch, "i") +
+         Format("const I target = {} + index * axis_stride;\n", walk.offsets[0]);
+}
+
+Kernel Gather(KernelContext& context, KernelCache& cache) {
+  const AroundAxis x(context.input(0).shape, AxisOf(context.call()));
+  Launch launch(cache, "Gather");
+  launch.Pointer("x", Operand::RowMajor(context, 0).AsBits())
+      .Pointer("y", Operand::Output(context, 0).AsBits());
+  launch.Size("inner", x.inner).Size("picks", context.input(1).count());
+  const std::string index = ReadIndex(context, launch, "i / inner % picks");
+  return launch.ForEach(
+      context.output(0).count(),
+      index + "y[i] = x[(i / inner / picks * axis_size + index) * inner + i % inner];");
+}
+
+Kernel GatherElements(KernelContext& context, KernelCache& cache) {
+  Launch launch(cache, "GatherElements");
+  launch.Pointer("x", Operand::Input(context, 0).AsBits())
+      .Pointer("y", Operand::Output(context, 0).AsBits());
+  const std::string target = FindElement(context, launch, context.input(0));
+  return launch.ForEach(context.output(0).count(), target + "y[i] = x[target];");
+}
+
+// The output starts as a copy of the first input. `op` is empty for updates that replace.
+Kernel IntoCopy(KernelContext& context, Launch& launch, Scatter scatter, const std::string& op) {
+  context.AllowInPlace(0, 0);
+  scatter.updates = Operand::RowMajor(context, 2);
+  scatter.y = Operand::Output(context, 0);
+  scatter.combine = op.empty() ? "(b)" : Combination(op, scatter.y.layout.dtype);
+  return InSequence({Copy(launch.cache(), Operand::Input(context, 0), scatter.y),
+                     PrepareScatter(context, launch, scatter)});
+}
+
+Kernel IndexPut(KernelContext& context, KernelCache& cache) {
+  const AroundAxis y(context.output(0).shape, AxisOf(context.call()));
+  Launch launch(cache, "SortIndices");
+  const std::string target = ReadIndex(context, launch, "i") + "const I target = index;";
+  return IntoCopy(context, launch, {y.outer, context.input(1).count(), y.inner, y.size, target},
+                  context.call().attributes.Flag("accumulate") ? "Add" : "");
+}
+
+Kernel ScatterElements(KernelContext& context, KernelCache& cache) {
+  static const std::map<std::string, std::string> ops = {
+      {"none", ""}, {"add", "Add"}, {"mul", "Mul"}, {"max", "Max"}, {"min", "Min"}};
+  Launch launch(cache, "SortElements");
+  launch.Size("extent", context.output(0).count());  // So that an `I` holds any target.
+  const std::string target = FindElement(context, launch, context.output(0));
+  return IntoCopy(context, launch,
+                  {1, context.input(1).count(), 1, context.output(0).count(), target},
+                  ops.at(context.call().attributes.Text("reduction", "none")));
+}
+
+// Every index into nothing is out of range, and the CPU says so.
+bool HasElements(const Call& call, const Capabilities&) { return Product(call[0].shape()) > 0; }
+
+bool FitsKeys(const Call& call, const Capabilities&) {
+  const int64_t targets =
+      call.op == "ScatterElements" ? Product(call[0].shape()) : call[0].shape()[AxisOf(call)];
+  return std::max(targets, Product(call[1].shape())) <= INT32_MAX;
+}
+
+}  // namespace
+
+void AddIndexingKernels(KernelTable& table) {
+  table["Gather"] = {Gather, HasElements, /*takes_halves=*/true};
+  table["GatherElements"] = {GatherElements, HasElements};
+  table["ortt::IndexPut"] = {IndexPut, FitsKeys};
+  table["ScatterElements"] = {ScatterElements, FitsKeys};
+}
+
+}  // namespace ortt::gpu

@@ -1,0 +1,112 @@
+// Matrix products, as calls of the driver's BLAS.
+#include <algorithm>
+
+#include "training_ops/common/layouts.h"
+#include "training_ops/common/loops.h"
+#include "training_ops/gpu/kernels.h"
+
+namespace ortt::gpu {
+namespace {
+
+// Nothing unless the rows or the columns of the last two axes are contiguous and apart.
+std::optional<Matrices> AsMatrices(const Layout& layout) {
+  const Dims size = SubDims(layout.shape, -2);
+  const Dims strides = SubDims(layout.strides, -2);
+  if (std::ranges::any_of(layout.strides, [](int64_t stride) { return stride < 0; }))
+    return std::nullopt;
+  for (const int inner : {1, 0}) {
+    const int64_t pitch = size[1 - inner] == 1 ? size[inner] : strides[1 - inner];
+    if ((size[inner] == 1 || strides[inner] == 1) && pitch >= size[inner] && pitch <= INT32_MAX) {
+      return Matrices{.pitch = pitch, .is_transposed = inner == 0};
+    }
+  }
+  return std::nullopt;
+}
+
+// The innermost loop over the batch is left to the library, and the host runs the others.
+struct Calls {
+  Multiplication sizes;
+  Loops outer;
+};
+
+std::optional<Calls> Arrange(Layout a, Layout b, Layout c) {
+  if (b.count() == Product(SubDims(b.shape, -2))) {  // Then the batch can be more rows.
+    const auto as_rows = [](const Layout& x) {
+      return x.Reshaped({x.count() / x.shape.back(), x.shape.back()});
+    };
+    const std::optional<Layout> left = as_rows(a), result = as_rows(c);
+    if (left && result)
+      std::tie(a, b, c) = std::tuple(*left, b.Reshaped(SubDims(b.shape, -2)).value(), *result);
+  }
+  const std::optional<Matrices> left = AsMatrices(a), right = AsMatrices(b), result = AsMatrices(c);
+  if (!left || !right || !result) return std::nullopt;
+  const Dims batch = SubDims(c.shape, 0, -2);
+  const auto over_batch = [&](const Layout& x) {
+    return Layout{x.dtype, SubDims(x.shape, 0, -2), SubDims(x.strides, 0, -2)}.BroadcastStrides(
+        batch);
+  };
+  Calls calls = {
+      {a.dtype, 1, c.shape[c.rank() - 2], c.shape.back(), a.shape.back(), *left, *right, *result},
+      Loops(batch, Iota(std::ssize(batch)), {over_batch(a), over_batch(b), over_batch(c)})};
+  if (calls.outer.shape.empty()) return calls;
+  const auto take_last = [](Dims& dims) {
+    const int64_t last = dims.back();
+    dims.pop_back();
+    return last;
+  };
+  calls.sizes.batch = take_last(calls.outer.shape);
+  calls.sizes.a.batch_stride = take_last(calls.outer.strides[0]);
+  calls.sizes.b.batch_stride = take_last(calls.outer.strides[1]);
+  calls.sizes.c.batch_stride = take_last(calls.outer.strides[2]);
+  return calls;
+}
+
+Kernel MatMul(KernelContext& context, KernelCache& cache) {
+  ChooseProductOrder(context);
+  const auto arrange = [&] {
+    return Arrange(context.input(0), context.input(1), context.output(0));
+  };
+  std::optional<Calls> calls = arrange();
+  for (int input = 0; input < 2 && (!calls || !calls->outer.shape.empty()); ++input) {
+    context.RequireRowMajor(input);
+    calls = arrange();
+  }
+  const auto& [sizes, outer] = calls.value();
+  std::vector<Kernel> kernels;
+  for (int64_t call = 0; call < Product(outer.shape); ++call) {
+    Dims at;
+    for (const Dims& strides : outer.strides) at.push_back(OffsetOf(call, outer.shape, strides));
+    kernels.push_back(Multiply(cache.driver(), sizes, Operand::Input(context, 0).Shifted(at[0]),
+                               Operand::Input(context, 1).Shifted(at[1]),
+                               Operand::Output(context, 0).Shifted(at[2])));
+  }
+  return InSequence(std::move(kernels));
+}
+
+bool Takes(const Call& call, const Capabilities&) {
+  const auto fits = [](const Dims& shape) {
+    return std::max(Product(SubDims(shape, 0, -1)), shape.back()) <= INT32_MAX;
+  };
+  return IsFloat(call[0].dtype()) && fits(call[0].shape()) && fits(call[1].shape());
+}
+
+}  // namespace
+
+Kernel Multiply(Driver& driver, const Multiplication& x, const Operand& a, const Operand& b,
+                const Operand& c) {
+  if (x.c.is_transposed) {
+    return Multiply(
+        driver,
+        {x.dtype, x.batch, x.n, x.m, x.k, x.b.Transposed(), x.a.Transposed(), x.c.Transposed()}, b,
+        a, c);
+  }
+  return [=, &driver](const KernelArgs& args) {
+    driver.Multiply(x, a.In(args), b.In(args), c.In(args));
+  };
+}
+
+void AddMatMulKernels(KernelTable& table) {
+  table["MatMul"] = {MatMul, Takes, /*takes_halves=*/true};
+}
+
+}  // namespace ortt::gpu

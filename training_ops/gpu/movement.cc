@@ -1,0 +1,77 @@
+// Copies between layouts, and Concat and SliceScatter, which copy into slices of their output.
+#include "training_ops/common/layouts.h"
+#include "training_ops/common/loops.h"
+#include "training_ops/gpu/kernels.h"
+#include "training_ops/gpu/walk.h"
+
+namespace ortt::gpu {
+namespace {
+
+constexpr int64_t kTile = 16;
+static_assert(kTile * kTile == kLanes);
+
+// Each work-group turns a tile in local memory, so that it both reads and writes adjacent elements.
+// `rows` is the loop along which the source is contiguous.
+Kernel Transposition(Launch& launch, const Loops& loops, int64_t rows) {
+  const int64_t columns = std::ssize(loops.shape) - 1;
+  Dims others = Iota(columns);
+  std::erase(others, rows);
+  const Walk walk(launch, "o", loops.shape, others, loops.strides);
+  const int64_t tiles = CeilDiv(loops.shape[rows], kTile) * CeilDiv(loops.shape[columns], kTile);
+  launch.Size("rows", loops.shape[rows]).Size("columns", loops.shape[columns]).Size("tiles", tiles);
+  launch.Size("x_pitch", loops.strides[0][columns]).Size("y_pitch", loops.strides[1][rows]);
+  return launch.ForGroups(walk.count * tiles, Format(R"(
+    LOCAL T tile[16][17];
+    const I o = GROUP / tiles, across = (columns + 15) / 16;
+    const I row = GROUP % tiles / across * 16, column = GROUP % tiles % across * 16;
+    const I slow = LANE / 16, fast = LANE % 16;
+    {}
+    if (row + fast < rows && column + slow < columns) tile[slow][fast] = x[{} + row + fast + (column + slow) * x_pitch];
+    BARRIER;
+    if (row + slow < rows && column + fast < columns) y[{} + (row + slow) * y_pitch + column + fast] = tile[fast][slow];)",
+                                                     walk.code, walk.offsets[0], walk.offsets[1]));
+}
+
+Kernel StridedCopy(KernelCache& cache, const Operand& from, const Operand& to) {
+  Launch launch(cache, "Copy");
+  launch.Type("T", from.layout.dtype).Pointer("x", from).Pointer("y", to);
+  const Loops loops(to.layout.shape, to.layout.Order(), {from.layout.strides, to.layout.strides});
+  const int64_t rank = std::ssize(loops.shape);
+  const int64_t contiguous = std::ranges::find(loops.strides[0], 1) - loops.strides[0].begin();
+  if (contiguous < rank - 1 && loops.strides[1].back() == 1 &&
+      std::min(loops.shape[contiguous], loops.shape.back()) >= kTile / 2) {
+    return Transposition(launch, loops, contiguous);
+  }
+  const Walk walk(launch, "i", loops.shape, Iota(rank), loops.strides);
+  return launch.ForEach(walk.count,
+                        Format("{}y[{}] = x[{}];", walk.code, walk.offsets[1], walk.offsets[0]));
+}
+
+// Copies input i into the i-th view of the output, in order.
+KernelDef CopiesInto(std::vector<View> (*views)(KernelContext&)) {
+  const auto prepare = [views](KernelContext& context, KernelCache& cache) {
+    std::vector<Kernel> copies;
+    for (const auto& [layout, offset] : views(context)) {
+      const Operand part = Operand{Operand::Kind::kOutput, 0, layout}.Shifted(offset);
+      copies.push_back(Copy(cache, Operand::Input(context, static_cast<int>(copies.size())), part));
+    }
+    return InSequence(std::move(copies));
+  };
+  return {.prepare = prepare, .takes_halves = true};
+}
+
+}  // namespace
+
+Kernel Copy(KernelCache& cache, const Operand& from, const Operand& to) {
+  if (to.layout.count() == 0) return [](const KernelArgs&) {};
+  return [=, copy = StridedCopy(cache, from.AsBits(), to.AsBits())](const KernelArgs& args) {
+    if (from.In(args) != to.In(args)) copy(args);
+  };
+}
+
+void AddMovementKernels(KernelTable& table) {
+  table["Concat"] = CopiesInto(LayOutConcat);
+  table["ortt::SliceScatter"] = CopiesInto(LayOutSliceScatter);
+}
+
+}  // namespace ortt::gpu

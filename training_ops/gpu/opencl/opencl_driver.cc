@@ -1,0 +1,281 @@
+#include "training_ops/gpu/opencl/opencl_driver.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "training_ops/gpu/opencl/api.h"
+#include "training_ops/gpu/pool.h"
+
+namespace ortt::gpu {
+namespace {
+
+// A product is rounded before it is added to, as on the CPU.
+constexpr const char* kDialect = R"(
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#pragma OPENCL FP_CONTRACT OFF
+#define KERNEL __kernel __attribute__((reqd_work_group_size(LANES, 1, 1))) void
+#define FUNCTION static
+#define GLOBAL __global
+#define LOCAL __local
+#define PARAMETER(name) __global char* name##_buffer, const long name##_offset
+#define ADDRESS(name) (name##_buffer + name##_offset)
+#define GROUP ((I)get_group_id(0))
+#define LANE ((I)get_local_id(0))
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+)";
+
+bool IsOutOfMemory(cl_int status) {
+  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY ||
+         status == CL_INVALID_BUFFER_SIZE;
+}
+
+// Many drivers back a buffer only when it is first used, so any call may run out of memory.
+void Check(const char* function, cl_int status) {
+  if (IsOutOfMemory(status))
+    throw OutOfMemory(Format("the OpenCL device is out of memory in {}", function));
+  ORTT_CHECK(status == CL_SUCCESS, "{} failed with the OpenCL status {}", function, status);
+}
+
+template <typename Signature, typename... Args>
+void Do(const Function<Signature>& function, Args... args) {
+  Check(function.name(), function(args...));
+}
+
+template <typename Signature, typename... Args>
+auto Create(const Function<Signature>& function, Args... args) {
+  cl_int status = CL_SUCCESS;
+  const auto made = function(args..., &status);
+  Check(function.name(), status);
+  return made;
+}
+
+// For the functions that first tell a list's length, and then fill it.
+template <typename Element, typename Count, typename Query>
+std::vector<Element> ListFrom(Query query) {
+  Count count = 0;
+  if (query(0, nullptr, &count) != CL_SUCCESS) return {};
+  std::vector<Element> list(count);
+  if (count > 0) Check("a query", query(count, list.data(), nullptr));
+  return list;
+}
+
+struct Hardware {
+  template <typename T>
+  T Get(cl_device_info what) const {
+    T value{};
+    Do(api->clGetDeviceInfo, id, what, sizeof(T), &value, nullptr);
+    return value;
+  }
+
+  std::string Text(cl_device_info what) const {
+    std::vector<char> text = ListFrom<char, size_t>(
+        [&](auto... rest) { return api->clGetDeviceInfo(id, what, rest...); });
+    text.push_back(0);
+    return text.data();
+  }
+
+  const OpenClApi* api;
+  cl_device_id id;
+};
+
+Hardware ChooseHardware(const OpenClApi& api) {
+  const char* variable = std::getenv("ORTT_OPENCL_DEVICE");
+  const std::string wanted = variable ? variable : "";
+  std::vector<Hardware> fitting;
+  std::string names;
+  for (cl_platform_id platform : ListFrom<cl_platform_id, cl_uint>(api.clGetPlatformIDs)) {
+    const auto devices = [&](auto... rest) {
+      return api.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, rest...);
+    };
+    for (cl_device_id id : ListFrom<cl_device_id, cl_uint>(devices)) {
+      const Hardware device = {&api, id};
+      const std::string name = device.Text(CL_DEVICE_NAME);
+      names += Format("{}'{}'", names.empty() ? "" : ", ", name);
+      if (name.find(wanted) != name.npos &&
+          device.Get<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE) >= kLanes)
+        fitting.push_back(device);
+    }
+  }
+  if (names.empty()) {
+    Fail<ErrorKind::kUnsupported>(
+        "the opencl provider found no OpenCL device. Install a GPU's OpenCL driver, or PoCL for "
+        "the CPU");
+  }
+  if (fitting.empty()) {
+    Fail<ErrorKind::kUnsupported>(
+        "none of the OpenCL devices {} has work-groups of {} and a name that contains '{}' "
+        "(ORTT_OPENCL_DEVICE)",
+        names, kLanes, wanted);
+  }
+  const auto gpu = std::ranges::find_if(fitting, [](const Hardware& device) {
+    return (device.Get<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
+  });
+  return gpu == fitting.end() ? fitting[0] : *gpu;
+}
+
+// A buffer is a handle, so each gets a range of made-up addresses, which no process can map.
+class Addresses {
+ public:
+  struct Place {
+    cl_mem buffer;
+    cl_long offset;
+  };
+
+  void* Add(cl_mem buffer, int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    const uint64_t start = std::exchange(next_, next_ + bytes + kAlignment);
+    buffers_[start] = buffer;
+    return reinterpret_cast<void*>(start);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  cl_mem Remove(void* start) {
+    const std::scoped_lock lock(mutex_);
+    return buffers_.extract(reinterpret_cast<uint64_t>(start)).mapped();
+  }
+
+  Place Find(uint64_t address) {
+    const std::scoped_lock lock(mutex_);
+    const auto after = buffers_.upper_bound(address);
+    ORTT_CHECK(after != buffers_.begin(), "a tensor is not on the OpenCL device");
+    const auto& [start, buffer] = *std::prev(after);
+    return {buffer, static_cast<cl_long>(address - start)};
+  }
+  Place Find(const void* address) { return Find(reinterpret_cast<uint64_t>(address)); }
+
+ private:
+  std::mutex mutex_;
+  std::map<uint64_t, cl_mem> buffers_;
+  uint64_t next_ = uint64_t{1} << 61;
+};
+
+// It lasts as long as the process, so it releases nothing but buffers.
+class OpenClDriver final : public Driver {
+ public:
+  Capabilities capabilities() const override {
+    return {
+        .provider = "opencl",
+        .has_doubles = device_.Text(CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
+        .argument_bytes = static_cast<int64_t>(device_.Get<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE))};
+  }
+
+  std::shared_ptr<void> Allocate(int64_t bytes) override {
+    return pool_.Allocate(bytes, shared_from_this());
+  }
+  void Trim() override { pool_.Trim(); }
+  void Synchronize() override { Do(api_.clFinish, queue_); }
+
+  void Write(const void* host, void* device, int64_t bytes) override {
+    const auto [buffer, offset] = addresses_.Find(device);
+    Do(api_.clEnqueueWriteBuffer, queue_, buffer, CL_TRUE, offset, bytes, host, 0, nullptr,
+       nullptr);
+  }
+
+  void Read(const void* device, void* host, int64_t bytes) override {
+    const auto [buffer, offset] = addresses_.Find(device);
+    Do(api_.clEnqueueReadBuffer, queue_, buffer, CL_TRUE, offset, bytes, host, 0, nullptr, nullptr);
+  }
+
+  std::vector<void*> Compile(const std::string& source,
+                             std::span<const std::string> names) override {
+    const std::string whole = kDialect + source;
+    const char* text = whole.c_str();
+    cl_program program = Create(api_.clCreateProgramWithSource, context_, 1, &text, nullptr);
+    const bool rounds = (device_.Get<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) &
+                         CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+    const cl_int status = api_.clBuildProgram(
+        program, 1, &device_.id, rounds ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w",
+        nullptr, nullptr);
+    if (status == CL_BUILD_PROGRAM_FAILURE) {
+      const std::vector<char> log = ListFrom<char, size_t>([&](auto... rest) {
+        return api_.clGetProgramBuildInfo(program, device_.id, CL_PROGRAM_BUILD_LOG, rest...);
+      });
+      Fail("the OpenCL compiler refused a generated kernel: {}",
+           std::string(log.begin(), log.end()));
+    }
+    Check(api_.clBuildProgram.name(), status);
+    std::vector<void*> kernels;
+    for (const std::string& name : names)
+      kernels.push_back(Create(api_.clCreateKernel, program, name.c_str()));
+    return kernels;
+  }
+
+  void Launch(void* handle, int64_t groups, std::span<const Argument> arguments) override {
+    FinishBeforeExit();
+    auto* const kernel = static_cast<cl_kernel>(handle);
+    const std::scoped_lock lock(launching_);  // The arguments are the kernel object's state.
+    cl_uint position = 0;
+    for (const auto& [bits, bytes, is_address] : arguments) {
+      if (is_address) {
+        const Addresses::Place place = addresses_.Find(bits);
+        Do(api_.clSetKernelArg, kernel, position++, sizeof(cl_mem), &place.buffer);
+        Do(api_.clSetKernelArg, kernel, position++, sizeof(cl_long), &place.offset);
+      } else {
+        Do(api_.clSetKernelArg, kernel, position++, bytes, &bits);
+      }
+    }
+    const size_t lanes = kLanes, threads = groups * kLanes;
+    Do(api_.clEnqueueNDRangeKernel, queue_, kernel, 1, nullptr, &threads, &lanes, 0, nullptr,
+       nullptr);
+  }
+
+  void Multiply(const Multiplication& x, const void* a, const void* b, void* c) override {
+    FinishBeforeExit();
+    const int64_t size = SizeOf(x.dtype);
+    const auto form = [](const Matrices& side) {
+      return side.is_transposed ? ClBlastApi::kTransposed : ClBlastApi::kAsItIs;
+    };
+    const Addresses::Place left = addresses_.Find(a), right = addresses_.Find(b),
+                           result = addresses_.Find(c);
+    const auto reach = [&](const Addresses::Place& place, const Matrices& side, int64_t lines) {
+      return place.offset / size + (x.batch - 1) * side.batch_stride + lines * side.pitch;
+    };
+    ORTT_CHECK(std::max({reach(left, x.a, x.a.is_transposed ? x.k : x.m),
+                         reach(right, x.b, x.b.is_transposed ? x.n : x.k),
+                         reach(result, x.c, x.m)}) <= INT32_MAX,
+               "CLBlast cannot reach beyond 2^31 elements of a buffer");
+    const int64_t result_stride = std::max<int64_t>(x.c.batch_stride, 1);  // CLBlast refuses 0.
+    const auto multiply = [&](const auto& gemm) {
+      const std::scoped_lock lock(launching_);
+      Do(gemm, ClBlastApi::kRowMajor, form(x.a), form(x.b), x.m, x.n, x.k, 1.F, left.buffer,
+         left.offset / size, x.a.pitch, x.a.batch_stride, right.buffer, right.offset / size,
+         x.b.pitch, x.b.batch_stride, 0.F, result.buffer, result.offset / size, x.c.pitch,
+         result_stride, x.batch, &queue_, nullptr);
+    };
+    x.dtype == DType::kFloat64 ? multiply(blas_.of_doubles) : multiply(blas_.of_floats);
+  }
+
+ private:
+  // PoCL compiles on its own threads, and crashes if its static objects go first. A thread's own
+  // objects are destroyed before those.
+  void FinishBeforeExit() {
+    thread_local const std::shared_ptr<void> finisher(
+        nullptr, [this, self = shared_from_this()](void*) { api_.clFinish(queue_); });
+  }
+
+  void* Acquire(int64_t bytes) {
+    cl_int status = CL_SUCCESS;
+    cl_mem buffer = api_.clCreateBuffer(context_, CL_MEM_READ_WRITE, bytes, nullptr, &status);
+    if (IsOutOfMemory(status)) return nullptr;
+    Check(api_.clCreateBuffer.name(), status);
+    return addresses_.Add(buffer, bytes);
+  }
+
+  OpenClApi api_;
+  Hardware device_ = ChooseHardware(api_);
+  ClBlastApi blas_;
+  cl_context context_ = Create(api_.clCreateContext, nullptr, 1, &device_.id, nullptr, nullptr);
+  cl_command_queue queue_ = Create(api_.clCreateCommandQueue, context_, device_.id, 0);
+  std::mutex launching_;
+  Addresses addresses_;
+  // Releasing fails only for a handle that is not valid. OpenCL waits for the queued uses itself.
+  Pool pool_{"the OpenCL device", [this](int64_t bytes) { return Acquire(bytes); },
+             [this](void* block) { api_.clReleaseMemObject(addresses_.Remove(block)); }};
+};
+
+}  // namespace
+
+std::shared_ptr<Driver> OpenOpenCl() { return std::make_shared<OpenClDriver>(); }
+
+}  // namespace ortt::gpu

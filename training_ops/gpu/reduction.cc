@@ -1,0 +1,123 @@
+#include "training_ops/gpu/reduction.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "training_ops/gpu/dialect.h"
+#include "training_ops/gpu/primitives.h"
+
+namespace ortt::gpu {
+namespace {
+
+constexpr int64_t kTermsPerLane = 32;
+constexpr int64_t kAdjacentLanes = 32;  // Enough for a whole cache line.
+
+int64_t LanesFor(int64_t count) {
+  return static_cast<int64_t>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, kLanes))));
+}
+
+std::string Neutral(const std::string& op, DType dtype) {
+  if (op == "Add" || op == "Mul") return op == "Add" ? "0" : "1";
+  if (IsFloat(dtype)) return op == "Max" ? "-ENDLESS" : "ENDLESS";
+  if (dtype == DType::kBool) return op == "Max" ? "0" : "1";
+  const std::string lowest =
+      TypeName(dtype).starts_with('u') ? "(u64)0" : Format("((u64)1 << {})", 8 * SizeOf(dtype) - 1);
+  return op == "Max" ? lowest : "~" + lowest;
+}
+
+// Each piece of the terms gives a row of results.
+Kernel InPieces(Launch& launch, const Reduction& x, int64_t along, int64_t pieces) {
+  std::string start, add, join, store;
+  for (size_t n = 0; n < x.totals.size(); ++n) {
+    const auto& [op, term, results] = x.totals[n];
+    const DType dtype = results.layout.dtype;
+    launch.Pointer(Format("results{}", n), results)
+        .Define(Format("COMBINE{}(a, b)", n), Combination(op, dtype));
+    start += Format("LOCAL {0} shared{1}[LANES];\n{0} total{1} = ({0})({2});\n", TypeName(dtype), n,
+                    Neutral(op, dtype));
+    add += Format("const {0} term{1} = {2};\ntotal{1} = COMBINE{1}(total{1}, term{1});\n",
+                  TypeName(dtype), n, term);
+    join += Format("COMBINE_TEAM(total{0}, COMBINE{0}, shared{0}, apart);\n", n);
+    store += Format("results{0}[piece * result_count + k] = total{0};\n", n);
+  }
+  const int64_t tiles = CeilDiv(x.results, kLanes / along);
+  launch.Size("result_count", x.results)
+      .Size("term_count", x.terms)
+      .Size("along", along)
+      .Size("tiles", tiles);
+  launch.Size("apart", x.terms_are_adjacent ? 1 : kLanes / along)
+      .Size("piece_size", along * kTermsPerLane);
+  return launch.ForGroups(tiles * pieces,
+                          Format(R"(
+    const I member = LANE / apart % along;
+    const I k = GROUP % tiles * (LANES / along) + LANE / (apart * along) * apart + LANE % apart;
+    const I piece = GROUP / tiles;
+    {}
+    if (k < result_count) {{
+      {}
+      const I end = SMALLER((piece + 1) * piece_size, term_count);
+      for (I r = piece * piece_size + member; r < end; r += along) {{
+        {}{}
+      }}
+    }}
+    {}
+    if (k < result_count && member == 0) {{
+      {}
+    }})",
+                                 start, x.for_result, x.for_term, add, join, store));
+}
+
+// The reduction of the pieces' results.
+Reduction OfPieces(Launch& launch, const Total& total, const Operand& partial, int64_t results,
+                   int64_t pieces) {
+  launch.Pointer("partial", partial);
+  return {results, pieces, false,
+          "",      "",     {{total.op, "partial[r * result_count + k]", total.results}}};
+}
+
+}  // namespace
+
+int64_t TeamFor(int64_t terms) {
+  return LanesFor(std::max(terms / 4, std::min(terms, kAdjacentLanes)));
+}
+
+Kernel Reduce(KernelContext& context, Launch& launch, const Reduction& x) {
+  const int64_t along =
+      x.terms_are_adjacent
+          ? TeamFor(x.terms)
+          : std::min(LanesFor(x.terms), kLanes / std::min(LanesFor(x.results), kAdjacentLanes));
+  const int64_t pieces = std::max<int64_t>(CeilDiv(x.terms, along * kTermsPerLane), 1);
+  Reduction first = x;
+  std::vector<Kernel> kernels(1);
+  for (Total& total : first.totals) {
+    const Operand partial =
+        pieces > 1 ? Operand::Scratch(context, total.results.layout.dtype, pieces * x.results)
+                   : total.results;
+    Launch next(launch.cache(), "Combine");
+    const Reduction rest = OfPieces(next, total, partial, x.results, pieces);
+    if (pieces > 1) {
+      kernels.push_back(Reduce(context, next, rest));
+    } else {
+      InPieces(next, rest, 1, 1);  // It is compiled now, so that a larger batch compiles nothing.
+    }
+    total.results = partial;
+  }
+  kernels[0] = InPieces(launch, first, along, pieces);
+  return InSequence(std::move(kernels));
+}
+
+Kernel ForRows(Launch& launch, int64_t rows, int64_t size, const std::string& body) {
+  const int64_t along = TeamFor(size);
+  launch.Size("rows", rows).Size("row_size", size).Size("along", along);
+  launch.Define("FOR_ROW(j)", "for (I j = member; j < size; j += along)");
+  launch.Define("COMBINE_ROW(value, COMBINE)", "COMBINE_TEAM(value, COMBINE, shared, 1)");
+  return launch.ForGroups(CeilDiv(rows, kLanes / along), R"(
+    LOCAL T shared[LANES];
+    const I member = LANE % along;
+    const I any_row = GROUP * (LANES / along) + LANE / along;
+    const I row = any_row < rows ? any_row : 0;
+    const I size = any_row < rows ? row_size : 0;)" + body);
+}
+
+}  // namespace ortt::gpu
