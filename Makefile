@@ -16,6 +16,9 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 CXX_FOLDERS := onnx_schemas core training_ops api on_device python tools test examples
 CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
 
+# pip compiles nothing ahead. Without bytecode, each import of torch takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: build install deps demo test test-cuda sanitize fuzz opencl bench bench-steps lint format clean
 
 build: build/build.ninja
@@ -31,7 +34,8 @@ demo: build
 
 test: build .upstream/.ortt-ready opencl
 	ctest --test-dir build --output-on-failure --parallel $(JOBS) --no-tests=error
-	ORTT_TEST_NEEDS_OPENCL=1 $(PYTHON) -m pytest -q
+	ORTT_TEST_NEEDS_OPENCL=1 OMP_WAIT_POLICY=passive \
+	  $(PYTHON) -m pytest -q --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal
 
 test-cuda: build
 	$(PYTHON) -m pytest -q -rs -m cuda

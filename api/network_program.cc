@@ -74,6 +74,9 @@ NetworkProgram::Pass NetworkProgram::Forward(const NamedTensors& data, const Nam
   for (const std::string& name : network_.weights) slots.push_back(weights.at(name));
   slots.push_back(Tensor::Integer(seed));
   BudgetedProgram::Form form = program_.For(slots, options_.threads);
+  if (DeviceMemory* const memory = environment_.memory()) {
+    for (const int slot : form->ReadTwice(slots)) slots[slot] = slots[slot].In(memory);
+  }
   for (Tensor& output : form->forward().Run(slots, options_)) slots.push_back(std::move(output));
   return {std::move(form), std::move(slots)};
 }

@@ -1,6 +1,7 @@
 #include "api/training_program.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/autodiff/sweep.h"
 #include "core/passes/make_portable.h"
@@ -47,6 +48,17 @@ TrainingProgram::TrainingProgram(TrainingGraphs graphs, const Environment& envir
   for (const BackwardStage& stage : graphs_.stages) {
     backward_.push_back(Compile(stage.graph, stage.graph.outputs.size(), environment));
   }
+}
+
+std::vector<int> TrainingProgram::ReadTwice(const Tensors& inputs) const {
+  std::set<int> slots;
+  for (const BackwardStage& stage : graphs_.stages) {
+    for (const int slot : stage.saved) {
+      if (slot < std::ssize(inputs) && IsFloat(inputs[slot].dtype()) && !inputs[slot].memory())
+        slots.insert(slot);
+    }
+  }
+  return {slots.begin(), slots.end()};
 }
 
 std::optional<StepForecast> TrainingProgram::Preview(const Tensors& inputs, int threads) const {

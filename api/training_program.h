@@ -32,6 +32,10 @@ class TrainingProgram {
   const Program& forward() const { return forward_; }
   const Program& backward(size_t stage) const { return backward_.at(stage); }
 
+  // Which of `inputs` are floats on the host that backward reads too. Moving them to the device
+  // first spares each direction a copy of its own.
+  std::vector<int> ReadTwice(const Tensors& inputs) const;
+
   // As Program::Preview.
   std::optional<StepForecast> Preview(const Tensors& inputs, int threads) const;
 

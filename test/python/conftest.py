@@ -6,12 +6,6 @@ from onnxruntime_training import _C
 from onnxruntime_training._environment import with_providers
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: tests the GPU provider, through either driver")
-    config.addinivalue_line("markers", "opencl: needs an OpenCL device")
-    config.addinivalue_line("markers", "cuda: needs a CUDA device")
-
-
 @pytest.fixture(autouse=True)
 def _fixed_seed():
     torch.manual_seed(0)

@@ -29,7 +29,7 @@ sys.exit(pytest.main(sys.argv[3:]))
 def test_operators_match_eager(onednn_name, highway_bit):
     [highway] = Path(onnxruntime_training.__file__).parent.glob("_libs/*hwy.so*")
     tests = [TESTS / "lowering/test_operators.py", TESTS / "test_gradient_rules.py"]
-    options = ["-q", "-p", "no:cacheprovider", "-k", "not float64"]
+    options = ["-q", "-p", "no:cacheprovider", "-k", "not float64", "-m", "not gpu"]
     run = subprocess.run(
         [sys.executable, "-c", SCRIPT, highway, str(highway_bit), *tests, *options],
         env=os.environ | {"ONEDNN_MAX_CPU_ISA": onednn_name},

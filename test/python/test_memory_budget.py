@@ -14,7 +14,7 @@ from onnxruntime_training import Trainer
 
 def transformer():
     layers = [
-        nn.TransformerEncoderLayer(32, 2, 128, 0.2, "gelu", batch_first=True) for _ in range(4)
+        nn.TransformerEncoderLayer(32, 2, 128, 0.2, "gelu", batch_first=True) for _ in range(6)
     ]
     return nn.Sequential(*layers), variable(6, 50, 32)
 
@@ -22,9 +22,9 @@ def transformer():
 def convolutional():
     blocks = [
         nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4), nn.ReLU())
-        for _ in range(9)
+        for _ in range(36)
     ]
-    return nn.Sequential(*blocks), variable(8, 4, 48, 48)
+    return nn.Sequential(*blocks), variable(4, 4, 48, 48)
 
 
 def least_of(action):

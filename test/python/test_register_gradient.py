@@ -7,7 +7,7 @@ import pytest
 from differences import assert_gradients_match, with_backward
 from graphs import node
 
-from onnxruntime_training import _C, _differentiate, _rules, differentiate, register_gradient
+from onnxruntime_training import _C, _differentiate, _environment, _rules, differentiate, register_gradient
 
 X = np.array([[-1.7, -0.4, 0.3], [0.8, 1.2, 2.6]])
 CUBE = """
@@ -25,7 +25,7 @@ Cube <gain> (a, b) => (c) {
 def own_environment(monkeypatch):
     """Rules last for the life of a process, so each test gets operators of its own."""
     environment = _C.Environment()
-    for module in (_rules, _differentiate, graphs):
+    for module in (_rules, _differentiate, _environment):
         monkeypatch.setattr(module, "ENVIRONMENT", environment)
 
 

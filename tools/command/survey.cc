@@ -192,7 +192,7 @@ class Surveyor {
     for (Survey::Step& node : survey_.nodes) {
       if (on_cpu.contains(node.name)) node.provider = environment_.providers.back()->name();
     }
-    survey_.copies = all.copies;
+    survey_.copies->insert(survey_.copies->end(), all.copies.begin(), all.copies.end());
   }
 
   // Tensors with no memory, in the sizes that are assumed.
@@ -212,6 +212,19 @@ class Surveyor {
     }
     examples.push_back(Tensor::Integer(0));
     return examples;
+  }
+
+  // As a step does before it runs forward.
+  void MoveEarly(const TrainingProgram& program, Tensors& examples) {
+    const Graph& forward = program.graphs().forward;
+    survey_.copies.emplace();
+    for (const int slot : program.ReadTwice(examples)) {
+      Tensor& example = examples[slot];
+      example = Tensor(example.layout(), nullptr, environment_.memory());
+      survey_.copies->push_back(Format("a copy of {} to the device for the input '{}'",
+                                       ToString(example.dtype(), example.shape()),
+                                       forward.values[forward.inputs[slot]].name));
+    }
   }
 
   std::vector<DeclaredSize> TargetShape(const ValueInfo& target) const {
@@ -238,9 +251,12 @@ class Surveyor {
   }
 
   void Plan(const TrainingProgram& program) {
-    const std::optional<StepForecast> forecast = program.Preview(
-        Examples(program.graphs().forward), ThreadsOrDefault(options_.session.threads));
+    Tensors examples = Examples(program.graphs().forward);
+    if (environment_.memory()) MoveEarly(program, examples);
+    const std::optional<StepForecast> forecast =
+        program.Preview(examples, ThreadsOrDefault(options_.session.threads));
     if (!forecast) {
+      survey_.copies.reset();
       survey_.why_no_peak = "some shapes are known only once the model runs";
       return;
     }
