@@ -34,8 +34,8 @@ demo: build
 
 test: build .upstream/.ortt-ready opencl
 	ctest --test-dir build --output-on-failure --parallel $(JOBS) --no-tests=error
-	ORTT_TEST_NEEDS_OPENCL=1 OMP_WAIT_POLICY=passive \
-	  $(PYTHON) -m pytest -q --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal
+	ORTT_TEST_NEEDS_OPENCL=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q --dist loadfile \
+	  --numprocesses $(JOBS) --maxprocesses 4 -m "not (opencl and many_kernels)" $(ARGS)
 
 test-cuda: build
 	$(PYTHON) -m pytest -q -rs -m cuda

@@ -1,5 +1,6 @@
 // libFuzzer's entry points. The variable ORTT_FUZZ_TARGET chooses what the inputs are taken for.
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <new>

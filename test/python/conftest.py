@@ -1,3 +1,5 @@
+import itertools
+
 import providers
 import pytest
 import torch
@@ -18,8 +20,9 @@ def _nvrtc_compiles_every_kernel():
     if providers.why_absent("opencl") or not providers.has_nvrtc():
         return
     kernels = with_providers(["opencl"]).generated_kernels()
-    for capability in (80, 90) if kernels else ():
-        assert _C.compile_for_cuda("".join(kernels), capability).startswith(b"\x7fELF")
+    for start, capability in itertools.product(range(0, len(kernels), 100), (80, 90)):
+        source = "".join(kernels[start : start + 100])  # Its time grows faster than its length.
+        assert _C.compile_for_cuda(source, capability).startswith(b"\x7fELF")
     print(f"NVRTC compiled {len(kernels)} kernels")
 
 

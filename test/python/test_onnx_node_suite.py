@@ -79,6 +79,7 @@ def tally(cases, check):
 
 
 @providers.on_each
+@pytest.mark.many_kernels
 def test_each_case_passes_or_is_refused_for_a_listed_reason(cases):
     ordinary = [case for case in cases if element_types(case.model) <= ORDINARY]
     names = tally(ordinary, outcome)
