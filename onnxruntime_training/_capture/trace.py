@@ -130,6 +130,7 @@ class _Attempt:
             raise self.observer.failure or _explain(error) from error
         finally:
             self.effects.undo()
+            private.release_trace(self.placeholders)
         if self.observer.failure:
             raise self.observer.failure
         if self.tracer.raised:

@@ -134,6 +134,20 @@ def load_tracing() -> None:
     importlib.import_module("torch.export._trace")
 
 
+def release_trace(fakes: Sequence[torch.Tensor]) -> None:
+    """Lets a finished trace be freed once it is dropped.
+
+    Its ShapeEnv lists the fakes, whose sizes lead back to it through C++, where the collector cannot
+    follow. Caches on ShapeEnv's methods hold it too.
+    """
+    for environment in {fake.fake_mode.shape_env for fake in fakes if isinstance(fake, FakeTensor)}:
+        if environment and environment.tracked_fakes:
+            environment.tracked_fakes.clear()
+        for method in vars(type(environment)).values():
+            if hasattr(method, "cache_clear"):
+                method.cache_clear()
+
+
 def shape_guard_source(fakes: Sequence[torch.Tensor]) -> str:
     """All that a trace assumed about `fakes`, in Python, where they are `L['t0']` and so on."""
     if not fakes:

@@ -80,9 +80,11 @@ class Mutator {
     for (std::string& name : *node.mutable_output()) name += suffix;
     for (std::string& name : *node.mutable_input()) {
       const auto constant = std::ranges::find(donor.initializer(), name, &onnx::TensorProto::name);
-      name = constant == donor.initializer().end() ? graph.output(0).name() : name + suffix;
-      if (constant != donor.initializer().end())
-        (*graph.add_initializer() = *constant).set_name(name);
+      if (constant == donor.initializer().end()) {
+        name = graph.output(0).name();
+      } else {
+        (*graph.add_initializer() = *constant).set_name(name += suffix);
+      }
     }
     graph.mutable_output(0)->set_name(node.output(0));
   }

@@ -7,7 +7,14 @@ import pytest
 from differences import assert_gradients_match, with_backward
 from graphs import node
 
-from onnxruntime_training import _C, _differentiate, _environment, _rules, differentiate, register_gradient
+from onnxruntime_training import (
+    _C,
+    _differentiate,
+    _environment,
+    _rules,
+    differentiate,
+    register_gradient,
+)
 
 X = np.array([[-1.7, -0.4, 0.3], [0.8, 1.2, 2.6]])
 CUBE = """

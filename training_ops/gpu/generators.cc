@@ -50,7 +50,7 @@ Kernel Assert(KernelContext& context, KernelCache& cache) {
   launch.Pointer("x", Operand::RowMajor(context, 0))
       .Pointer("passed", Operand::Output(context, 0))
       .Size("size", size);
-  launch.MayFail(context, [error](int64_t) { return error; });
+  launch.MayFail(context, [error](int64_t) { return Error(error); });
   return launch.ForEach(size + 1, "if (i == size) *passed = 1; else if (x[i] == 0) FAIL(0);");
 }
 

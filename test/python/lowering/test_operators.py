@@ -544,7 +544,9 @@ CASES = {
 TOLERANCES = {torch.float32: {"rtol": 1e-4, "atol": 1e-4}, torch.float64: {}}
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.many_kernels)], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.many_kernels)], ids=str
+)
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name, dtype):
     function, *makers = CASES[name]

@@ -4,6 +4,7 @@ Each needs a process of its own, where no earlier work has left free memory to h
 """
 
 import contextlib
+import ctypes
 import gc
 import os
 import sys
@@ -54,13 +55,13 @@ def trainer_steps():
 
 def shapes():
     model = strict(torch.nn.Sequential(torch.nn.Conv1d(4, 8, 3), torch.nn.GELU()))
-    lengths = np.random.default_rng(0).permutation(1000) + 8
+    lengths = np.random.default_rng(0).permutation(1500) + 8  # oneDNN's cache fills by 600.
 
     def step(index):
         model(torch.randn(3, 4, lengths[index])).sum().backward()
         assert report(model).captures == 1
 
-    return 1000, step
+    return len(lengths), step
 
 
 def forwards_alone():
@@ -92,15 +93,17 @@ SCENARIOS = {
 
 
 def resident_bytes():
+    """Without garbage, and without the free pages that malloc happens to keep."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
 if __name__ == "__main__":
     count, step = SCENARIOS[sys.argv[1]]()
     sizes = []
-    for half in np.split(np.arange(count), 2):
-        for index in half.tolist():
+    for quarter in np.split(np.arange(count), 4):
+        for index in quarter.tolist():
             step(index)
-        gc.collect()
         sizes.append(resident_bytes())
-    print(sizes[1] - sizes[0])
+    print(sizes[3] - sizes[1])

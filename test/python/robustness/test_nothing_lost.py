@@ -103,6 +103,10 @@ def test_changed_bit_is_detected_anywhere_in_a_checkpoint():
         ),
         (  # Forward never chooses its NaNs, but backward multiplies by them.
             "[root] r = Sqrt(h) z = Sub(h, h) c = Greater(h, z) y = Where(c, r, h)",
+            "'w_grad' is not finite. The first NaN comes from node 'root' ",
+        ),
+        (
+            "z = Sub(h, h) [root] r = Sqrt(z) y = Mul(r, z)",
             "'w_grad' is not finite. The first NaN comes from node 'root_grad'",
         ),
         (

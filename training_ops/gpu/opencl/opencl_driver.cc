@@ -167,13 +167,13 @@ class OpenClDriver final : public Driver {
   void Synchronize() override { Do(api_.clFinish, queue_); }
 
   void Write(const void* host, void* device, int64_t bytes) override {
-    const auto [buffer, offset] = addresses_.Find(device);
+    auto [buffer, offset] = addresses_.Find(device);
     Do(api_.clEnqueueWriteBuffer, queue_, buffer, CL_TRUE, offset, bytes, host, 0, nullptr,
        nullptr);
   }
 
   void Read(const void* device, void* host, int64_t bytes) override {
-    const auto [buffer, offset] = addresses_.Find(device);
+    auto [buffer, offset] = addresses_.Find(device);
     Do(api_.clEnqueueReadBuffer, queue_, buffer, CL_TRUE, offset, bytes, host, 0, nullptr, nullptr);
   }
 
@@ -209,7 +209,8 @@ class OpenClDriver final : public Driver {
     for (const auto& [bits, bytes, is_address] : arguments) {
       if (is_address) {
         const Addresses::Place place = addresses_.Find(bits);
-        Do(api_.clSetKernelArg, kernel, position++, sizeof(cl_mem), &place.buffer);
+        Do(api_.clSetKernelArg, kernel, position++, sizeof(cl_mem),
+           static_cast<const void*>(&place.buffer));
         Do(api_.clSetKernelArg, kernel, position++, sizeof(cl_long), &place.offset);
       } else {
         Do(api_.clSetKernelArg, kernel, position++, bytes, &bits);
