@@ -137,8 +137,8 @@ def load_tracing() -> None:
 def release_trace(fakes: Sequence[torch.Tensor]) -> None:
     """Lets a finished trace be freed once it is dropped.
 
-    Its ShapeEnv lists the fakes, whose sizes lead back to it through C++, where the collector cannot
-    follow. Caches on ShapeEnv's methods hold it too.
+    Its ShapeEnv lists the fakes, whose sizes lead back to it through C++, where the collector
+    cannot follow. Caches on ShapeEnv's methods hold it too.
     """
     for environment in {fake.fake_mode.shape_env for fake in fakes if isinstance(fake, FakeTensor)}:
         if environment and environment.tracked_fakes:
