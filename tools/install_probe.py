@@ -51,7 +51,17 @@ def fit_a_line() -> None:
 
     onnx.save(model, "line.onnx")
     np.savez("line.npz", x=np.tile(x, (50, 1)), target=np.tile(3 * x, (50, 1)))
-    options = ("--loss", "mse", "--lr", "0.1", "--epochs", "100", "-o", "fitted.onnx")
+    options = (
+        "--loss",
+        "mse",
+        "--lr",
+        "0.1",
+        "--epochs",
+        "100",
+        "--overwrite",
+        "-o",
+        "fitted.onnx",
+    )
     subprocess.run(
         ["ortt", "train", "line.onnx", "line.npz", *options], check=True, capture_output=True
     )
