@@ -558,6 +558,7 @@ def test_matches_eager(name, dtype):
     assert twins.report.captures == 1
 
 
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("layer", [torch.nn.GRU, torch.nn.LSTM])
 @pytest.mark.parametrize(
     "options",

@@ -80,6 +80,7 @@ CASES = {
 
 
 @on_each
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name):
     twins = Twins(stateless(CASES[name]))
