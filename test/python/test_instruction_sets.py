@@ -27,6 +27,8 @@ sys.exit(pytest.main(sys.argv[3:]))
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86's")
 @pytest.mark.parametrize(("onednn_name", "highway_bit"), [("AVX2", 9), ("SSE41", 14)])
 def test_operators_match_eager(onednn_name, highway_bit):
+    if onednn_name == "AVX2" and "avx512" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("the other tests run at this width")
     [highway] = Path(onnxruntime_training.__file__).parent.glob("_libs/*hwy.so*")
     tests = [TESTS / "lowering/test_operators.py", TESTS / "test_gradient_rules.py"]
     options = ["-q", "-p", "no:cacheprovider", "-k", "not float64", "-m", "not gpu"]
