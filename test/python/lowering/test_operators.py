@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from harness import Twins, stateless
 from providers import on_each
 
-pytestmark = on_each
+pytestmark = [on_each, pytest.mark.many_kernels]
 
 B = "batch"
 NAN, INF = math.nan, math.inf
@@ -544,9 +544,7 @@ CASES = {
 TOLERANCES = {torch.float32: {"rtol": 1e-4, "atol": 1e-4}, torch.float64: {}}
 
 
-@pytest.mark.parametrize(
-    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.many_kernels)], ids=str
-)
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name, dtype):
     function, *makers = CASES[name]
@@ -558,7 +556,6 @@ def test_matches_eager(name, dtype):
     assert twins.report.captures == 1
 
 
-@pytest.mark.many_kernels
 @pytest.mark.parametrize("layer", [torch.nn.GRU, torch.nn.LSTM])
 @pytest.mark.parametrize(
     "options",
