@@ -3,7 +3,7 @@
 import ast
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -39,10 +39,8 @@ _FUNCTIONS = {"max": "sym_max", "min": "sym_min", "float": "sym_float", "int": "
 
 
 def add_size_checks(graph: Graph, fakes: Sequence[torch.Tensor], inputs: Sequence[Value]) -> None:
-    source = private.shape_guard_source(fakes)
-    whole = ast.parse(source, mode="eval").body
-    is_list = isinstance(whole, ast.BoolOp) and isinstance(whole.op, ast.And)
-    for condition in whole.values if isinstance(whole, ast.BoolOp) and is_list else [whole]:
+    guards = [ast.parse(guard, mode="eval").body for guard in private.shape_guards(fakes)]
+    for condition in _conjuncts(guards):
         text = ast.unparse(condition)
         if _ABOUT_LAYOUT.search(text) or not _SIZE.search(text):
             continue
@@ -50,6 +48,15 @@ def add_size_checks(graph: Graph, fakes: Sequence[torch.Tensor], inputs: Sequenc
         readable = _SIZE.sub(lambda size: f"{inputs[int(size[1])].name}.shape[{size[2]}]", text)
         message = f"the model was exported for sizes where {readable}"
         _Evaluator(graph, inputs)(condition).require(message)
+
+
+def _conjuncts(conditions: Iterable[ast.expr]) -> Iterator[ast.expr]:
+    for condition in conditions:
+        match condition:
+            case ast.BoolOp(ast.And(), parts):
+                yield from _conjuncts(parts)
+            case _:
+                yield condition
 
 
 class _Evaluator:

@@ -148,19 +148,26 @@ def release_trace(fakes: Sequence[torch.Tensor]) -> None:
                 method.cache_clear()
 
 
-def shape_guard_source(fakes: Sequence[torch.Tensor]) -> str:
-    """All that a trace assumed about `fakes`, in Python, where they are `L['t0']` and so on."""
+def shape_guards(fakes: Sequence[torch.Tensor]) -> list[str]:
+    """Each thing that a trace assumed about `fakes`, in Python, where they are `L['t0']` and so on.
+
+    Not `produce_guards_expression`: it joins them with `and` and no parentheses, so one that holds
+    an `or` makes the others void.
+    """
+    from torch._dynamo.source import LocalSource
+
     if not fakes:
-        return "True"
+        return []
     environment = fakes[0].fake_mode.shape_env  # type: ignore[attr-defined]
-    return environment.produce_guards_expression(fakes, ignore_static=False) or "True"
+    sources = [LocalSource(f"t{index}") for index in range(len(fakes))]
+    return list(environment.produce_guards(fakes, sources, ignore_static=False))
 
 
 def compile_shape_guard(fakes: Sequence[torch.Tensor]) -> Callable[[Sequence[Any]], bool]:
     """A test of whether all that a trace assumed about `fakes` holds for other tensors."""
-    if not fakes:
+    if not (guards := shape_guards(fakes)):
         return lambda _: True
-    code = compile(shape_guard_source(fakes), "<shape guard>", "eval")
+    code = compile(" and ".join(f"({guard})" for guard in guards), "<shape guard>", "eval")
     evaluate = type(fakes[0].fake_mode.shape_env).evaluate_guards_expression  # type: ignore[attr-defined]
     return lambda tensors: bool(evaluate(None, code, tensors))
 

@@ -37,6 +37,28 @@ def test_branch_on_a_shape_holds_only_under_its_guard():
     assert twins.report.captures == 3
 
 
+def test_guard_that_holds_an_or_leaves_the_others_in_force():
+    def scaled_heads(x):
+        batch, length, width = x.shape
+        heads = x.view(batch * 4, length, width // 4)
+        return heads * heads.shape[-1] ** -0.5
+
+    twins = Twins(stateless(scaled_heads))
+    for shape in ((3, 8, 16), (3, 9, 16), (3, 9, 12), (2, 5, 32), (3, 8, 16)):
+        twins.step(variable(*shape))
+
+
+def test_branch_on_either_of_two_sizes_is_guarded_beside_another():
+    def forward(x):
+        x = x * 2 if (x.shape[0] > 4) | (x.shape[1] > 4) else x * 3
+        return x.sin() if x.shape[2] % 2 else x.cos()
+
+    twins = Twins(stateless(forward))
+    for shape in ((5, 2, 3), (5, 2, 4), (2, 5, 4), (2, 2, 4), (2, 5, 3), (2, 2, 3)):
+        twins.step(variable(*shape))
+    assert twins.report.captures == 4
+
+
 def test_size_that_lowering_fixes_is_guarded():
     Twins(nn.AvgPool2d(2)).step(variable(2, 3, 4, 4)).step(variable(2, 5, 4, 4))
 

@@ -105,6 +105,24 @@ def test_assumptions_about_sizes_are_checked_and_unused_outputs_add_nothing(tmp_
         trainer.step({"x": x[:3], "target": x[:3]})
 
 
+class EitherSize(nn.PReLU):
+    def forward(self, x):
+        x = x * 2 if (x.shape[0] > 4) | (x.shape[1] > 4) else x * 3
+        return self.weight * (x.sin() if x.shape[2] % 2 else x.cos())
+
+
+def test_assumption_that_holds_an_or_leaves_the_others_in_force(tmp_path):
+    module = EitherSize()
+    trainer = Trainer(exported(module, tmp_path / "model.onnx", torch.randn(5, 2, 3)), loss="mse")
+    for shape in ((5, 2, 3), (2, 6, 5)):
+        x = torch.randn(shape)
+        (actual,) = trainer.predict({"x": x}).values()
+        torch.testing.assert_close(torch.from_numpy(actual), module(x))
+    for shape in ((5, 2, 4), (2, 5, 4), (2, 2, 3)):
+        with pytest.raises(RuntimeError, match="exported for sizes where"):
+            trainer.predict({"x": torch.randn(shape)})
+
+
 class Centred(nn.Linear):
     def __init__(self):
         super().__init__(2, 2)
