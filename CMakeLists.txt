@@ -18,7 +18,12 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${ORTT_WERROR})
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # It takes each file of a batch for a header.
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+endif()
 if(ORTT_SANITIZE)
   include(cmake/Sanitize.cmake)
 endif()
@@ -39,6 +44,8 @@ include(cmake/Layers.cmake)
 ortt_layer(onnx_schemas)
 
 ortt_layer(core ABOVE onnx_schemas)
+# It includes all of fmt, which cannot follow a use of the small part that the other files include.
+set_source_files_properties(core/base/error.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(ortt_core PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf
   miniz::miniz nlohmann_json::nlohmann_json)
 

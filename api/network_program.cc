@@ -6,8 +6,8 @@
 namespace ortt {
 namespace {
 
-BudgetedProgram Compile(Network& network, const Names& wrt, const Environment& environment,
-                        int64_t budget) {
+BudgetedProgram MakeBudgeted(Network& network, const Names& wrt, const Environment& environment,
+                             int64_t budget) {
   Graph graph = network.graph;
   network.graph.nodes.clear();
   const ValueIds leaves = FindValues(graph, graph.inputs, wrt, "input");
@@ -61,7 +61,7 @@ NetworkProgram::NetworkProgram(Network network, const Names& wrt, const Environm
                                const HostFunctions& functions, int threads, int64_t memory_budget)
     : network_(std::move(network)),
       interpreter_(MakeInterpreter(network_.graph, functions)),
-      program_(Compile(network_, wrt, environment, memory_budget)),
+      program_(MakeBudgeted(network_, wrt, environment, memory_budget)),
       options_{ThreadsOrDefault(threads), interpreter_.get()},
       environment_(environment) {}
 

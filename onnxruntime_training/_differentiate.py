@@ -28,5 +28,5 @@ def differentiate(
         raise TypeError("wrt and outputs are lists of names, not single names")
     seeded = None if outputs is None else list(outputs)
     return onnx.load_from_string(
-        ENVIRONMENT.differentiate(model.SerializeToString(), list(wrt), seeded, portable)
+        ENVIRONMENT.differentiate(model.SerializeToString(), list(wrt), seeded, bool(portable))
     )

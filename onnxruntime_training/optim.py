@@ -133,7 +133,8 @@ _PROGRAMS: collections.OrderedDict[object, _C.Adam] = collections.OrderedDict()
 def _program(group: dict[str, Any], weights: list[torch.Tensor]) -> _C.Adam:
     beta1, beta2 = map(float, group["betas"])
     decay = _DECAYS[group["adam_w_mode"]]
-    settings = beta1, beta2, group["eps"], group["weight_decay"], decay, group["bias_correction"]
+    corrects_bias = bool(group["bias_correction"])
+    settings = beta1, beta2, group["eps"], group["weight_decay"], decay, corrects_bias
     key = (settings, *[weight.dtype for weight in weights])
     program = _PROGRAMS.pop(key, None) or _C.Adam(_capsules(weights), *settings, _ENVIRONMENT)
     _PROGRAMS[key] = program

@@ -1,15 +1,15 @@
 #include "python/devices.h"
 
 #include <dlpack/dlpack.h>
-#include <pybind11/stl.h>
 
 #include <atomic>
 
+#include "python/conversions.h"
 #include "training_ops/gpu/cuda/compiler.h"
 #include "training_ops/gpu/dialect.h"
 #include "training_ops/gpu/gpu_provider.h"
 
-namespace py = pybind11;
+namespace nb = nanobind;
 
 namespace ortt::python {
 namespace {
@@ -40,8 +40,8 @@ class TorchTenancy final : public gpu::Tenancy {
   void* Stream() const override {
     void* stream = nullptr;
     if (torch_.current_work_stream(kDLCUDA, ordinal_, &stream) == 0) return stream;
-    const py::gil_scoped_acquire gil;
-    throw py::error_already_set();
+    const nb::gil_scoped_acquire gil;
+    throw nb::python_error();
   }
 
   bool AllowsTf32() const override { return allows_tf32; }
@@ -52,8 +52,8 @@ class TorchTenancy final : public gpu::Tenancy {
 };
 
 Environment OnCudaTensors(const Environment& environment, int ordinal,
-                          const py::capsule& exchange) {
-  const auto* torch = exchange.get_pointer<DLPackExchangeAPI>();
+                          const nb::capsule& exchange) {
+  const auto* torch = static_cast<const DLPackExchangeAPI*>(exchange.data());
   if (torch->header.version.major != DLPACK_MAJOR_VERSION) {
     Fail<ErrorKind::kUnsupported>("this torch has version {} of DLPack",
                                   torch->header.version.major);
@@ -70,14 +70,13 @@ Environment OnCudaTensors(const Environment& environment, int ordinal,
 
 }  // namespace
 
-void BindDevices(py::module_& module, py::class_<Environment>& environment) {
+void BindDevices(nb::module_& module, nb::class_<Environment>& environment) {
   environment.def("on", &Environment::On).def("on_cuda_tensors", OnCudaTensors);
   environment.def("generated_kernels", [](const Environment& self) {
     return GeneratedKernels(PlanningProvider(self.providers));
   });
   module.def("compile_for_cuda", [](const std::string& kernels, int capability) {
-    return py::bytes(
-        gpu::CudaCompiler().Compile(std::string(gpu::Prelude()) + kernels, capability));
+    return AsBytes(gpu::CudaCompiler().Compile(std::string(gpu::Prelude()) + kernels, capability));
   });
   module.def("allow_tf32", [](bool allows) { allows_tf32 = allows; });
 }

@@ -2,7 +2,7 @@
 
 #include <dlpack/dlpack.h>
 
-namespace py = pybind11;
+namespace nb = nanobind;
 
 namespace ortt::python {
 namespace {
@@ -38,10 +38,10 @@ struct Exported {
 
 }  // namespace
 
-Tensor Crossing::Take(py::handle capsule) const {
+Tensor Crossing::Take(nb::handle capsule) const {
   if (capsule.is_none()) return {};
   auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kFresh));
-  if (!managed) throw py::error_already_set();
+  if (!managed) throw nb::python_error();
   const DLTensor& source = managed->dl_tensor;
   const auto [kind, ordinal] = source.device;
   const bool is_on_host = kind == kDLCPU || kind == kDLCUDAHost;
@@ -64,8 +64,8 @@ Tensor Crossing::Take(py::handle capsule) const {
           is_on_host ? nullptr : memory_};
 }
 
-py::object Crossing::Give(const Tensor& tensor) {
-  if (!tensor) return py::none();
+nb::object Crossing::Give(const Tensor& tensor) {
+  if (!tensor) return nb::none();
   if (tensor.memory() != memory_) ++copies_;
   auto exported = std::make_unique<Exported>(Exported{tensor.In(memory_)});
   const Layout& layout = exported->tensor.layout();
@@ -84,21 +84,21 @@ py::object Crossing::Give(const Tensor& tensor) {
     auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(self, kFresh));
     managed->deleter(managed);
   });
-  if (!capsule) throw py::error_already_set();
+  if (!capsule) throw nb::python_error();
   std::ignore = exported.release();
-  return py::reinterpret_steal<py::object>(capsule);
+  return nb::steal<nb::object>(capsule);
 }
 
-Tensors Crossing::TakeAll(py::handle capsules) const {
+Tensors Crossing::TakeAll(nb::handle capsules) const {
   Tensors tensors;
-  tensors.reserve(py::len_hint(capsules));
-  for (const py::handle capsule : capsules) tensors.push_back(Take(capsule));
+  tensors.reserve(nb::len_hint(capsules));
+  for (const nb::handle capsule : capsules) tensors.push_back(Take(capsule));
   return tensors;
 }
 
-py::list Crossing::GiveAll(std::span<const Tensor> tensors) {
-  py::list capsules(tensors.size());
-  for (size_t index = 0; index < tensors.size(); ++index) capsules[index] = Give(tensors[index]);
+nb::list Crossing::GiveAll(std::span<const Tensor> tensors) {
+  nb::list capsules;
+  for (const Tensor& tensor : tensors) capsules.append(Give(tensor));
   return capsules;
 }
 

@@ -1,7 +1,7 @@
 // Tensors cross to and from Python as DLPack capsules.
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include <nanobind/nanobind.h>
 
 #include "api/environment.h"
 
@@ -17,11 +17,11 @@ class Crossing {
         ordinal_(environment.callers_device.value_or(0)) {}
 
   // None is the absent tensor. The capsule is consumed.
-  Tensor Take(pybind11::handle capsule) const;
-  Tensors TakeAll(pybind11::handle capsules) const;
+  Tensor Take(nanobind::handle capsule) const;
+  Tensors TakeAll(nanobind::handle capsules) const;
 
-  pybind11::object Give(const Tensor& tensor);
-  pybind11::list GiveAll(std::span<const Tensor> tensors);
+  nanobind::object Give(const Tensor& tensor);
+  nanobind::list GiveAll(std::span<const Tensor> tensors);
 
   int copies() const { return copies_; }
 

@@ -1,7 +1,7 @@
 // The interpreter behind host nodes, when the caller is Python.
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include <nanobind/nanobind.h>
 
 #include "python/dlpack.h"
 #include "training_ops/host/interpreter.h"
@@ -13,19 +13,19 @@ class PythonInterpreter final : public Interpreter {
  public:
   // `forward(call_id, capsules)` returns a context and a list of capsules. The context is itself
   // called for backward, from a list of capsules to another. The caller keeps `forward` alive.
-  PythonInterpreter(pybind11::handle forward, Crossing& crossing)
+  PythonInterpreter(nanobind::handle forward, Crossing& crossing)
       : forward_(forward), crossing_(crossing) {}
 
   Tensors Forward(int64_t call_id, std::span<const Tensor> inputs) override;
   Tensors Backward(const Tensor& context, std::span<const Tensor> gradients) override;
 
  private:
-  pybind11::handle forward_;
+  nanobind::handle forward_;
   Crossing& crossing_;
 };
 
 // A Python object as an opaque tensor, which any thread may drop; and the object in such a tensor.
-Tensor Wrap(pybind11::object object);
-pybind11::object Unwrap(const Tensor& opaque);
+Tensor Wrap(nanobind::object object);
+nanobind::object Unwrap(const Tensor& opaque);
 
 }  // namespace ortt::python

@@ -1,7 +1,7 @@
 // Runs without the GIL, which Ctrl-C can stop.
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include <nanobind/nanobind.h>
 
 #include "core/runtime/interrupts.h"
 
@@ -10,11 +10,11 @@ namespace ortt::python {
 class WithoutGil {
  private:
   static void CheckSignals() {
-    const pybind11::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
+    const nanobind::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
   }
 
-  pybind11::gil_scoped_release no_gil_;
+  nanobind::gil_scoped_release no_gil_;
   Interruptible interruptible_{CheckSignals};
 };
 

@@ -1,6 +1,5 @@
 // The extension module onnxruntime_training._C.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
+#include <nanobind/nanobind.h>
 
 #include <set>
 
@@ -9,13 +8,15 @@
 #include "core/passes/normalize.h"
 #include "core/training/network.h"
 #include "onnx_schemas/schemas.h"
+#include "python/conversions.h"
 #include "python/devices.h"
 #include "python/interpreter.h"
 #include "python/interrupts.h"
 #include "python/operators.h"
 #include "python/training.h"
 
-namespace py = pybind11;
+namespace nb = nanobind;
+using namespace nb::literals;
 
 namespace ortt::python {
 namespace {
@@ -26,7 +27,7 @@ struct Sizes {
   std::map<int, Tensor> by_slot;
 };
 
-Tensors Run(const Program& program, Tensors inputs, py::handle host, Crossing& crossing,
+Tensors Run(const Program& program, Tensors inputs, nb::handle host, Crossing& crossing,
             int threads, Profile* profile) {
   PythonInterpreter interpreter(host, crossing);
   const WithoutGil no_gil;
@@ -62,12 +63,12 @@ class BoundProgram {
   const TrainingGraphs& graphs() const { return program_.graphs(); }
 
   // For each output: a capsule, a host node's context, or None if it is among the sizes.
-  py::tuple Forward(py::handle capsules, py::handle host, int threads, Profile* profile) const {
+  nb::tuple Forward(nb::handle capsules, nb::handle host, int threads, Profile* profile) const {
     Crossing crossing = crossing_;
     Tensors outputs =
         Run(program_.forward(), crossing.TakeAll(capsules), host, crossing, threads, profile);
     Sizes sizes;
-    py::list results;
+    nb::list results;
     int slot = static_cast<int>(graphs().forward.inputs.size());
     for (Tensor& output : outputs) {
       if (size_slots_.contains(slot)) sizes.by_slot[slot] = std::exchange(output, {});
@@ -79,12 +80,12 @@ class BoundProgram {
       ++slot;
     }
     handed_copies_[-1] = crossing.copies();
-    return py::make_tuple(results, std::move(sizes));
+    return nb::make_tuple(results, std::move(sizes));
   }
 
   // `saved` and `contexts` follow the stage's tensor and context slots.
-  py::list Backward(size_t index, py::handle gradients, const py::list& saved,
-                    const py::list& contexts, const Sizes& sizes, int threads,
+  nb::list Backward(size_t index, nb::handle gradients, const nb::list& saved,
+                    const nb::list& contexts, const Sizes& sizes, int threads,
                     Profile* profile) const {
     Crossing crossing = crossing_;
     Tensors inputs = crossing.TakeAll(gradients);
@@ -98,20 +99,20 @@ class BoundProgram {
                                          : crossing.Take(saved[next_tensor++]));
       }
     }
-    py::list results = crossing.GiveAll(
-        Run(program_.backward(index), std::move(inputs), py::none(), crossing, threads, profile));
+    nb::list results = crossing.GiveAll(
+        Run(program_.backward(index), std::move(inputs), nb::none(), crossing, threads, profile));
     handed_copies_[static_cast<int>(index)] = crossing.copies();
     return results;
   }
 
-  py::list Stages() const {
-    py::list stages;
+  nb::list Stages() const {
+    nb::list stages;
     for (const BackwardStage& stage : graphs().stages) {
       std::vector<int> tensors, contexts;
       for (const int slot : stage.saved) {
         if (!size_slots_.contains(slot)) (IsContext(slot) ? contexts : tensors).push_back(slot);
       }
-      stages.append(py::make_tuple(stage.results, stage.sources, tensors, contexts));
+      stages.append(nb::make_tuple(stage.results, stage.sources, tensors, contexts));
     }
     return stages;
   }
@@ -161,56 +162,58 @@ class BoundProgram {
 // Gives the same Python object for each form of a program, every time.
 class BoundBudget {
  public:
-  BoundBudget(const py::bytes& model, const Names& wrt, const Environment& environment,
+  BoundBudget(const nb::bytes& model, const Names& wrt, const Environment& environment,
               int64_t bytes)
       : environment_(environment) {
-    Graph graph = Normalize(LoadOnnx(model), *environment.registry);
+    Graph graph = Normalize(LoadOnnx(Contents(model)), *environment.registry);
     ValueIds leaves = FindValues(graph, graph.inputs, wrt, "input");
     program_.emplace(std::move(graph), std::move(leaves), environment, bytes);
   }
 
-  py::object Fit(py::handle capsules, int threads) {
+  nb::object Fit(nb::handle capsules, int threads) {
     const BudgetedProgram::Form form =
         program_->For(Crossing(environment_).TakeAll(capsules), threads);
-    py::object& bound = forms_[form.get()];
-    if (!bound) bound = py::cast(std::make_unique<BoundProgram>(form, environment_));
+    nb::object& bound = forms_[form.get()];
+    if (!bound)
+      bound = nb::cast(new BoundProgram(form, environment_), nb::rv_policy::take_ownership);
     return bound;
   }
 
-  int64_t Least(py::handle capsules, int threads) const {
+  int64_t Least(nb::handle capsules, int threads) const {
     return program_->LeastFor(Crossing(environment_).TakeAll(capsules), threads);
   }
 
  private:
   Environment environment_;
   std::optional<BudgetedProgram> program_;
-  std::map<const TrainingProgram*, py::object> forms_;
+  std::map<const TrainingProgram*, nb::object> forms_;
 };
 
-void BindErrors(py::module_& module) {
-  const py::handle unsupported =
-      py::exception<void>(module, "UnsupportedError", PyExc_NotImplementedError).release();
-  static PyObject* const kUnsupported = unsupported.ptr();
-  py::register_local_exception_translator([](std::exception_ptr thrown) {  // NOLINT(performance-*)
+void BindErrors(nb::module_& module) {
+  PyObject* const unsupported = PyErr_NewException("onnxruntime_training._C.UnsupportedError",
+                                                   PyExc_NotImplementedError, nullptr);
+  module.attr("UnsupportedError") = nb::handle(unsupported);
+  const auto translate = [](const std::exception_ptr& thrown, void* unsupported_type) {
     try {
-      if (thrown) std::rethrow_exception(thrown);
+      std::rethrow_exception(thrown);
     } catch (const Error& error) {
       PyObject* type = PyExc_RuntimeError;
       if (error.kind() == ErrorKind::kOutOfRange) type = PyExc_IndexError;
-      if (error.kind() == ErrorKind::kUnsupported) type = kUnsupported;
+      if (error.kind() == ErrorKind::kUnsupported) type = static_cast<PyObject*>(unsupported_type);
       // Names from a model need not be UTF-8.
       const std::string_view text = error.what();
-      PyErr_SetObject(type, py::reinterpret_steal<py::object>(
+      PyErr_SetObject(type, nb::steal<nb::object>(
                                 PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"))
                                 .ptr());
     }
-  });
+  };
+  nb::register_exception_translator(translate, unsupported);
 }
 
-void BindEnvironment(py::module_& module) {
-  py::class_<Environment> environment(module, "Environment");
+void BindEnvironment(nb::module_& module) {
+  nb::class_<Environment> environment(module, "Environment");
   BindDevices(module, environment);
-  environment.def(py::init(&MakeEnvironment))
+  environment.def("__init__", [](Environment* self) { new (self) Environment(MakeEnvironment()); })
       .def("gradient_rules",
            [](const Environment& self) {
              std::set<std::string> names;
@@ -219,35 +222,39 @@ void BindEnvironment(py::module_& module) {
              }
              return names;
            })
-      .def("differentiate", [](const Environment& self, const py::bytes& model,
-                               const std::vector<std::string>& wrt,
-                               const std::optional<std::vector<std::string>>& outputs,
-                               bool portable) {
-        return py::bytes(SaveOnnx(Differentiate(LoadOnnx(model), wrt, outputs, self, portable)));
-      });
+      .def("differentiate",
+           [](const Environment& self, const nb::bytes& model, const std::vector<std::string>& wrt,
+              const std::optional<std::vector<std::string>>& outputs, bool portable) {
+             return AsBytes(
+                 SaveOnnx(Differentiate(LoadOnnx(Contents(model)), wrt, outputs, self, portable)));
+           });
   module.attr("OPSET") = kOnnxOpset;
-  module.attr("DOMAIN") = kDomain;
+  module.attr("DOMAIN") = std::string(kDomain);
 }
 
-void BindProgram(py::module_& module) {
-  const py::class_<Sizes> sizes(module, "Sizes");
-  py::class_<Profile>(module, "Profile").def(py::init()).def("events", [](const Profile& self) {
-    py::list events;
+void BindProgram(nb::module_& module) {
+  const nb::class_<Sizes> sizes(module, "Sizes");
+  nb::class_<Profile>(module, "Profile").def(nb::init<>()).def("events", [](const Profile& self) {
+    nb::list events;
     for (const auto& [label, seconds, start] : self.events())
-      events.append(py::make_tuple(label.op, label.description, seconds, start));
+      events.append(nb::make_tuple(label.op, label.description, seconds, start));
     return events;
   });
-  py::class_<BoundBudget>(module, "Budget")
-      .def(py::init<const py::bytes&, const Names&, const Environment&, int64_t>())
+  nb::class_<BoundBudget>(module, "Budget")
+      .def(nb::init<const nb::bytes&, const Names&, const Environment&, int64_t>())
       .def("fit", &BoundBudget::Fit)
       .def("least", &BoundBudget::Least);
-  py::class_<BoundProgram>(module, "Program")
-      .def(py::init([](const py::bytes& model, const Names& wrt, const Environment& environment) {
-        return std::make_unique<BoundProgram>(
-            std::make_shared<TrainingProgram>(model, wrt, environment), environment);
-      }))
-      .def("forward", &BoundProgram::Forward)
-      .def("backward", &BoundProgram::Backward)
+  nb::class_<BoundProgram>(module, "Program")
+      .def("__init__",
+           [](BoundProgram* self, const nb::bytes& model, const Names& wrt,
+              const Environment& environment) {
+             new (self) BoundProgram(
+                 std::make_shared<TrainingProgram>(Contents(model), wrt, environment), environment);
+           })
+      .def("forward", &BoundProgram::Forward, "inputs"_a, "host"_a.none(), "threads"_a,
+           "profile"_a.none())
+      .def("backward", &BoundProgram::Backward, "stage"_a, "gradients"_a, "saved"_a, "contexts"_a,
+           "sizes"_a, "threads"_a, "profile"_a.none())
       .def("stages", &BoundProgram::Stages)
       .def("nodes_by_provider", &BoundProgram::NodesByProvider)
       .def("copies", &BoundProgram::Copies)
@@ -260,14 +267,13 @@ void BindProgram(py::module_& module) {
            })
       .def("joined_stage",
            [](const BoundProgram& self, size_t stage, const Environment& environment) {
-             return py::bytes(
-                 SaveOnnx(JoinWithForward(self.graphs(), stage, *environment.registry)));
+             return AsBytes(SaveOnnx(JoinWithForward(self.graphs(), stage, *environment.registry)));
            })
       .def("graphs", [](const BoundProgram& self) {
-        py::list models;
-        models.append(py::bytes(SaveOnnx(self.graphs().forward)));
+        nb::list models;
+        models.append(AsBytes(SaveOnnx(self.graphs().forward)));
         for (const BackwardStage& stage : self.graphs().stages)
-          models.append(py::bytes(SaveOnnx(stage.graph)));
+          models.append(AsBytes(SaveOnnx(stage.graph)));
         return models;
       });
 }
@@ -275,7 +281,8 @@ void BindProgram(py::module_& module) {
 }  // namespace
 }  // namespace ortt::python
 
-PYBIND11_MODULE(_C, module) {  // NOLINT
+NB_MODULE(_C, module) {          // NOLINT
+  nb::set_leak_warnings(false);  // A module's global may well outlive the interpreter's clean-up.
   ortt::python::BindErrors(module);
   ortt::python::BindEnvironment(module);
   ortt::python::BindProgram(module);

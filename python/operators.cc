@@ -1,28 +1,27 @@
 #include "python/operators.h"
 
-#include <pybind11/stl.h>
-
 #include "api/training_program.h"
+#include "python/conversions.h"
 #include "python/interrupts.h"
 
-namespace py = pybind11;
+namespace nb = nanobind;
 
 namespace ortt::python {
 namespace {
 
 // An element type, a shape and row-major contents. Unlike DLPack in NumPy, it carries bfloat16.
-using Plain = std::tuple<int, Dims, py::bytes>;
+using Plain = std::tuple<int, Dims, nb::bytes>;
 
 Tensor FromPlain(const Plain& plain) {
   const auto& [dtype, shape, bytes] = plain;
-  return TensorOfBytes(DTypeFromOnnx(dtype), shape, bytes);
+  return TensorOfBytes(DTypeFromOnnx(dtype), shape, Contents(bytes));
 }
 
 Plain ToPlain(const Tensor& tensor) {
-  return {static_cast<int>(tensor.dtype()), tensor.shape(), BytesOf(RowMajor(tensor))};
+  return {static_cast<int>(tensor.dtype()), tensor.shape(), AsBytes(BytesOf(RowMajor(tensor)))};
 }
 
-std::vector<Plain> Run(const TrainingProgram& program, const std::vector<Plain>& given) {
+std::vector<Plain> Evaluate(const TrainingProgram& program, const std::vector<Plain>& given) {
   Tensors tensors;
   for (const Plain& plain : given) tensors.push_back(FromPlain(plain));
   {
@@ -86,14 +85,14 @@ PlainAttributes PlainAttributesOf(const Call& call) {
   return plain;
 }
 
-Values ApplyRule(const py::function& rule, const Backward& g) {
-  const py::gil_scoped_acquire gil;  // A rule may be asked while a run is being planned.
+Values ApplyRule(nb::handle rule, const Backward& g) {
+  const nb::gil_scoped_acquire gil;  // A rule may be asked while a run is being planned.
   const auto builder = std::make_shared<RuleBuilder>(g.builder);
   const std::shared_ptr<void> closer(nullptr, [&](void*) { builder->Close(); });
-  const py::object ids = rule(builder, IdsOf(g.inputs), IdsOf(g.outputs), IdsOf(g.gradients),
+  const nb::object ids = rule(builder, IdsOf(g.inputs), IdsOf(g.outputs), IdsOf(g.gradients),
                               g.needs, PlainAttributesOf(g));
   Values gradients;
-  for (const ValueId id : ids.cast<ValueIds>()) {
+  for (const ValueId id : nb::cast<ValueIds>(ids)) {
     const Value input = g[gradients.size()];
     // This undoes a broadcast, and refuses any other shape than the input's.
     gradients.push_back(id != kNoValue && input
@@ -104,25 +103,23 @@ Values ApplyRule(const py::function& rule, const Backward& g) {
 }
 
 // Programs that exist keep the registry that they were made with.
-void RegisterGradient(Environment& environment, const std::string& op, py::function rule) {
+void RegisterGradient(Environment& environment, const std::string& op, nb::callable rule) {
   const auto registry = std::make_shared<Registry>(*environment.registry);
-  const std::shared_ptr<py::function> held(new py::function(std::move(rule)), [](py::function* f) {
-    const py::gil_scoped_acquire gil;
-    delete f;
-  });
-  registry->SetGradient(op, [held](const Backward& g) { return ApplyRule(*held, g); });
+  registry->SetGradient(
+      op, [held = Share(std::move(rule))](const Backward& g) { return ApplyRule(held.get(), g); });
   environment.registry = registry;
 }
 
 }  // namespace
 
-void BindOperators(py::module_& module) {
-  py::class_<TrainingProgram>(module, "Evaluator")
-      .def(py::init([](const py::bytes& model, const Environment& environment) {
-        return std::make_unique<TrainingProgram>(model, std::vector<std::string>(), environment);
-      }))
-      .def("run", Run);
-  py::class_<RuleBuilder, std::shared_ptr<RuleBuilder>>(module, "RuleBuilder")
+void BindOperators(nb::module_& module) {
+  nb::class_<TrainingProgram>(module, "Evaluator")
+      .def("__init__",
+           [](TrainingProgram* self, const nb::bytes& model, const Environment& environment) {
+             new (self) TrainingProgram(Contents(model), std::vector<std::string>(), environment);
+           })
+      .def("run", Evaluate);
+  nb::class_<RuleBuilder>(module, "RuleBuilder")
       .def("emit", &RuleBuilder::Emit)
       .def("constant", &RuleBuilder::Constant)
       .def("type_of", [](const RuleBuilder& self, ValueId id) {

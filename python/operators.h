@@ -1,10 +1,10 @@
 // Binds what lets Python run single models on plain memory, and write gradient rules.
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include <nanobind/nanobind.h>
 
 namespace ortt::python {
 
-void BindOperators(pybind11::module_& module);
+void BindOperators(nanobind::module_& module);
 
 }  // namespace ortt::python

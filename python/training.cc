@@ -5,46 +5,67 @@
 #include "api/optimizer.h"
 #include "core/graph/catalog.h"
 #include "ortt/on_device.h"
-#include "python/arrays.h"
+#include "python/conversions.h"
 #include "python/dlpack.h"
 #include "python/interrupts.h"
 
-namespace py = pybind11;
+namespace nb = nanobind;
 
 namespace ortt::python {
 namespace {
 
-using NoGil = py::call_guard<WithoutGil>;
+using NoGil = nb::call_guard<WithoutGil>;
 
-v1::Model Load(const py::object& source, const Environment& environment) {
-  Model model = py::isinstance<py::bytes>(source) ? LoadOnnx(source.cast<std::string_view>())
-                                                  : LoadOnnxFile(source.cast<Path>());
+v1::TensorMap FromArrays(const nb::dict& arrays) {
+  v1::TensorMap tensors;
+  for (const auto [name, array] : arrays) tensors[nb::cast<std::string>(name)] = FromArray(array);
+  return tensors;
+}
+
+template <auto kMethod>
+auto OnBatch(v1::Trainer& trainer, const nb::dict& arrays) {
+  const v1::TensorMap batch = FromArrays(arrays);
+  const WithoutGil no_gil;
+  return (trainer.*kMethod)(batch);
+}
+
+template <auto kMethod>
+auto OnInputs(v1::on_device::TrainingSession& session, const nb::list& arrays) {
+  std::vector<v1::Tensor> inputs;
+  for (const nb::handle array : arrays) inputs.push_back(FromArray(array));
+  return (session.*kMethod)(inputs);
+}
+
+v1::Model Load(const nb::object& source, const Environment& environment) {
+  Model model = nb::isinstance<nb::bytes>(source)
+                    ? LoadOnnx(Contents(nb::borrow<nb::bytes>(source)))
+                    : LoadOnnxFile(nb::cast<Path>(source));
   MakeInterpreter(model.graph, {});
   return v1::Access::Wrap(LoadedModel(std::move(model), environment));
 }
 
 // The Python class has checked the names of the choices.
-v1::TrainerOptions OptionsOf(const py::dict& given, const Environment& environment) {
+v1::TrainerOptions OptionsOf(const nb::dict& given, const Environment& environment) {
   v1::TrainerOptions options;
   const auto read = [&]<typename T>(const char* key, T& field) {
     if constexpr (std::is_enum_v<T>) {
-      field = static_cast<T>(given[key].cast<int>());
+      field = static_cast<T>(nb::cast<int>(given[key]));
     } else if (!given[key].is_none()) {
-      field = given[key].cast<T>();
+      field = nb::cast<T>(given[key]);
     }
   };
-  if (py::isinstance<py::str>(given["loss"])) {
-    options.loss = LossNamed(given["loss"].cast<std::string>());
+  if (nb::isinstance<nb::str>(given["loss"])) {
+    options.loss = LossNamed(nb::cast<std::string>(given["loss"]));
   } else {
     options.loss = Load(given["loss"], environment);
   }
-  if (given["optimizer"].cast<std::string>() == "sgd") {
+  if (nb::cast<std::string>(given["optimizer"]) == "sgd") {
     auto& sgd = options.optimizer.emplace<v1::Sgd>();
     read("momentum", sgd.momentum);
     read("weight_decay", sgd.weight_decay);
   } else {
     auto& adam = std::get<v1::AdamW>(options.optimizer);
-    std::tie(adam.beta1, adam.beta2) = given["betas"].cast<std::pair<double, double>>();
+    std::tie(adam.beta1, adam.beta2) = nb::cast<std::pair<double, double>>(given["betas"]);
     read("epsilon", adam.epsilon);
     read("weight_decay", adam.weight_decay);
   }
@@ -61,13 +82,14 @@ v1::TrainerOptions OptionsOf(const py::dict& given, const Environment& environme
   return options;
 }
 
-void BindTrainer(py::module_& module) {
+void BindTrainer(nb::module_& module) {
   using v1::Trainer;
-  py::class_<Trainer>(module, "Trainer")
-      .def(py::init(
-          [](const py::object& model, const py::dict& options, const Environment& environment) {
-            return Trainer(Load(model, environment), OptionsOf(options, environment));
-          }))
+  nb::class_<Trainer>(module, "Trainer")
+      .def("__init__",
+           [](Trainer* self, const nb::object& model, const nb::dict& options,
+              const Environment& environment) {
+             new (self) Trainer(Load(model, environment), OptionsOf(options, environment));
+           })
       .def("inputs",
            [](const Trainer& self) {
              Names names;
@@ -75,16 +97,14 @@ void BindTrainer(py::module_& module) {
              return names;
            })
       .def("trainable", &Trainer::trainable)
-      .def("step", &Trainer::Step, NoGil())
-      .def("gradients", &Trainer::Gradients, NoGil())
-      .def(
-          "evaluate",
-          [](const Trainer& self, const v1::TensorMap& batch) {
-            v1::Evaluation result = self.Evaluate(batch);
-            return std::pair(result.loss, std::move(result.outputs));
-          },
-          NoGil())
-      .def("predict", &Trainer::Predict, NoGil())
+      .def("step", OnBatch<&Trainer::Step>)
+      .def("gradients", OnBatch<&Trainer::Gradients>)
+      .def("evaluate",
+           [](Trainer& self, const nb::dict& batch) {
+             v1::Evaluation result = OnBatch<&Trainer::Evaluate>(self, batch);
+             return std::pair(result.loss, std::move(result.outputs));
+           })
+      .def("predict", OnBatch<&Trainer::Predict>)
       .def("updates", &Trainer::step)
       .def("learning_rate", &Trainer::learning_rate)
       .def("set_schedule",
@@ -92,7 +112,7 @@ void BindTrainer(py::module_& module) {
              self.SetSchedule({rate, warmup, static_cast<v1::Decay>(decay), total});
            })
       .def("weights", &Trainer::Weights)
-      .def("set_weights", &Trainer::SetWeights)
+      .def("set_weights", OnBatch<&Trainer::SetWeights>)
       .def("save", &Trainer::Save, NoGil())
       .def("load", &Trainer::Load, NoGil())
       .def("export_weights", &Trainer::ExportWeights, NoGil())
@@ -100,31 +120,40 @@ void BindTrainer(py::module_& module) {
 }
 
 // These keep the GIL, which is all that guards the state that they share.
-void BindOnDevice(py::module_& module) {
+void BindOnDevice(nb::module_& module) {
   using State = v1::on_device::CheckpointState;
   using Session = v1::on_device::TrainingSession;
-  py::class_<State>(module, "CheckpointState")
-      .def(py::init())
+  nb::class_<State>(module, "CheckpointState")
+      .def(nb::init<>())
       .def_static("load", &State::LoadCheckpoint)
       .def("save", &State::SaveCheckpoint)
-      .def("add_parameter", &State::AddParameter)
+      .def("add_parameter",
+           [](State& self, const std::string& name, const std::optional<nb::object>& value,
+              bool requires_grad) {
+             self.AddParameter(name, FromArray(value.value_or(nb::none())), requires_grad);
+           })
       .def("parameter_names", &State::ParameterNames)
       .def("requires_grad", &State::RequiresGrad)
       .def("parameter", &State::GetParameter)
-      .def("update_parameter", &State::UpdateParameter)
+      .def("update_parameter",
+           [](State& self, const std::string& name, nb::handle value) {
+             self.UpdateParameter(name, FromArray(value));
+           })
       .def("gradient", &State::GetGradient)
       .def("add_property", &State::AddProperty)
       .def("property_names", &State::PropertyNames)
       .def("property", &State::GetProperty);
-  py::class_<Session>(module, "TrainingSession")
-      .def(py::init(
-          [](const State& state, const Path& training, const std::optional<Path>& eval,
-             int threads) { return Session(state, training, eval.value_or(Path()), {}, threads); }))
+  nb::class_<Session>(module, "TrainingSession")
+      .def("__init__",
+           [](Session* self, const State& state, const Path& training,
+              const std::optional<Path>& eval, int threads) {
+             new (self) Session(state, training, eval.value_or(Path()), {}, threads);
+           })
       .def("load_optimizer", &Session::LoadOptimizer)
       .def("input_names", &Session::InputNames)
       .def("output_names", &Session::OutputNames)
-      .def("train_step", &Session::TrainStep)
-      .def("eval_step", &Session::EvalStep)
+      .def("train_step", OnInputs<&Session::TrainStep>)
+      .def("eval_step", OnInputs<&Session::EvalStep>)
       .def("lazy_reset_grad", &Session::LazyResetGrad)
       .def("optimizer_step", &Session::OptimizerStep)
       .def("set_learning_rate", &Session::SetLearningRate)
@@ -133,14 +162,17 @@ void BindOnDevice(py::module_& module) {
       .def("scheduler_step", &Session::SchedulerStep)
       .def("parameters_size", &Session::ParametersSize)
       .def("to_buffer", &Session::ToBuffer)
-      .def("from_buffer", &Session::FromBuffer)
+      .def("from_buffer",
+           [](Session& self, nb::handle buffer, bool only_trainable) {
+             self.FromBuffer(FromArray(buffer), only_trainable);
+           })
       .def("export", &Session::ExportModelForInferencing);
 }
 
 // Steps tensors that the caller owns, in place.
 class BoundAdam {
  public:
-  BoundAdam(const py::list& weights, double beta1, double beta2, double epsilon,
+  BoundAdam(const nb::list& weights, double beta1, double beta2, double epsilon,
             double weight_decay, const std::string& decay, bool corrects_bias,
             const Environment& environment) {
     for (size_t index = 0; index < weights.size(); ++index) names_.push_back(std::to_string(index));
@@ -150,18 +182,18 @@ class BoundAdam {
   }
 
   // Returns the new weights, means and mean squares, or None for each that is in its old place.
-  py::list Step(const py::list& weights, const py::list& gradients, const py::list& means,
-                const py::list& squares, double rate, int64_t step, int threads) const {
+  nb::list Step(const nb::list& weights, const nb::list& gradients, const nb::list& means,
+                const nb::list& squares, double rate, int64_t step, int threads) const {
     const Optimizer::State before = {Named(weights), Named(means), Named(squares)};
     NamedTensors after = before[0];
     Optimizer::State moments = {before[1], before[2]};
     const NamedTensors slopes = Named(gradients);
     {
-      const py::gil_scoped_release no_gil;
+      const nb::gil_scoped_release no_gil;
       optimizer_->Update(after, moments, slopes, rate, step, {threads});
     }
     moments.insert(moments.begin(), std::move(after));
-    py::list results;
+    nb::list results;
     for (size_t part = 0; part < before.size(); ++part) {
       for (const std::string& name : names_) {
         const Tensor& result = moments[part].at(name);
@@ -173,7 +205,7 @@ class BoundAdam {
   }
 
  private:
-  NamedTensors Named(const py::list& capsules) const {
+  NamedTensors Named(const nb::list& capsules) const {
     NamedTensors named;
     for (size_t index = 0; index < names_.size(); ++index)
       named[names_[index]] = Crossing().Take(capsules[index]);
@@ -184,19 +216,19 @@ class BoundAdam {
   std::optional<Optimizer> optimizer_;
 };
 
-py::list Schemas() {
-  py::list schemas;
+nb::list Schemas() {
+  nb::list schemas;
   for (const CatalogEntry& entry : Catalog()) {
     if (!entry.op.starts_with(kDomain)) continue;
-    py::list inputs, outputs, attributes;
+    nb::list inputs, outputs, attributes;
     for (const auto& [ports, list] :
          {std::tie(entry.inputs, inputs), std::tie(entry.outputs, outputs)}) {
       for (const auto& [name, type, doc, arity] : ports)
-        list.append(py::make_tuple(name, type, doc, static_cast<int>(arity)));
+        list.append(nb::make_tuple(name, type, doc, static_cast<int>(arity)));
     }
     for (const auto& [name, type, doc, required] : entry.attributes)
-      attributes.append(py::make_tuple(name, type, doc, required));
-    schemas.append(py::make_tuple(entry.op.substr(kDomain.size() + 2), entry.doc, inputs, outputs,
+      attributes.append(nb::make_tuple(name, type, doc, required));
+    schemas.append(nb::make_tuple(entry.op.substr(kDomain.size() + 2), entry.doc, inputs, outputs,
                                   attributes, entry.types));
   }
   return schemas;
@@ -204,19 +236,19 @@ py::list Schemas() {
 
 }  // namespace
 
-void BindTraining(py::module_& module) {
+void BindTraining(nb::module_& module) {
   BindTrainer(module);
   BindOnDevice(module);
-  py::class_<BoundAdam>(module, "Adam")
-      .def(py::init<const py::list&, double, double, double, double, const std::string&, bool,
+  nb::class_<BoundAdam>(module, "Adam")
+      .def(nb::init<const nb::list&, double, double, double, double, const std::string&, bool,
                     const Environment&>())
       .def("step", &BoundAdam::Step);
   module.def("schemas", &Schemas);
-  module.def("write_model", [](const py::bytes& model, const py::dict& capsules, const Path& path) {
+  module.def("write_model", [](const nb::bytes& model, const nb::dict& capsules, const Path& path) {
     NamedTensors weights;
-    for (const auto& [name, capsule] : capsules)
-      weights[name.cast<std::string>()] = Crossing().Take(capsule);
-    SaveWithWeights(model, weights, path);
+    for (const auto [name, capsule] : capsules)
+      weights[nb::cast<std::string>(name)] = Crossing().Take(capsule);
+    SaveWithWeights(Contents(model), weights, path);
   });
 }
 

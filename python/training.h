@@ -1,10 +1,10 @@
 // Binds the Trainer, Adam, the on-device API and the operators' schemas.
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include <nanobind/nanobind.h>
 
 namespace ortt::python {
 
-void BindTraining(pybind11::module_& module);
+void BindTraining(nanobind::module_& module);
 
 }  // namespace ortt::python

@@ -7,7 +7,7 @@
 namespace ortt {
 namespace {
 
-using Names = std::unordered_set<std::string>;
+using NameSet = std::unordered_set<std::string>;
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 template <typename Messages, typename Predicate>
@@ -42,7 +42,7 @@ void ChooseOutputs(onnx::GraphProto& graph, const std::vector<std::string>& name
   }
 }
 
-void NoteReads(const onnx::NodeProto& node, Names& read) {
+void NoteReads(const onnx::NodeProto& node, NameSet& read) {
   read.insert(node.input().begin(), node.input().end());
   for (const auto& attribute : node.attribute()) {
     for (const auto& inner : attribute.g().node()) NoteReads(inner, read);
@@ -51,8 +51,8 @@ void NoteReads(const onnx::NodeProto& node, Names& read) {
 }
 
 // Drops the nodes that no output needs, or whose results are among `weights`. Returns what is read.
-Names PruneNodes(onnx::GraphProto& graph, const NamedTensors& weights) {
-  Names read;
+NameSet PruneNodes(onnx::GraphProto& graph, const NamedTensors& weights) {
+  NameSet read;
   for (const auto& output : graph.output()) read.insert(output.name());
   Nodes& nodes = *graph.mutable_node();
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
@@ -92,7 +92,7 @@ void SaveForInference(const Model& model, const NamedTensors& weights,
   LeaveTrainingMode(*graph.mutable_node());
   for (auto& function : *proto.mutable_functions()) LeaveTrainingMode(*function.mutable_node());
   if (!outputs.empty()) ChooseOutputs(graph, outputs);
-  const Names read = PruneNodes(graph, weights);
+  const NameSet read = PruneNodes(graph, weights);
 
   graph.clear_initializer();
   for (const auto& [name, tensor] : tensors) {

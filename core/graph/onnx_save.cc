@@ -9,7 +9,7 @@ namespace {
 constexpr int kIrVersion = 11;
 
 // Gives each name once, with a suffix where it has been taken.
-class Names {
+class UniqueNames {
  public:
   std::string Claim(const std::string& wanted) {
     std::string name = wanted;
@@ -67,8 +67,8 @@ void SaveType(const ValueInfo& info, onnx::TypeProto::Tensor& proto) {
 // What the graphs of one model share.
 struct Shared {
   NamedTensors constants;  // Of the main graph, whose initializers are filled in last.
-  Names value_names;
-  Names node_names;
+  UniqueNames value_names;
+  UniqueNames node_names;
   std::set<std::string> domains = {""};
 };
 

@@ -33,7 +33,7 @@ class Rewriter final : public Builder {
   std::map<std::pair<ValueId, int64_t>, Values> draws_;
 };
 
-Graph Rewrite(const Graph& source, const Registry& registry, bool is_body, std::string& gaps) {
+Graph Rewritten(const Graph& source, const Registry& registry, bool is_body, std::string& gaps) {
   Graph graph{.values = source.values, .inputs = source.inputs, .opset = source.opset};
   Rewriter builder(registry, graph, is_body);
   ValueIds renamed(source.values.size());
@@ -42,7 +42,7 @@ Graph Rewrite(const Graph& source, const Registry& registry, bool is_body, std::
     for (ValueId& value : node.inputs) value = value == kNoValue ? value : renamed[value];
     for (const auto& [name, body] : node.attributes.Bodies()) {
       node.attributes.Set(
-          name, std::make_shared<const Graph>(Rewrite(*body, registry, /*is_body=*/true, gaps)));
+          name, std::make_shared<const Graph>(Rewritten(*body, registry, /*is_body=*/true, gaps)));
     }
     builder.set_node_name(node.name);
     const Values results = builder.Emit(builder.CallOf(node));
@@ -66,7 +66,7 @@ Graph Rewrite(const Graph& source, const Registry& registry, bool is_body, std::
 
 Graph MakePortable(const Graph& graph, const Registry& registry) {
   std::string gaps;
-  Graph portable = Rewrite(graph, registry, /*is_body=*/false, gaps);
+  Graph portable = Rewritten(graph, registry, /*is_body=*/false, gaps);
   if (gaps.empty()) return portable;
   Fail<ErrorKind::kUnsupported>("these have no form in standard operators:{}", gaps);
 }

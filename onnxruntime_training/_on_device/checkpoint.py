@@ -89,7 +89,7 @@ class CheckpointState:
         checkpoint_uri: PathLike,
         include_optimizer_state: bool = False,
     ) -> None:
-        state._state.save(checkpoint_uri, include_optimizer_state)
+        state._state.save(checkpoint_uri, bool(include_optimizer_state))
 
     @property
     def parameters(self) -> _Entries[Parameter, NDArray[Any]]:

@@ -58,13 +58,13 @@ class Module:
         self._session.lazy_reset_grad()
 
     def get_contiguous_parameters(self, trainable_only: bool = False) -> Value:
-        return self._session.to_buffer(trainable_only).view(Value)
+        return self._session.to_buffer(bool(trainable_only)).view(Value)
 
     def get_parameters_size(self, trainable_only: bool = True) -> int:
-        return self._session.parameters_size(trainable_only)
+        return self._session.parameters_size(bool(trainable_only))
 
     def copy_buffer_to_parameters(self, buffer: Any, trainable_only: bool = True) -> None:
-        self._session.from_buffer(_array_of(buffer), trainable_only)
+        self._session.from_buffer(_array_of(buffer), bool(trainable_only))
 
     def export_model_for_inferencing(
         self, inference_model_uri: PathLike, graph_output_names: Sequence[str]
@@ -72,10 +72,10 @@ class Module:
         self._session.export(inference_model_uri, list(graph_output_names))
 
     def input_names(self) -> list[str]:
-        return self._session.input_names(self.training)
+        return self._session.input_names(bool(self.training))
 
     def output_names(self) -> list[str]:
-        return self._session.output_names(self.training)
+        return self._session.output_names(bool(self.training))
 
 
 class Optimizer:

@@ -13,12 +13,12 @@ using Entries = std::vector<Survey::Entry>;
 
 const char* PassOf(const Survey::Step& node) { return node.is_backward ? "backward" : "forward"; }
 
-std::string Section(const std::string& heading, const Entries& entries) {
+std::string EntrySection(const std::string& heading, const Entries& entries) {
   std::vector<Names> rows;
   for (const auto& [name, dtype, shape, role] : entries) {
     rows.push_back({name, std::string(Name(dtype)) + (shape ? ToString(*shape) : ""), role});
   }
-  return command::Section(heading, rows);
+  return Section(heading, rows);
 }
 
 std::string AsText(const Survey& survey) {
@@ -37,14 +37,13 @@ std::string AsText(const Survey& survey) {
                                : Format("{:.3f} MB beyond the weights and inputs{}{}",
                                         static_cast<double>(*survey.peak_bytes) / 1e6,
                                         sizes.empty() ? "" : ", with ", Joined(sizes, ", "));
-  return Format("opset {}\n", survey.opset) + Section("inputs", survey.inputs) +
-         Section("outputs", survey.outputs) + Section("parameters", survey.parameters) +
-         command::Section("nodes", nodes) + Section("saved for backward", survey.saved) +
-         command::Section("copies between the host and the device", copies) +
-         command::Section("calls to Python", calls) +
-         command::Section("unsupported operators",
-                          gaps.empty() ? std::vector<Names>{{"none"}} : gaps) +
-         command::Section("planned peak memory of a step", {{peak}});
+  return Format("opset {}\n", survey.opset) + EntrySection("inputs", survey.inputs) +
+         EntrySection("outputs", survey.outputs) + EntrySection("parameters", survey.parameters) +
+         Section("nodes", nodes) + EntrySection("saved for backward", survey.saved) +
+         Section("copies between the host and the device", copies) +
+         Section("calls to Python", calls) +
+         Section("unsupported operators", gaps.empty() ? std::vector<Names>{{"none"}} : gaps) +
+         Section("planned peak memory of a step", {{peak}});
 }
 
 Json AsJson(const Entries& entries) {

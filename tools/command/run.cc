@@ -15,7 +15,7 @@ namespace ortt::command {
 namespace {
 
 // One tensor from those of each batch. `rows` of the `padded` rows are real.
-Tensor Joined(const std::string& name, const Tensors& parts, int64_t rows, int64_t padded) {
+Tensor Concatenated(const std::string& name, const Tensors& parts, int64_t rows, int64_t padded) {
   Dims shape = parts[0].shape().empty() ? Dims{1} : parts[0].shape();
   std::string bytes;
   shape[0] = 0;
@@ -102,7 +102,7 @@ void Run::operator()() const {
   if (has_loss && output.empty()) parts.clear();
   Safetensors joined;
   for (const auto& [name, tensors] : parts)
-    joined.tensors[name] = Joined(name, tensors, dataset.rows(), std::ssize(rows));
+    joined.tensors[name] = Concatenated(name, tensors, dataset.rows(), std::ssize(rows));
   if (output.extension() == ".safetensors") WriteSafetensors(output, joined);
   if (output.extension() == ".npy") {
     ORTT_CHECK(joined.tensors.contains(scored), "the model has no output named '{}'", scored);

@@ -11,7 +11,7 @@
 namespace ortt::cpu {
 namespace {
 
-bool Takes(const Call& call) {
+bool TakesConvolution(const Call& call) {
   const Convolution conv(call);
   if (Product(conv.x) == 0 || Product(conv.y) == 0) return false;
   if (conv.IsDepthwise()) return IsFloat(call[0].dtype());
@@ -86,7 +86,8 @@ Kernel Prepare(KernelContext& context) {
 }  // namespace
 
 void AddConvolutionKernels(KernelTable& table) {
-  table["Conv"] = table["ortt::ConvGradInput"] = table["ortt::ConvGradWeight"] = {Prepare, Takes};
+  table["Conv"] = table["ortt::ConvGradInput"] =
+      table["ortt::ConvGradWeight"] = {Prepare, TakesConvolution};
 }
 
 }  // namespace ortt::cpu

@@ -25,7 +25,7 @@ std::string DecayOf(const Call& call) {
   return call.attributes.Get<std::string>("decay", "before");
 }
 
-bool Takes(const Call& call) {
+bool TakesAdamW(const Call& call) {
   for (const Input input : {kWeight, kGradient, kMean, kSquare}) {
     if (call[input].dtype() != DType::kFloat32) return false;
   }
@@ -76,6 +76,6 @@ Kernel PrepareAdamW(KernelContext& context) {
 
 }  // namespace
 
-void AddOptimizerKernels(KernelTable& table) { table["ortt::AdamW"] = {PrepareAdamW, Takes}; }
+void AddOptimizerKernels(KernelTable& table) { table["ortt::AdamW"] = {PrepareAdamW, TakesAdamW}; }
 
 }  // namespace ortt::cpu

@@ -22,16 +22,16 @@ bool Beats(T a, T b, bool is_max) {
 
 // Integers wrap on overflow, and floats accumulate in double.
 template <typename T>
-using Wide = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
+using Accumulator = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
 
 enum class Combine { kSum, kProduct, kMax, kMin };
 
 template <typename T>
 T Combined(const T* x, int64_t count, Combine how) {
   if (how == Combine::kSum || how == Combine::kProduct) {
-    Wide<T> total = how == Combine::kSum ? 0 : 1;
+    Accumulator<T> total = how == Combine::kSum ? 0 : 1;
     for (int64_t i = 0; i < count; ++i) {
-      const auto term = static_cast<Wide<T>>(+x[i]);
+      const auto term = static_cast<Accumulator<T>>(+x[i]);
       total = how == Combine::kSum ? total + term : total * term;
     }
     return static_cast<T>(total);
@@ -92,10 +92,10 @@ Kernel CumSum(KernelContext& context) {
   return [=](const KernelArgs& args) {
     workers.Each([&](int64_t line) {
       const int64_t start = x.LineStart(line);
-      Wide<T> total = 0;
+      Accumulator<T> total = 0;
       for (int64_t i = 0; i < x.size; ++i) {
         const int64_t at = start + (is_reversed ? x.size - 1 - i : i) * x.inner;
-        const Wide<T> next = total + static_cast<Wide<T>>(+args.in<T>(0)[at]);
+        const Accumulator<T> next = total + static_cast<Accumulator<T>>(+args.in<T>(0)[at]);
         args.out<T>(0)[at] = static_cast<T>(is_exclusive ? total : next);
         total = next;
       }

@@ -66,7 +66,7 @@ class Matrices {
   int64_t rows_;
 };
 
-Value Transposed(Value matrices) { return Transpose(matrices, {0, 2, 1}); }
+Value EachTransposed(Value matrices) { return Transpose(matrices, {0, 2, 1}); }
 
 // The bias is a separate addition, which fuses with whatever follows.
 Values SplitOffBias(const Call& c) {
@@ -103,7 +103,7 @@ void DefineConv(Registry& registry) {
       .simplify = SplitOffBias,
       .lower = [](const Call& c) -> Values {
         const Matrices m(c);
-        return {m.ToY(MatMul(m.Patches(c[0]), Transposed(m.Weights(c[1]))))};
+        return {m.ToY(MatMul(m.Patches(c[0]), EachTransposed(m.Weights(c[1]))))};
       },
       .gradient = ConvGradient,
   });
@@ -126,7 +126,7 @@ void DefineConv(Registry& registry) {
       .size_inputs = {2},
       .lower = [](const Call& c) -> Values {
         const Matrices m(c);
-        return {m.ToW(MatMul(Transposed(m.Outputs(c[0])), m.Patches(c[1])))};
+        return {m.ToW(MatMul(EachTransposed(m.Outputs(c[0])), m.Patches(c[1])))};
       },
       .gradient = [](G g) -> Values {
         return {Op("Conv", {g[1], g.dy}, g.attributes),

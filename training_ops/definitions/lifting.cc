@@ -52,14 +52,14 @@ Values OverFlattenedAxes(const Call& c, int) {
   return {Reshape(Op(c.op, {rows}, {{"axis", 1}}), ShapeOf(c[0]))};
 }
 
-Values Clip(const Call& c, int) {
+Values LiftClip(const Call& c, int) {
   const auto bound = [&](const char* name) {
     return c.attributes.Has(name) ? ScalarLike(c[0], c.attributes.Get<float>(name)) : Value();
   };
   return {Op("Clip", {c[0], bound("min"), bound("max")})};
 }
 
-Values Pad(const Call& c, int opset) {
+Values LiftPad(const Call& c, int opset) {
   if (opset < 2) return {};
   return {Op("Pad",
              {c[0], c.builder->Integers(c.attributes.Get<Dims>("pads")),
@@ -67,13 +67,13 @@ Values Pad(const Call& c, int opset) {
              {{"mode", c.attributes.Text("mode", "constant")}})};
 }
 
-Values TopK(const Call& c, int) {
+Values LiftTopK(const Call& c, int) {
   return Again(c, {c[0], c.builder->Integers({c.attributes.Get<int64_t>("k")})},
                {{"axis", c.attributes.Int("axis", -1)}});
 }
 
 // From opset 7 to 11 a model could not ask for training. Until 10 the mask had the input's type.
-Values Dropout(const Call& c, int opset) {
+Values LiftDropout(const Call& c, int opset) {
   if (opset < 7 && !c.attributes.Flag("is_test")) return {};
   Values results = Ops(2, "Dropout", {c[0]});
   if (opset < 10) results[1] = Cast(results[1], c[0].dtype());
@@ -81,7 +81,7 @@ Values Dropout(const Call& c, int opset) {
 }
 
 // More outputs than one meant training. The last two were never specified.
-Values BatchNormalization(const Call& c, int opset) {
+Values LiftBatchNormalization(const Call& c, int opset) {
   const bool trains = c.output_count > 1 || c.attributes.Flag("training_mode");
   if (!c.attributes.Flag("spatial", true)) return {};
   if (opset < 7 && trains == c.attributes.Flag("is_test")) return {};
@@ -93,7 +93,7 @@ Values BatchNormalization(const Call& c, int opset) {
 }
 
 // The scale and the bias had an element for each group, not for each channel.
-Values GroupNormalization(const Call& c, int) {
+Values LiftGroupNormalization(const Call& c, int) {
   const Value groups = c.builder->Integers({c.attributes.Get<int64_t>("num_groups")});
   const Value shape = Concat({groups, SizeAlong(c[0], 1) / groups}, 0);
   const auto repeated = [&](Value v) { return Flat(Expand(Unsqueeze(v, {1}), shape)); };
@@ -101,7 +101,7 @@ Values GroupNormalization(const Call& c, int) {
 }
 
 // Both Resize and Upsample put the first pixel of the result on the first of the input.
-Values Resize(const Call& c, int opset) {
+Values LiftResize(const Call& c, int opset) {
   if (opset < 7) return {};
   Value scales = c[1];
   if (c.attributes.Has("scales")) {
@@ -120,12 +120,12 @@ Values Resize(const Call& c, int opset) {
   return {resize(resize(c[0], Min(scales, 1), "ceil"), Max(scales, 1), "floor")};
 }
 
-Values GridSample(const Call& c, int) {
+Values LiftGridSample(const Call& c, int) {
   const std::string mode = c.attributes.Text("mode", "bilinear");
   return Again(c, c.inputs, c.attributes.With("mode", mode.substr(mode.starts_with("bi") ? 2 : 0)));
 }
 
-Values Dft(const Call& c, int) {
+Values LiftDft(const Call& c, int) {
   Attributes attributes = c.attributes;
   attributes.Erase("axis");
   return Again(c, {c[0], c[1], c.builder->Integer(c.attributes.Int("axis", 1))}, attributes);
@@ -161,29 +161,29 @@ void DefineOlderVersions(Registry& registry) {
          AlignedOperand);
   before(7, {"Gemm"}, Unchanged);
   before(10, {"Slice"}, ListsToInputs({"starts", "ends", "axes"}));
-  before(10, {"TopK"}, TopK);
-  before(11, {"Clip"}, Clip);
-  before(11, {"Pad"}, Pad);
-  before(12, {"Dropout"}, Dropout);
+  before(10, {"TopK"}, LiftTopK);
+  before(11, {"Clip"}, LiftClip);
+  before(11, {"Pad"}, LiftPad);
+  before(12, {"Dropout"}, LiftDropout);
   before(13, {"ReduceSum", "Squeeze", "Unsqueeze"}, ListsToInputs({"axes"}));
   before(13, {"Split"}, ListsToInputs({"split"}));
   before(13, {"Softmax", "LogSoftmax", "Hardmax"}, OverFlattenedAxes);
-  before(14, {"BatchNormalization"}, BatchNormalization);
+  before(14, {"BatchNormalization"}, LiftBatchNormalization);
   before(18,
          {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean",
           "ReduceMin", "ReduceProd", "ReduceSumSquare"},
          ListsToInputs({"axes"}));
-  before(21, {"GroupNormalization"}, GroupNormalization);
+  before(21, {"GroupNormalization"}, LiftGroupNormalization);
 
   // These have left ONNX.
-  registry.Add({.name = "Upsample", .since = INT32_MAX, .lift = Resize});
+  registry.Add({.name = "Upsample", .since = INT32_MAX, .lift = LiftResize});
   registry.Add({.name = "Scatter", .since = INT32_MAX, .lift = [](const Call& c, int) {
                   return Values{Op("ScatterElements", c.inputs, c.attributes)};
                 }});
-  before(11, {"Resize"}, Resize);
+  before(11, {"Resize"}, LiftResize);
   before(16, {"RoiAlign"}, WithDefaults({{"coordinate_transformation_mode", "output_half_pixel"}}));
-  before(20, {"GridSample"}, GridSample);
-  before(20, {"DFT"}, Dft);
+  before(20, {"GridSample"}, LiftGridSample);
+  before(20, {"DFT"}, LiftDft);
   before(29, {"HammingWindow"}, WithDefaults({{"alpha", 25.F / 46}, {"beta", 21.F / 46}}));
 }
 

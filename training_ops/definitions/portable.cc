@@ -53,8 +53,8 @@ Values IndexPut(C c) {
 }
 
 // The operands and the result of a MatMul, with the axes that vectors are given.
-struct Matrices {
-  Matrices(Value a_shape, Value b_shape, Value product) {
+struct ProductShapes {
+  ProductShapes(Value a_shape, Value b_shape, Value product) {
     a = PaddedShape(a_shape, Max(Count(a_shape), 2));
     b = Concat({b_shape, Ones(Max(2 - Count(b_shape), 0))}, 0);
     const Value lost = Count(a) - Count(a_shape) + Count(b) - Count(b_shape);
@@ -67,13 +67,13 @@ struct Matrices {
 };
 
 Values MatMulGradA(C c) {
-  const Matrices m(c[2], ShapeOf(c[1]), c[0]);
+  const ProductShapes m(c[2], ShapeOf(c[1]), c[0]);
   return {Reshape(SummedTo(MatMul(m.dy, SwapLastAxes(Reshape(c[1], m.b))), m.a), c[2])};
 }
 
 // For a weight matrix, the batch joins the rows, and its sum becomes part of one product.
 Values MatMulGradB(C c) {
-  const Matrices m(ShapeOf(c[1]), c[2], c[0]);
+  const ProductShapes m(ShapeOf(c[1]), c[2], c[0]);
   const auto as_rows = [&](Value x) {
     const Value shape = ShapeOf(x);
     const Value kept = Flat(Where(Count(m.b) > 2, Count(shape) - 2, 0));
@@ -203,12 +203,12 @@ Values Vjp(C c) {
   return {Written(Zeros(x, x), c.builder->Emit(forward)[0], c[0], /*adds=*/true)};
 }
 
-Values Uniform(C c) {
+Values PortableUniform(C c) {
   const Value like = Expand(c.builder->Scalar(DType::kFloat32, 0), c[1]);
   return {Op("RandomUniformLike", {like})};
 }
 
-Values Dropout(C c) {
+Values PortableDropout(C c) {
   const Value kept =
       Op("ortt::Kept", {c[2], ShapeOf(c[0]), c[1]}, {{"stream", c.attributes.Int("stream", 0)}});
   return {c[0] * Where(kept, Cast(1 / (1 - Cast(c[1], DType::kFloat64)), c[0].dtype()), 0)};
@@ -242,8 +242,8 @@ void DefinePortableForms(Registry& registry) {
   set("ConvGradInput", ConvGradInput);
   set("ConvGradWeight", ConvGradWeight);
   set("Vjp", Vjp);
-  set("Uniform", Uniform);
-  set("Dropout", Dropout);
+  set("Uniform", PortableUniform);
+  set("Dropout", PortableDropout);
   set("Log1p", Log1p);
   set("Expm1", Expm1);
   set("UnstableTopK", [](C c) {

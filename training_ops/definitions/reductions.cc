@@ -131,7 +131,7 @@ Values PlainMoments(const Call& c) {
 
 // Every normalisation layer is these moments and element-wise arithmetic. Unlike two separate
 // means, their gradient needs no reduction of its own.
-OpDef Moments() {
+OpDef MomentsDef() {
   return {
       .name = "ortt::Moments",
       .size_inputs = {1},
@@ -257,7 +257,7 @@ void DefineNorms(Registry& registry) {
 
 void DefineReductions(Registry& registry) {
   DefineSums(registry);
-  registry.Add(Moments());
+  registry.Add(MomentsDef());
   registry.Add(Reduction("ReduceMax", ExtremumGradient));
   registry.Add(Reduction("ReduceMin", ExtremumGradient));
   registry.Add(Reduction("ReduceProd", ThroughLowering));

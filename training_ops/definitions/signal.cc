@@ -113,7 +113,7 @@ Values Stft(const Call& c) {
   return {Op("DFT", {frames}, {{"onesided", c.attributes.Int("onesided", 1)}})};
 }
 
-DType OutputType(const Call& c, int) {
+DType WindowType(const Call& c, int) {
   return DTypeFromOnnx(c.attributes.Int("output_datatype", 1));
 }
 
@@ -122,7 +122,7 @@ Values CosineWindow(const Call& c, double a0, double a1, double a2) {
   const Value size = Cast(Reshape(c[0], Dims{}), DType::kFloat64);
   const Value t = Cast(Positions(c[0]), DType::kFloat64) * kTurn /
                   (c.attributes.Flag("periodic", true) ? size : size - 1);
-  return {Cast(a0 - Unary("Cos", t) * a1 + Unary("Cos", t * 2) * a2, OutputType(c, 0))};
+  return {Cast(a0 - Unary("Cos", t) * a1 + Unary("Cos", t * 2) * a2, WindowType(c, 0))};
 }
 
 // Triangles whose corners are evenly spaced in mels, and rounded down to bins of the spectrum.
@@ -138,7 +138,7 @@ Values MelWeightMatrix(const Call& c) {
   const Value bin = Unsqueeze(Cast(Positions(c[1] / 2 + 1), DType::kFloat64), {1});
   const Value height =
       Where(bin < peak, (bin - left) / Max(peak - left, 1), (right - bin) / Max(right - peak, 1));
-  return {Cast(Where(Equal(bin, peak), 1, Max(height, 0)), OutputType(c, 0))};
+  return {Cast(Where(Equal(bin, peak), 1, Max(height, 0)), WindowType(c, 0))};
 }
 
 }  // namespace

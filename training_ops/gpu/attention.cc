@@ -170,7 +170,7 @@ Kernel Gradient(KernelContext& context, KernelCache& cache) {
   });
 }
 
-bool Takes(const Call& call, const Capabilities&) {
+bool TakesAttention(const Call& call, const Capabilities&) {
   return IsFloat(call[kQuery].dtype()) &&
          std::ranges::all_of(std::array{kQuery, kKey, kValue}, [&](int input) {
            const int64_t count = Product(call[input].shape());
@@ -181,8 +181,8 @@ bool Takes(const Call& call, const Capabilities&) {
 }  // namespace
 
 void AddAttentionKernels(KernelTable& table) {
-  table["ortt::Attention"] = {Forward, Takes};
-  table["ortt::AttentionGrad"] = {Gradient, Takes};
+  table["ortt::Attention"] = {Forward, TakesAttention};
+  table["ortt::AttentionGrad"] = {Gradient, TakesAttention};
 }
 
 }  // namespace ortt::gpu

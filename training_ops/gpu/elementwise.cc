@@ -25,7 +25,7 @@ std::string ExpressionOf(const Graph& body, const Node& node) {
                     body.values[node.outputs[0]].dtype, inputs);
 }
 
-bool Takes(const Call& call, const Capabilities& capabilities) {
+bool TakesChain(const Call& call, const Capabilities& capabilities) {
   const Graph& body = BodyOf(call);
   for (const ValueInfo& value : body.values) {
     if (value.dtype == DType::kFloat64 && !capabilities.has_doubles) return false;
@@ -178,7 +178,7 @@ void AddElementwiseKernels(KernelTable& table) {
   const auto print = [](KernelContext& context, KernelCache& cache) {
     return Printer(context, cache).Print();
   };
-  table[kFusedElementwise] = {print, Takes, /*takes_halves=*/true};
+  table[kFusedElementwise] = {print, TakesChain, /*takes_halves=*/true};
 }
 
 }  // namespace ortt::gpu

@@ -83,7 +83,7 @@ Kernel MatMul(KernelContext& context, KernelCache& cache) {
   return InSequence(std::move(kernels));
 }
 
-bool Takes(const Call& call, const Capabilities&) {
+bool TakesMatMul(const Call& call, const Capabilities&) {
   const auto fits = [](const Dims& shape) {
     return std::max(Product(SubDims(shape, 0, -1)), shape.back()) <= INT32_MAX;
   };
@@ -106,7 +106,7 @@ Kernel Multiply(Driver& driver, const Multiplication& x, const Operand& a, const
 }
 
 void AddMatMulKernels(KernelTable& table) {
-  table["MatMul"] = {MatMul, Takes, /*takes_halves=*/true};
+  table["MatMul"] = {MatMul, TakesMatMul, /*takes_halves=*/true};
 }
 
 }  // namespace ortt::gpu

@@ -15,9 +15,9 @@ struct Band {
   bool operator<(const Band& other) const { return axis == other.axis && end <= other.begin; }
 };
 
-class Merger {
+class ScatterMerger {
  public:
-  explicit Merger(Graph& graph)
+  explicit ScatterMerger(Graph& graph)
       : graph_(graph), producers_(graph.Producers()), uses_(graph.UseCounts()) {}
 
   void Run() {
@@ -100,6 +100,6 @@ class Merger {
 
 }  // namespace
 
-void MergeScatters(Graph& graph) { Merger(graph).Run(); }
+void MergeScatters(Graph& graph) { ScatterMerger(graph).Run(); }
 
 }  // namespace ortt

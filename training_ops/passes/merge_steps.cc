@@ -8,9 +8,9 @@
 namespace ortt {
 namespace {
 
-class Merger {
+class StepMerger {
  public:
-  Merger(Graph& body, std::set<ValueId> zeros)
+  StepMerger(Graph& body, std::set<ValueId> zeros)
       : body_(body),
         zeros_(std::move(zeros)),
         producers_(body.Producers()),
@@ -101,7 +101,7 @@ void MergeSteps(Graph& graph) {
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       if (IsPlusZero(graph.values[node.inputs[index]].constant)) zeros.insert(body.inputs[index]);
     }
-    Merger(body, std::move(zeros)).Run();
+    StepMerger(body, std::move(zeros)).Run();
     node.attributes.Set("body", std::make_shared<const Graph>(std::move(body)));
   }
 }
