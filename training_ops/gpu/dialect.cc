@@ -2,14 +2,12 @@
 
 #include <map>
 
-#include "training_ops/gpu/driver.h"
+#include "core/base/error.h"
 
 namespace ortt::gpu {
 
-std::string_view Prelude() {
-  static_assert(kLanes == 256);
-  return R"(
-#define LANES 256
+std::string Prelude(int64_t lanes) {
+  return Format("#define LANES {}", lanes) + R"(
 typedef signed char i8;
 typedef short i16;
 typedef int i32;

@@ -15,7 +15,7 @@
 namespace ortt::gpu {
 
 // The types and helpers that every kernel may use.
-std::string_view Prelude();
+std::string Prelude(int64_t lanes);
 
 // A bool is a byte, and a half type is its bits.
 std::string_view TypeName(DType dtype);

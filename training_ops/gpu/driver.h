@@ -9,7 +9,7 @@
 
 namespace ortt::gpu {
 
-// The threads in each work-group of every kernel.
+// The threads in a work-group, unless the device allows a kernel fewer.
 inline constexpr int64_t kLanes = 256;
 
 // One of a kernel's: a device address, or a number of `bytes` bytes.
@@ -40,18 +40,21 @@ struct Capabilities {
   bool has_doubles = true;
   bool multiplies_halves = false;
   int64_t argument_bytes = 0;  // The most that a kernel may take, with 16 for each address.
+  int64_t lanes = kLanes;      // In the largest work-group: a power of two.
 };
 
 class Driver : public DeviceMemory {
  public:
   virtual Capabilities capabilities() const = 0;
 
-  // `source` is in the dialect. Returns a handle for each of its kernels' `names`.
-  virtual std::vector<void*> Compile(const std::string& source,
-                                     std::span<const std::string> names) = 0;
+  // `source` is in the dialect. Returns a handle for each of its kernels' `names`, or null for
+  // one that the device cannot run in work-groups of `lanes`.
+  virtual std::vector<void*> Compile(const std::string& source, std::span<const std::string> names,
+                                     int64_t lanes) = 0;
 
   // Both queue the work and return.
-  virtual void Launch(void* kernel, int64_t groups, std::span<const Argument> arguments) = 0;
+  virtual void Launch(void* kernel, int64_t groups, int64_t lanes,
+                      std::span<const Argument> arguments) = 0;
   virtual void Multiply(const Multiplication& sizes, const void* a, const void* b, void* c) = 0;
 };
 

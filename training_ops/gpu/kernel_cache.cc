@@ -5,22 +5,24 @@
 namespace ortt::gpu {
 
 // A name follows from the text, so that the drivers' caches on disk serve the next process.
-const KernelCache::Entry& KernelCache::Declare(const std::string& title, const std::string& text) {
+KernelCache::Entry& KernelCache::Declare(const std::string& title, const std::string& text) {
   const std::scoped_lock lock(mutex_);
   const auto [place, is_new] = entries_.try_emplace(text);
   Entry& entry = place->second;
   if (is_new) {
     entry.name = Format("{}_{:016x}", title, std::hash<std::string>()(text));
     entry.source = Format("KERNEL {}{}\n", entry.name, text);
+    entry.lanes = lanes_;
     pending_.push_back(&entry);
   }
   return entry;
 }
 
-void KernelCache::Launch(const Entry& kernel, int64_t groups, std::span<const Argument> arguments) {
-  if (!kernel.compiled) CompilePending();
+void KernelCache::Launch(Entry& kernel, const Grid& grid, std::span<const Argument> arguments) {
+  if (!kernel.compiled) Prepare(kernel);
+  const int64_t groups = grid.Groups(kernel.lanes);
   ORTT_CHECK(groups <= INT32_MAX, "the tensors are too large for one launch");
-  if (groups > 0) driver_->Launch(kernel.compiled, groups, arguments);
+  if (groups > 0) driver_->Launch(kernel.compiled, groups, kernel.lanes, arguments);
 }
 
 std::vector<std::string> KernelCache::Sources() {
@@ -30,18 +32,36 @@ std::vector<std::string> KernelCache::Sources() {
   return sources;
 }
 
-void KernelCache::CompilePending() {
+void KernelCache::Prepare(Entry& kernel) {
   const std::scoped_lock lock(mutex_);
-  if (pending_.empty()) return;
-  std::string source(Prelude());
-  std::vector<std::string> names;
-  for (const Entry* entry : pending_) {
-    source += entry->source;
-    names.push_back(entry->name);
+  if (const std::vector<Entry*> all = std::exchange(pending_, {}); !all.empty()) {
+    try {
+      Compile(all);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // Each is compiled alone when it is launched, which finds the one at fault.
+    }
   }
-  const std::vector<void*> compiled = driver_->Compile(source, names);
-  for (size_t index = 0; index < names.size(); ++index) pending_[index]->compiled = compiled[index];
-  pending_.clear();
+  while (!kernel.compiled) {
+    if (kernel.lanes == 0)
+      Fail<ErrorKind::kUnsupported>("the device cannot run the kernel {}", kernel.name);
+    Compile({&kernel});
+  }
+}
+
+// A kernel that needs too many registers or too much local memory gets a smaller work-group.
+void KernelCache::Compile(const std::vector<Entry*>& kernels) {
+  const int64_t lanes = kernels[0]->lanes;
+  std::string source = Prelude(lanes);
+  std::vector<std::string> names;
+  for (const Entry* kernel : kernels) {
+    source += kernel->source;
+    names.push_back(kernel->name);
+  }
+  const std::vector<void*> compiled = driver_->Compile(source, names, lanes);
+  for (size_t index = 0; index < kernels.size(); ++index) {
+    if (!compiled[index]) kernels[index]->lanes /= 2;
+    kernels[index]->compiled = compiled[index];
+  }
 }
 
 }  // namespace ortt::gpu

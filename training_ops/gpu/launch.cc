@@ -74,11 +74,10 @@ Launch& Launch::MayFail(KernelContext& context, std::function<Error(int64_t)> er
 
 Kernel Launch::ForEach(int64_t count, const std::string& body) {
   return Size("count", count)
-      .ForGroups(CeilDiv(count, kLanes),
-                 "const I i = GROUP * LANES + LANE;\nif (i >= count) return;\n" + body);
+      .ForGroups({count}, "const I i = GROUP * LANES + LANE;\nif (i >= count) return;\n" + body);
 }
 
-Kernel Launch::ForGroups(int64_t groups, const std::string& body) {
+Kernel Launch::ForGroups(const Grid& grid, const std::string& body) {
   const bool is_narrow = largest_ < kLargestNarrow && IsEnabled(Rewrite::kNarrowIndices);
   const char* index_type = is_narrow ? "i32" : "i64";
   std::string list;
@@ -91,7 +90,7 @@ Kernel Launch::ForGroups(int64_t groups, const std::string& body) {
     list += number.bytes > 0 ? declaration : Format("const {} {}", index_type, declaration);
     if (number.bytes == 0) numbers.back().bytes = is_narrow ? 4 : 8;
   }
-  const KernelCache::Entry* entry = &cache_->Declare(
+  KernelCache::Entry* entry = &cache_->Declare(
       title_,
       Format("({}) {{\ntypedef {} I;\n{}{}\n{}}}", list, index_type, opening_, body, closing_));
   Kernel launch = [=, cache = cache_](const KernelArgs& args) {
@@ -99,7 +98,7 @@ Kernel Launch::ForGroups(int64_t groups, const std::string& body) {
     for (const auto& [position, operand] : addresses) {
       arguments[position].bits = reinterpret_cast<uint64_t>(operand.In(args));
     }
-    cache->Launch(*entry, groups, arguments);
+    cache->Launch(*entry, grid, arguments);
   };
   if (!error_) return launch;
   return [launch, driver = &cache_->driver(), failure = failure_,

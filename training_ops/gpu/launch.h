@@ -52,7 +52,8 @@ class Launch {
 
   // A thread for each `i` below `count`.
   Kernel ForEach(int64_t count, const std::string& body);
-  Kernel ForGroups(int64_t groups, const std::string& body);
+  // The body must hold for any LANES that is a power of two, up to kLanes.
+  Kernel ForGroups(const Grid& grid, const std::string& body);
 
   KernelCache& cache() const { return *cache_; }
 

@@ -8,7 +8,6 @@ namespace ortt::gpu {
 namespace {
 
 constexpr int64_t kTile = 16;
-static_assert(kTile * kTile == kLanes);
 
 // Each work-group turns a tile in local memory, so that it both reads and writes adjacent elements.
 // `rows` is the loop along which the source is contiguous.
@@ -20,16 +19,22 @@ Kernel Transposition(Launch& launch, const Loops& loops, int64_t rows) {
   const int64_t tiles = CeilDiv(loops.shape[rows], kTile) * CeilDiv(loops.shape[columns], kTile);
   launch.Size("rows", loops.shape[rows]).Size("columns", loops.shape[columns]).Size("tiles", tiles);
   launch.Size("x_pitch", loops.strides[0][columns]).Size("y_pitch", loops.strides[1][rows]);
-  return launch.ForGroups(walk.count * tiles, Format(R"(
+  return launch.ForGroups({walk.count * tiles, kLanes},
+                          Format(R"(
     LOCAL T tile[16][17];
     const I o = GROUP / tiles, across = (columns + 15) / 16;
     const I row = GROUP % tiles / across * 16, column = GROUP % tiles % across * 16;
-    const I slow = LANE / 16, fast = LANE % 16;
     {}
-    if (row + fast < rows && column + slow < columns) tile[slow][fast] = x[{} + row + fast + (column + slow) * x_pitch];
+    for (I at = LANE; at < 16 * 16; at += LANES) {{
+      const I slow = at / 16, fast = at % 16;
+      if (row + fast < rows && column + slow < columns) tile[slow][fast] = x[{} + row + fast + (column + slow) * x_pitch];
+    }}
     BARRIER;
-    if (row + slow < rows && column + fast < columns) y[{} + (row + slow) * y_pitch + column + fast] = tile[fast][slow];)",
-                                                     walk.code, walk.offsets[0], walk.offsets[1]));
+    for (I at = LANE; at < 16 * 16; at += LANES) {{
+      const I slow = at / 16, fast = at % 16;
+      if (row + slow < rows && column + fast < columns) y[{} + (row + slow) * y_pitch + column + fast] = tile[fast][slow];
+    }})",
+                                 walk.code, walk.offsets[0], walk.offsets[1]));
 }
 
 Kernel StridedCopy(KernelCache& cache, const Operand& from, const Operand& to) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "training_ops/gpu/dialect.h"
 #include "training_ops/gpu/primitives.h"
@@ -26,32 +27,35 @@ std::string Neutral(const std::string& op, DType dtype) {
   return op == "Max" ? lowest : "~" + lowest;
 }
 
-// Each piece of the terms gives a row of results.
-Kernel InPieces(Launch& launch, const Reduction& x, int64_t along, int64_t pieces) {
+// Each piece of the terms gives a row of results. The totals of one type take turns with one array
+// in local memory, so a kernel needs no more of that however many totals it has.
+Kernel InPieces(Launch& launch, const Reduction& x, int64_t team_size, int64_t pieces) {
   std::string start, add, join, store;
+  std::set<std::string_view> types;
   for (size_t n = 0; n < x.totals.size(); ++n) {
     const auto& [op, term, results] = x.totals[n];
     const DType dtype = results.layout.dtype;
     launch.Pointer(Format("results{}", n), results)
         .Define(Format("COMBINE{}(a, b)", n), Combination(op, dtype));
-    start += Format("LOCAL {0} shared{1}[LANES];\n{0} total{1} = ({0})({2});\n", TypeName(dtype), n,
-                    Neutral(op, dtype));
+    if (types.insert(TypeName(dtype)).second)
+      start += Format("LOCAL {0} shared_{0}[LANES];\n", TypeName(dtype));
+    start += Format("{0} total{1} = ({0})({2});\n", TypeName(dtype), n, Neutral(op, dtype));
     add += Format("const {0} term{1} = {2};\ntotal{1} = COMBINE{1}(total{1}, term{1});\n",
                   TypeName(dtype), n, term);
-    join += Format("COMBINE_TEAM(total{0}, COMBINE{0}, shared{0}, apart);\n", n);
+    join += Format("COMBINE_TEAM(total{0}, COMBINE{0}, shared_{1}, apart);\n", n, TypeName(dtype));
     store += Format("results{0}[piece * result_count + k] = total{0};\n", n);
   }
-  const int64_t tiles = CeilDiv(x.results, kLanes / along);
   launch.Size("result_count", x.results)
       .Size("term_count", x.terms)
-      .Size("along", along)
-      .Size("tiles", tiles);
-  launch.Size("apart", x.terms_are_adjacent ? 1 : kLanes / along)
-      .Size("piece_size", along * kTermsPerLane);
-  return launch.ForGroups(tiles * pieces,
+      .Size("team_size", team_size)
+      .Size("are_adjacent", int64_t{x.terms_are_adjacent})
+      .Size("piece_size", team_size * kTermsPerLane);
+  return launch.ForGroups({x.results, team_size, pieces},
                           Format(R"(
+    const I along = SMALLER(team_size, LANES), teams = LANES / along;
+    const I apart = are_adjacent != 0 ? 1 : teams, tiles = (result_count + teams - 1) / teams;
     const I member = LANE / apart % along;
-    const I k = GROUP % tiles * (LANES / along) + LANE / (apart * along) * apart + LANE % apart;
+    const I k = GROUP % tiles * teams + LANE / (apart * along) * apart + LANE % apart;
     const I piece = GROUP / tiles;
     {}
     if (k < result_count) {{
@@ -108,16 +112,17 @@ Kernel Reduce(KernelContext& context, Launch& launch, const Reduction& x) {
 }
 
 Kernel ForRows(Launch& launch, int64_t rows, int64_t size, const std::string& body) {
-  const int64_t along = TeamFor(size);
-  launch.Size("rows", rows).Size("row_size", size).Size("along", along);
+  const int64_t team_size = TeamFor(size);
+  launch.Size("rows", rows).Size("row_size", size).Size("team_size", team_size);
   launch.Define("FOR_ROW(j)", "for (I j = member; j < size; j += along)");
   launch.Define("COMBINE_ROW(value, COMBINE)", "COMBINE_TEAM(value, COMBINE, shared, 1)");
-  return launch.ForGroups(CeilDiv(rows, kLanes / along), R"(
+  return launch.ForGroups({rows, team_size}, R"(
     LOCAL T shared[LANES];
-    const I member = LANE % along;
+    const I along = SMALLER(team_size, LANES), member = LANE % along;
     const I any_row = GROUP * (LANES / along) + LANE / along;
     const I row = any_row < rows ? any_row : 0;
-    const I size = any_row < rows ? row_size : 0;)" + body);
+    const I size = any_row < rows ? row_size : 0;)" +
+                                                 body);
 }
 
 }  // namespace ortt::gpu

@@ -3,26 +3,30 @@
 namespace ortt::gpu {
 namespace {
 
+constexpr int64_t kFirstRun = 256;  // The keys that one work-group sorts.
 constexpr int64_t kFanIn = 64;
 
 // A key is a target and then a position, so no two are equal, and a key's rank is its place.
 Kernel SortInGroups(Launch& launch, const Scatter& x, const Operand& keys) {
   return launch.Pointer("keys", keys)
       .Size("count", x.count)
-      .ForGroups(CeilDiv(x.count, kLanes), Format(R"(
-    LOCAL u64 shared[LANES];
-    const I i = GROUP * LANES + LANE;
-    u64 key = ~(u64)0;
-    if (i < count) {{
+      .Define("RUN", std::to_string(kFirstRun))
+      .ForGroups({CeilDiv(x.count, kFirstRun), kLanes}, Format(R"(
+    LOCAL u64 shared[RUN];
+    const I run_start = GROUP * RUN, run_size = SMALLER(count - run_start, RUN);
+    for (I own = LANE; own < run_size; own += LANES) {{
+      const I i = run_start + own;
       {}
-      key = (u64)target << 32 | (u64)i;
+      shared[own] = (u64)target << 32 | (u64)i;
     }}
-    shared[LANE] = key;
     BARRIER;
-    I rank = 0;
-    for (I other = 0; other < LANES; ++other) rank += shared[other] < key ? 1 : 0;
-    if (i < count) keys[GROUP * LANES + rank] = key;)",
-                                                  x.find_target));
+    for (I own = LANE; own < run_size; own += LANES) {{
+      const u64 key = shared[own];
+      I rank = 0;
+      for (I other = 0; other < run_size; ++other) rank += shared[other] < key ? 1 : 0;
+      keys[run_start + rank] = key;
+    }})",
+                                                               x.find_target));
 }
 
 // Each key counts the smaller ones in the run beside its own.
@@ -85,9 +89,9 @@ Kernel PrepareScatter(KernelContext& context, Launch& launch, const Scatter& x) 
   Operand keys = Operand::Scratch(context, DType::kUInt64, x.count);
   Operand spare = Operand::Scratch(context, DType::kUInt64, x.count);
   std::vector<Kernel> kernels = {SortInGroups(launch, x, keys)};
-  MergeRuns(launch.cache(), kLanes, keys,
+  MergeRuns(launch.cache(), kFirstRun, keys,
             spare);  // It is compiled now, so that a larger batch compiles nothing.
-  for (int64_t run = kLanes; run < x.count; run *= 2) {
+  for (int64_t run = kFirstRun; run < x.count; run *= 2) {
     kernels.push_back(MergeRuns(launch.cache(), run, keys, spare));
     std::swap(keys, spare);
   }

@@ -14,6 +14,7 @@ std::vector<std::string> ToolkitFiles(const std::string& name);
 
 struct CudaApi {
   static constexpr int kOutOfMemory = 2;
+  static constexpr int kMostLanes = 0;  // An attribute of a kernel.
   static constexpr int kMajorCapability = 75, kMinorCapability = 76;
 
   Library library{"the cuda provider needs NVIDIA's driver", {"libcuda.so.1"}};
@@ -37,6 +38,7 @@ struct CudaApi {
   Function<int(void** module, const void* image)> load_module{library, "cuModuleLoadData"};
   Function<int(void** kernel, void* module, const char* name)> get_kernel{library,
                                                                           "cuModuleGetFunction"};
+  Function<int(int* value, int attribute, void* kernel)> ask_kernel{library, "cuFuncGetAttribute"};
   // The grid's three sizes, the block's, and the bytes of dynamic shared memory.
   Function<int(void* kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                void* stream, void** arguments, void** extra)>

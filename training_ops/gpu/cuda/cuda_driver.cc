@@ -149,25 +149,31 @@ class CudaDriver final : public Driver {
     Synchronize();
   }
 
-  std::vector<void*> Compile(const std::string& source,
-                             std::span<const std::string> names) override {
+  std::vector<void*> Compile(const std::string& source, std::span<const std::string> names,
+                             int64_t lanes) override {
     const std::string image = compiler_.Compile(source, cuda_.capability);
     const auto current = cuda_.Enter();
     void* module = nullptr;
     cuda_.Do(api().load_module, &module, image.c_str());
     std::vector<void*> kernels;
-    for (const std::string& name : names)
-      cuda_.Do(api().get_kernel, &kernels.emplace_back(), module, name.c_str());
+    for (const std::string& name : names) {
+      void* kernel = nullptr;
+      int most_lanes = 0;
+      cuda_.Do(api().get_kernel, &kernel, module, name.c_str());
+      cuda_.Do(api().ask_kernel, &most_lanes, CudaApi::kMostLanes, kernel);
+      kernels.push_back(most_lanes >= lanes ? kernel : nullptr);
+    }
     return kernels;
   }
 
-  void Launch(void* kernel, int64_t groups, std::span<const Argument> arguments) override {
+  void Launch(void* kernel, int64_t groups, int64_t lanes,
+              std::span<const Argument> arguments) override {
     std::vector<void*> places;
     places.reserve(arguments.size());
     for (const Argument& argument : arguments)
       places.push_back(const_cast<uint64_t*>(&argument.bits));
     const auto current = cuda_.Enter();
-    cuda_.Do(api().launch, kernel, groups, 1, 1, kLanes, 1, 1, 0, Stream(), places.data(), nullptr);
+    cuda_.Do(api().launch, kernel, groups, 1, 1, lanes, 1, 1, 0, Stream(), places.data(), nullptr);
   }
 
   void Multiply(const Multiplication& sizes, const void* a, const void* b, void* c) override {

@@ -1,9 +1,11 @@
-// The functions of OpenCL and CLBlast that the driver uses.
+// The functions of OpenCL that the driver uses.
 #pragma once
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
+#include "core/base/error.h"
+#include "core/tensor/allocator.h"
 #include "training_ops/gpu/library.h"
 
 namespace ortt::gpu {
@@ -28,6 +30,7 @@ struct OpenClApi {
   ORTT_LOAD(clBuildProgram);
   ORTT_LOAD(clGetProgramBuildInfo);
   ORTT_LOAD(clCreateKernel);
+  ORTT_LOAD(clGetKernelWorkGroupInfo);
   ORTT_LOAD(clSetKernelArg);
   ORTT_LOAD(clEnqueueNDRangeKernel);
   ORTT_LOAD(clFinish);
@@ -35,20 +38,27 @@ struct OpenClApi {
 };
 // NOLINTEND(readability-identifier-naming)
 
-struct ClBlastApi {
-  static constexpr int kRowMajor = 101, kAsItIs = 111, kTransposed = 112;
-
-  // Each matrix is a buffer, and then an offset, a pitch and a batch's stride in elements.
-  template <typename T>
-  using Gemm =
-      Function<int(int layout, int a_form, int b_form, size_t m, size_t n, size_t k, T alpha,
-                   cl_mem, size_t, size_t, size_t, cl_mem, size_t, size_t, size_t, T beta, cl_mem,
-                   size_t, size_t, size_t, size_t batch, cl_command_queue*, cl_event*)>;
-
-  Library library{"the opencl provider needs CLBlast (Debian's libclblast1)",
-                  {"libclblast.so.1", "libclblast.so"}};
-  Gemm<float> of_floats{library, "CLBlastSgemmStridedBatched"};
-  Gemm<double> of_doubles{library, "CLBlastDgemmStridedBatched"};
+// Where a tensor starts.
+struct Place {
+  cl_mem buffer;
+  cl_long offset;  // In bytes.
 };
+
+inline bool IsOutOfMemory(cl_int status) {
+  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY ||
+         status == CL_INVALID_BUFFER_SIZE;
+}
+
+// Many drivers back a buffer only when it is first used, so any call may run out of memory.
+inline void Check(const char* function, cl_int status) {
+  if (IsOutOfMemory(status))
+    throw OutOfMemory(Format("the OpenCL device is out of memory in {}", function));
+  ORTT_CHECK(status == CL_SUCCESS, "{} failed with the OpenCL status {}", function, status);
+}
+
+template <typename Signature, typename... Args>
+void Do(const Function<Signature>& function, Args... args) {
+  Check(function.name(), function(args...));
+}
 
 }  // namespace ortt::gpu

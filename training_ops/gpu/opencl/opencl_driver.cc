@@ -1,9 +1,11 @@
 #include "training_ops/gpu/opencl/opencl_driver.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdlib>
 
-#include "training_ops/gpu/opencl/api.h"
+#include "training_ops/gpu/opencl/clblast.h"
 #include "training_ops/gpu/pool.h"
 
 namespace ortt::gpu {
@@ -25,23 +27,6 @@ constexpr const char* kDialect = R"(
 #define LANE ((I)get_local_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 )";
-
-bool IsOutOfMemory(cl_int status) {
-  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY ||
-         status == CL_INVALID_BUFFER_SIZE;
-}
-
-// Many drivers back a buffer only when it is first used, so any call may run out of memory.
-void Check(const char* function, cl_int status) {
-  if (IsOutOfMemory(status))
-    throw OutOfMemory(Format("the OpenCL device is out of memory in {}", function));
-  ORTT_CHECK(status == CL_SUCCESS, "{} failed with the OpenCL status {}", function, status);
-}
-
-template <typename Signature, typename... Args>
-void Do(const Function<Signature>& function, Args... args) {
-  Check(function.name(), function(args...));
-}
 
 template <typename Signature, typename... Args>
 auto Create(const Function<Signature>& function, Args... args) {
@@ -76,6 +61,22 @@ struct Hardware {
     return text.data();
   }
 
+  int64_t Lanes() const {
+    const size_t along_first_axis = Get<std::array<size_t, 16>>(CL_DEVICE_MAX_WORK_ITEM_SIZES)[0];
+    return static_cast<int64_t>(std::bit_floor(
+        std::min({size_t{kLanes}, along_first_axis, Get<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE)})));
+  }
+
+  // A phone's GPU allows a kernel fewer lanes the more registers it uses.
+  bool CanRun(cl_kernel kernel, int64_t lanes) const {
+    const auto ask = [&](cl_kernel_work_group_info what, auto value) {
+      Do(api->clGetKernelWorkGroupInfo, kernel, id, what, sizeof(value), &value, nullptr);
+      return value;
+    };
+    return ask(CL_KERNEL_WORK_GROUP_SIZE, size_t{}) >= static_cast<size_t>(lanes) &&
+           ask(CL_KERNEL_LOCAL_MEM_SIZE, cl_ulong{}) <= Get<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
+  }
+
   const OpenClApi* api;
   cl_device_id id;
 };
@@ -93,9 +94,7 @@ Hardware ChooseHardware(const OpenClApi& api) {
       const Hardware device = {&api, id};
       const std::string name = device.Text(CL_DEVICE_NAME);
       names += Format("{}'{}'", names.empty() ? "" : ", ", name);
-      if (name.find(wanted) != name.npos &&
-          device.Get<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE) >= kLanes)
-        fitting.push_back(device);
+      if (name.find(wanted) != name.npos) fitting.push_back(device);
     }
   }
   if (names.empty()) {
@@ -105,9 +104,9 @@ Hardware ChooseHardware(const OpenClApi& api) {
   }
   if (fitting.empty()) {
     Fail<ErrorKind::kUnsupported>(
-        "none of the OpenCL devices {} has work-groups of {} and a name that contains '{}' "
+        "none of the OpenCL devices {} has a name that contains '{}' "
         "(ORTT_OPENCL_DEVICE)",
-        names, kLanes, wanted);
+        names, wanted);
   }
   const auto gpu = std::ranges::find_if(fitting, [](const Hardware& device) {
     return (device.Get<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
@@ -118,11 +117,6 @@ Hardware ChooseHardware(const OpenClApi& api) {
 // A buffer is a handle, so each gets a range of made-up addresses, which no process can map.
 class Addresses {
  public:
-  struct Place {
-    cl_mem buffer;
-    cl_long offset;
-  };
-
   void* Add(cl_mem buffer, int64_t bytes) {
     const std::scoped_lock lock(mutex_);
     const uint64_t start = std::exchange(next_, next_ + bytes + kAlignment);
@@ -157,7 +151,8 @@ class OpenClDriver final : public Driver {
     return {
         .provider = "opencl",
         .has_doubles = device_.Text(CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
-        .argument_bytes = static_cast<int64_t>(device_.Get<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE))};
+        .argument_bytes = static_cast<int64_t>(device_.Get<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)),
+        .lanes = device_.Lanes()};
   }
 
   std::shared_ptr<void> Allocate(int64_t bytes) override {
@@ -177,8 +172,8 @@ class OpenClDriver final : public Driver {
     Do(api_.clEnqueueReadBuffer, queue_, buffer, CL_TRUE, offset, bytes, host, 0, nullptr, nullptr);
   }
 
-  std::vector<void*> Compile(const std::string& source,
-                             std::span<const std::string> names) override {
+  std::vector<void*> Compile(const std::string& source, std::span<const std::string> names,
+                             int64_t lanes) override {
     const std::string whole = kDialect + source;
     const char* text = whole.c_str();
     cl_program program = Create(api_.clCreateProgramWithSource, context_, 1, &text, nullptr);
@@ -196,19 +191,22 @@ class OpenClDriver final : public Driver {
     }
     Check(api_.clBuildProgram.name(), status);
     std::vector<void*> kernels;
-    for (const std::string& name : names)
-      kernels.push_back(Create(api_.clCreateKernel, program, name.c_str()));
+    for (const std::string& name : names) {
+      cl_kernel kernel = Create(api_.clCreateKernel, program, name.c_str());
+      kernels.push_back(device_.CanRun(kernel, lanes) ? kernel : nullptr);
+    }
     return kernels;
   }
 
-  void Launch(void* handle, int64_t groups, std::span<const Argument> arguments) override {
+  void Launch(void* handle, int64_t groups, int64_t lanes,
+              std::span<const Argument> arguments) override {
     FinishBeforeExit();
     auto* const kernel = static_cast<cl_kernel>(handle);
     const std::scoped_lock lock(launching_);  // The arguments are the kernel object's state.
     cl_uint position = 0;
     for (const auto& [bits, bytes, is_address] : arguments) {
       if (is_address) {
-        const Addresses::Place place = addresses_.Find(bits);
+        const Place place = addresses_.Find(bits);
         Do(api_.clSetKernelArg, kernel, position++, sizeof(cl_mem),
            static_cast<const void*>(&place.buffer));
         Do(api_.clSetKernelArg, kernel, position++, sizeof(cl_long), &place.offset);
@@ -216,35 +214,14 @@ class OpenClDriver final : public Driver {
         Do(api_.clSetKernelArg, kernel, position++, bytes, &bits);
       }
     }
-    const size_t lanes = kLanes, threads = groups * kLanes;
-    Do(api_.clEnqueueNDRangeKernel, queue_, kernel, 1, nullptr, &threads, &lanes, 0, nullptr,
+    const size_t group = lanes, threads = groups * lanes;
+    Do(api_.clEnqueueNDRangeKernel, queue_, kernel, 1, nullptr, &threads, &group, 0, nullptr,
        nullptr);
   }
 
   void Multiply(const Multiplication& x, const void* a, const void* b, void* c) override {
     FinishBeforeExit();
-    const int64_t size = SizeOf(x.dtype);
-    const auto form = [](const Matrices& side) {
-      return side.is_transposed ? ClBlastApi::kTransposed : ClBlastApi::kAsItIs;
-    };
-    const Addresses::Place left = addresses_.Find(a), right = addresses_.Find(b),
-                           result = addresses_.Find(c);
-    const auto reach = [&](const Addresses::Place& place, const Matrices& side, int64_t lines) {
-      return place.offset / size + (x.batch - 1) * side.batch_stride + lines * side.pitch;
-    };
-    ORTT_CHECK(std::max({reach(left, x.a, x.a.is_transposed ? x.k : x.m),
-                         reach(right, x.b, x.b.is_transposed ? x.n : x.k),
-                         reach(result, x.c, x.m)}) <= INT32_MAX,
-               "CLBlast cannot reach beyond 2^31 elements of a buffer");
-    const int64_t result_stride = std::max<int64_t>(x.c.batch_stride, 1);  // CLBlast refuses 0.
-    const auto multiply = [&](const auto& gemm) {
-      const std::scoped_lock lock(launching_);
-      Do(gemm, ClBlastApi::kRowMajor, form(x.a), form(x.b), x.m, x.n, x.k, 1.F, left.buffer,
-         left.offset / size, x.a.pitch, x.a.batch_stride, right.buffer, right.offset / size,
-         x.b.pitch, x.b.batch_stride, 0.F, result.buffer, result.offset / size, x.c.pitch,
-         result_stride, x.batch, &queue_, nullptr);
-    };
-    x.dtype == DType::kFloat64 ? multiply(blas_.of_doubles) : multiply(blas_.of_floats);
+    blas_.Multiply(queue_, x, addresses_.Find(a), addresses_.Find(b), addresses_.Find(c));
   }
 
  private:
@@ -265,7 +242,7 @@ class OpenClDriver final : public Driver {
 
   OpenClApi api_;
   Hardware device_ = ChooseHardware(api_);
-  ClBlastApi blas_;
+  ClBlast blas_;
   cl_context context_ = Create(api_.clCreateContext, nullptr, 1, &device_.id, nullptr, nullptr);
   cl_command_queue queue_ = Create(api_.clCreateCommandQueue, context_, device_.id, 0);
   std::mutex launching_;

@@ -1,0 +1,46 @@
+// Matrix products on an OpenCL device, by CLBlast.
+#pragma once
+
+#include <mutex>
+
+#include "training_ops/gpu/driver.h"
+#include "training_ops/gpu/opencl/api.h"
+
+namespace ortt::gpu {
+
+class ClBlast {
+ public:
+  void Multiply(cl_command_queue queue, const Multiplication& sizes, Place a, Place b, Place c);
+
+ private:
+  // Each starts with the layout, the forms of a and b, and m, n and k. A matrix is a buffer, and
+  // then an offset, a pitch and, in a batch, a stride, all in elements.
+  template <typename T>
+  struct Routines {
+    Routines(const Library& library, const char* one_name, const char* batch_name,
+             const char* scratch_name)
+        : one(library, one_name), batch(library, batch_name), scratch(library, scratch_name) {}
+
+    Function<int(int, int, int, size_t, size_t, size_t, T alpha, cl_mem, size_t, size_t, cl_mem,
+                 size_t, size_t, T beta, cl_mem, size_t, size_t, cl_command_queue*, cl_event*)>
+        one;
+    Function<int(int, int, int, size_t, size_t, size_t, T alpha, cl_mem, size_t, size_t, size_t,
+                 cl_mem, size_t, size_t, size_t, T beta, cl_mem, size_t, size_t, size_t,
+                 size_t count, cl_command_queue*, cl_event*)>
+        batch;
+    // It takes only the offset and the pitch of each matrix.
+    Function<int(int, int, int, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t,
+                 size_t, cl_command_queue*, size_t* bytes)>
+        scratch;
+  };
+
+  Library library_{"the opencl provider needs CLBlast (Debian's libclblast1)",
+                   {"libclblast.so.1", "libclblast.so"}};
+  Routines<float> of_floats_{library_, "CLBlastSgemm", "CLBlastSgemmStridedBatched",
+                             "CLBlastSGemmTempBufferSize"};
+  Routines<double> of_doubles_{library_, "CLBlastDgemm", "CLBlastDgemmStridedBatched",
+                               "CLBlastDGemmTempBufferSize"};
+  std::mutex mutex_;
+};
+
+}  // namespace ortt::gpu
