@@ -32,8 +32,18 @@ def autocast_as(wanted: Autocast) -> Iterator[None]:
 
 
 def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
-    """The one that they are on. As in eager, a scalar on the CPU may join tensors on a GPU."""
-    devices = {t.device for t in tensors if t.ndim > 0 or not t.is_cpu}
+    """The GPU that some of them are on, or else the CPU."""
+    devices = {t.device for t in tensors if not t.is_cpu}
     if len(devices) > 1:
         raise DeviceError(f"forward reads tensors on {' and '.join(sorted(map(str, devices)))}")
     return devices.pop() if devices else torch.device("cpu")
+
+
+def fork_rng(device: torch.device) -> contextlib.AbstractContextManager[None]:
+    """Restores the CPU's generator and the device's afterwards."""
+    return torch.random.fork_rng(devices=[] if device.type == "cpu" else [device])
+
+
+def rng_state(device: torch.device) -> list[list[int]]:
+    on_device = [] if device.type == "cpu" else [torch.cuda.get_rng_state(device)]
+    return [state.tolist() for state in (torch.get_rng_state(), *on_device)]

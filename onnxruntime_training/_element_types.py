@@ -20,6 +20,8 @@ ONNX_TYPES: dict[torch.dtype, int] = {
     torch.bool: TensorProto.BOOL,
 }
 
+TORCH_TYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
+
 HALVES = (torch.float16, torch.bfloat16)
 
 # Only torch computes with these. The graph holds them as pairs of reals.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from . import _C
+from ._nvidia import load_from_wheels
 
 ENVIRONMENT = _C.Environment()
 
@@ -20,9 +21,12 @@ def with_providers(providers: Sequence[str] | None) -> _C.Environment:
 
 
 def checked(providers: Sequence[str] | None) -> list[str] | None:
+    """The names as a list, once the libraries that they need can be found."""
     if providers is None:
         return None
     if isinstance(providers, str) or not providers or any(p not in _PROVIDERS for p in providers):
         names = ", ".join(map(repr, _PROVIDERS))
         raise ValueError(f"providers must be a list of some of {names}, not {providers!r}")
+    if "cuda" in providers:
+        load_from_wheels()
     return list(providers)

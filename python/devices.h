@@ -1,4 +1,4 @@
-// The choice of providers, and the CUDA provider that works on torch's streams and memory.
+// Binds the choice of providers.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -2,6 +2,8 @@
 
 #include <dlpack/dlpack.h>
 
+#include "python/torch_tenancy.h"
+
 namespace nb = nanobind;
 
 namespace ortt::python {
@@ -68,6 +70,7 @@ nb::object Crossing::Give(const Tensor& tensor) {
   if (!tensor) return nb::none();
   if (tensor.memory() != memory_) ++copies_;
   auto exported = std::make_unique<Exported>(Exported{tensor.In(memory_)});
+  if (nb::object view = AsViewOfStorage(exported->tensor)) return view;
   const Layout& layout = exported->tensor.layout();
   exported->managed = {
       .dl_tensor = {.data = exported->tensor.storage().get(),

@@ -20,6 +20,7 @@ class Crossing {
   Tensor Take(nanobind::handle capsule) const;
   Tensors TakeAll(nanobind::handle capsules) const;
 
+  // A capsule; or, where the memory is torch's own, what AsViewOfStorage returns.
   nanobind::object Give(const Tensor& tensor);
   nanobind::list GiveAll(std::span<const Tensor> tensors);
 

@@ -19,5 +19,4 @@ ortt_expose_folder(ortt_fuzzer test)
 target_link_libraries(ortt_fuzzer PRIVATE ortt_data ONNX::onnx protobuf::libprotobuf)
 target_link_options(ortt_fuzzer PRIVATE -fsanitize=fuzzer)
 
-find_package(dlpack REQUIRED)
 add_subdirectory(mock_cuda)

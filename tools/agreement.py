@@ -18,14 +18,18 @@ TIMES_EAGERS_ERROR = 10
 def _step(
     model: nn.Module, workload: workloads.Workload, dtype: torch.dtype
 ) -> dict[str, torch.Tensor]:
-    inputs = {k: v.to(dtype) if v.is_floating_point() else v for k, v in workload.inputs.items()}
+    device = next(model.parameters()).device
+    inputs = {
+        name: x.to(device, dtype if x.is_floating_point() else x.dtype)
+        for name, x in workload.inputs.items()
+    }
     model.zero_grad()
     loss = workload.loss(model(**inputs))
     loss.backward()
     gradients = {
-        name: p.grad.double() for name, p in model.named_parameters() if p.grad is not None
+        name: p.grad.cpu().double() for name, p in model.named_parameters() if p.grad is not None
     }
-    return {"loss": loss.detach().double(), **gradients}
+    return {"loss": loss.detach().cpu().double(), **gradients}
 
 
 def check(name: str, device: str) -> None:
@@ -35,13 +39,12 @@ def check(name: str, device: str) -> None:
 def compare(
     name: str, workload: workloads.Workload, providers: list[str] | None = None
 ) -> ORTModule:
-    """Raises unless the workload runs wholly in the runtime, and agrees with eager."""
-    torch.backends.cudnn.allow_tf32 = False
+    """Raises unless the workload runs wholly in the runtime, and agrees with eager on the CPU."""
     for module in workload.model.modules():
         if isinstance(module, nn.Dropout):
             module.p = 0.0
-    exact = _step(copy.deepcopy(workload.model).double(), workload, torch.float64)
-    eager = _step(copy.deepcopy(workload.model), workload, torch.float32)
+    exact = _step(copy.deepcopy(workload.model).cpu().double(), workload, torch.float64)
+    eager = _step(copy.deepcopy(workload.model).cpu(), workload, torch.float32)
     wrapped = ORTModule(workload.model, providers=providers, fallback="error")
     _step(wrapped, workload, torch.float32)  # A model with Functions takes its first step eagerly.
     ours = _step(wrapped, workload, torch.float32)

@@ -28,7 +28,10 @@ class LruCache {
     std::shared_ptr<const Value> value = make();
     lock.lock();
     entries_.emplace_front(key, value);
-    if (entries_.size() > capacity_) entries_.pop_back();
+    if (entries_.size() <= capacity_) return value;
+    const std::shared_ptr<const Value> oldest = std::move(entries_.back().second);
+    entries_.pop_back();
+    lock.unlock();  // Freeing a value may take other locks, such as Python's.
     return value;
   }
 

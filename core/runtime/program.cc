@@ -174,8 +174,9 @@ class Program::Piece {
       return std::make_shared<Plan>(MakePlan(std::move(specialized), inputs, ownership_, target));
     });
     if (plan->device) {
+      std::shared_ptr<const Plan> previous = plan;  // It is freed outside the lock.
       const std::scoped_lock lock(mutex_);
-      latest_ = plan;
+      latest_.swap(previous);
     }
     return plan;
   }

@@ -121,18 +121,20 @@ class Applications:
 
         flat = self._tracer.swap(list(flat_arguments(arguments)))
         kinds = [
-            ([size_from(origins[0], flat) if origins else None for origins in axes], spec.dtype)
+            ([size_from(origins[0], flat) if origins else None for origins in axes], spec)
             for spec, axes in zip(outcome.tensors(), outcome.origins, strict=True)
         ]
-        kinds += [
-            (t.shape, t.dtype) for t in self._tracer.swap([arguments[i] for i in outcome.changed])
-        ]
+        kinds += [(t.shape, t) for t in self._tracer.swap([arguments[i] for i in outcome.changed])]
 
         def make_results() -> list[torch.Tensor]:
             fresh = torch.library.get_ctx().new_dynamic_size
             return [
-                torch.empty([fresh() if s is None else s for s in shape], dtype=dtype)
-                for shape, dtype in kinds
+                torch.empty(
+                    [fresh() if s is None else s for s in shape],
+                    dtype=like.dtype,
+                    device=like.device,
+                )
+                for shape, like in kinds
             ]
 
         markers.pending.make_results = make_results

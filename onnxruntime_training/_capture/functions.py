@@ -41,6 +41,7 @@ def size_from(origin: Origin, flat: list[Any]) -> Any:
 @dataclasses.dataclass(frozen=True)
 class TensorResult:
     dtype: torch.dtype
+    device: torch.device
     rank: int
     is_differentiable: bool
     is_argument: int | None  # The position of the argument that it is, changed in place.
@@ -74,7 +75,9 @@ class Outcome:
                 changed.remove(same)
             shared = next((i for i, t in call.tensors() if private.share_storage(t, value)), None)
             outcome.results.append(
-                TensorResult(value.dtype, value.dim(), is_differentiable, same, shared)
+                TensorResult(
+                    value.dtype, value.device, value.dim(), is_differentiable, same, shared
+                )
             )
             outcome.origins.append(
                 [_origins(call.flat, value, axis) for axis in range(value.dim())]

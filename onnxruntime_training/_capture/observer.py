@@ -32,6 +32,11 @@ _IMPURE = (
     time.perf_counter,
     time.monotonic,
 )
+_SET_RANDOM_STATE = (
+    *(torch.set_rng_state, torch.seed, torch.random.manual_seed),
+    *(torch.cuda.set_rng_state, torch.cuda.seed, torch.cuda.seed_all),
+    *(torch.cuda.manual_seed, torch.cuda.manual_seed_all),
+)
 # NumPy's generators are compiled code, which a profile hook does not see into.
 _RANDOM_SOURCES = frozenset({"default_rng", "RandomState"})
 
@@ -56,7 +61,7 @@ class Observer:
             # The user's code might catch this error, and go on as if it were its own.
             private.data_dependence_code(): lambda _: self.leave_to_python(BRANCHES_ON_DATA),
         }
-        for function in (torch.set_rng_state, torch.seed, torch.random.manual_seed):
+        for function in _SET_RANDOM_STATE:
             self._on_call[function.__code__] = lambda _: self.refuse(
                 "forward sets torch's random state"
             )

@@ -163,7 +163,7 @@ class _Attempt:
                 return attempt.forward(placeholders)
 
         given = len(self.arguments.tensors)
-        examples = [_example(t, is_leaf=index >= given) for index, t in enumerate(self.inputs)]
+        examples = _examples(self.inputs, given)
         dim: Any = torch.export.Dim
         free = [[dim.AUTO if i < given else dim.STATIC] * t.dim() for i, t in enumerate(examples)]
         with _EXPORTING, _quiet(), torch.random.fork_rng(devices=[]):
@@ -203,14 +203,19 @@ def _explain(error: BaseException) -> CaptureError:
     return ExportError(f"tracing raised {type(error).__name__}: {summary}", place)
 
 
-def _example(tensor: torch.Tensor, is_leaf: bool) -> torch.Tensor:
-    """A tensor like this one, but free of its history and of whatever it is a view of."""
-    with torch.inference_mode(False), torch.enable_grad():
-        example = torch.empty_strided(tensor.shape, plain_strides(tensor), dtype=tensor.dtype)
-        if not tensor.requires_grad or is_leaf:
-            return example.requires_grad_(tensor.requires_grad)
-        # In-place changes to an argument are traced, and refused later if it is a leaf.
-        return _NotLeaf.apply(torch.empty((), requires_grad=True), [example])  # type: ignore[no-any-return]
+def _examples(tensors: list[torch.Tensor], given: int) -> list[torch.Tensor]:
+    """Tensors like these, but with no memory, no history and nothing that they are views of."""
+    kinds = [(t.shape, plain_strides(t), t.dtype, t.device, t.requires_grad) for t in tensors]
+    examples = []
+    with torch.inference_mode(False), torch.enable_grad(), private.without_memory():
+        for index, (shape, strides, dtype, device, requires_grad) in enumerate(kinds):
+            example = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            # In-place changes to an argument are traced, and refused later if it is a leaf.
+            if requires_grad and index < given:
+                examples.append(_NotLeaf.apply(torch.empty((), requires_grad=True), [example]))
+            else:
+                examples.append(example.requires_grad_(requires_grad))
+    return examples
 
 
 class _NotLeaf(torch.autograd.Function):

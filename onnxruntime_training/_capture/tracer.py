@@ -97,7 +97,7 @@ class Tracer(TorchFunctionMode):
         self.strangers[id(real)] = real
         if reason := why_unusable(real):
             self.observer.refuse(f"forward uses {reason}", error_for(real))
-        return torch.empty(real.shape, dtype=real.dtype)
+        return torch.empty(real.shape, dtype=real.dtype, device=real.device)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in collectives.COLLECTIVES:

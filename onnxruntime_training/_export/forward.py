@@ -20,6 +20,7 @@ from .._capture.functions import Recording
 from .._capture.snapshot import Scope
 from .._capture.template import Filling
 from .._capture.trace import Trace, snapshot_of_module, trace
+from .._device_types import device_of, fork_rng
 from .._element_types import ONNX_TYPES
 from .._errors import CaptureError
 from .._lowering.graph import Value
@@ -115,7 +116,7 @@ def _trace(module: nn.Module, arguments: Arguments) -> Trace:
     # Only running a custom Function shows what it returns. The step must leave no mark.
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
     try:
-        with torch.random.fork_rng(devices=[]):
+        with fork_rng(device_of([*arguments.tensors, *module.parameters()])):
             run_eagerly(snapshot_of_module(module, scope), module, arguments, recording, Journal())
     finally:
         with torch.no_grad():

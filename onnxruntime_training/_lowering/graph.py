@@ -142,7 +142,12 @@ class Value:
         )
 
     def require(self, message: str, *, is_index: bool = False) -> None:
-        """Fails the run unless all of this is true."""
+        """Fails the run unless all of this is true, as eager would fail."""
+        self.graph.requirements.add(message)
+        self.assume(message, is_index=is_index)
+
+    def assume(self, message: str, *, is_index: bool = False) -> None:
+        """The same for what only the trace needs, which eager may well get past."""
         self.apply("ortt::Assert", message=message, is_index=int(is_index))
 
 
@@ -153,6 +158,7 @@ class Graph:
         self.streams = 0  # How many random draws there are so far.
         self.read: set[str] = set()  # The values whose contents some node reads.
         self.differentiable: dict[str, torch.dtype] = {}  # The values in use that take a gradient.
+        self.requirements: set[str] = set()  # The messages of the checks that eager makes too.
         self.branch_starts: list[int] = []  # The first node of each branch not yet in an If.
         self.moved: set[str] = set()  # The values whose nodes have been copied into an If.
         self._opset = _C.OPSET
@@ -212,9 +218,8 @@ class Graph:
 
     def constant(self, tensor: torch.Tensor) -> Value:
         value = Value(self, self._new_name(), tensor.dtype)
-        contents = (
-            tensor.contiguous().flatten().view(torch.uint8).numpy().tobytes()
-        )  # NumPy has no bfloat16.
+        # As bytes, since NumPy has no bfloat16.
+        contents = tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
         self.proto.initializer.add(
             name=value.name,
             data_type=ONNX_TYPES[tensor.dtype],

@@ -28,6 +28,7 @@ class Operand:
     was_read: bool = False  # By an earlier node.
     order: list[int] | None = None  # Of its axes in eager's memory, if that is unusual.
     is_repeat: bool = False  # It is the same object as an earlier operand.
+    is_on_cpu: bool = False  # In eager. The graph may hold it on its device all the same.
 
     @property
     def is_gated(self) -> bool:
@@ -184,7 +185,13 @@ def _operand(value: Value, grad_mode: bool, *, is_changed: bool) -> Operand:
     order = unusual_order(example) if example.dtype in ONNX_TYPES else None
     was_read = value.name in value.graph.read
     return Operand(
-        example.dtype, grad_mode and value.requires_grad, is_changed, index, was_read, order
+        example.dtype,
+        grad_mode and value.requires_grad,
+        is_changed,
+        index,
+        was_read,
+        order,
+        is_on_cpu=example.is_cpu,
     )
 
 

@@ -26,6 +26,7 @@ from .table import RULES, Call, DeclinedError, Rule
 _aten = torch.ops.aten
 # Eager returns the input itself from these when they have nothing to do, but a trace shows a copy.
 _MAY_RETURN_INPUT = {_aten.dropout.default, _aten.feature_dropout.default}
+_SEEDED = torch.Tag.nondeterministic_seeded
 _READS_NO_ELEMENT = {"sym_size.int", "_assert_tensor_metadata"}
 
 
@@ -78,7 +79,8 @@ def _differentiable_results(op: Any, arguments: list[Any], examples: list[Any]) 
 class Interpreter:
     def __init__(self, graph: Graph, trace: Trace) -> None:
         self.graph = graph
-        self._device = device_of([t for t in trace.inputs if id(t) in trace.used])
+        # The graph runs there as a whole, even the part that eager would run on the CPU.
+        self.device = device_of([t for t in trace.inputs if id(t) in trace.used])
         self.trace = trace
         self.hosts = HostCalls(graph)
         self.grad_mode = torch.is_grad_enabled()
@@ -144,7 +146,7 @@ class Interpreter:
             self.grad_mode = outer
             return results
         if name == "wrap_with_autocast":
-            is_ours = args[0] == self._device.type
+            is_ours = args[0] in ("cpu", self.device.type)
             with torch.autocast(*args[:3]) if is_ours else contextlib.nullcontext():
                 return self._inline(args[4], args[5:])
         if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
@@ -170,33 +172,38 @@ class Interpreter:
             for e in (example if _is_sequence(example) else [example])
             if isinstance(e, torch.Tensor)
         ]
-        for result in examples:
-            if (
-                carrier_of(result.dtype) not in ONNX_TYPES
-                or (result.device != self._device and (result.ndim > 0 or not result.is_cpu))
-                or result.layout != torch.strided
-            ):
-                raise CaptureError(
-                    f"{op} gives a {result.layout} tensor of {result.dtype} on {result.device}"
-                )
+        self._check_results(op, examples)
+        device = examples[0].device if examples else self.device
         tensors = [*examples, *(v.example for v in flat_values(arguments) if v.reference)]
         if key not in _READS_NO_ELEMENT and any(tensor.dtype in CARRIERS for tensor in tensors):
             return self._call_aten(op, arguments, example, examples, changed)
         try:
-            if rule is None:
+            # The graph's seed is from its own device's generator, which eager would not use.
+            if rule is None or (device != self.device and _SEEDED in op.tags):
                 raise DeclinedError
             return self._apply_rule(rule, op, arguments, example, changed)
         except DeclinedError:
             pass
         # Autocast casts an operator's inputs, and then leaves its definition alone.
-        is_cast = is_autocast(op, self._device)
+        is_cast = is_autocast(op, device)
         if not is_cast or len({t.dtype for t in tensors if t.is_floating_point()}) <= 1:
-            without = torch.autocast(self._device.type, enabled=False)
+            without = torch.autocast(device.type, enabled=False)
             with without if is_cast else contextlib.nullcontext():
                 if (composite := self._composite(op, arguments)) is not None:
                     inputs = list(flat_values(arguments))
                     return self._inline(composite, inputs, self.graph.node_name)
         return self._call_aten(op, arguments, example, examples, changed)
+
+    def _check_results(self, source: object, examples: list[torch.Tensor]) -> None:
+        for result in examples:
+            if (
+                carrier_of(result.dtype) not in ONNX_TYPES
+                or not (result.device == self.device or result.is_cpu)
+                or result.layout != torch.strided
+            ):
+                raise CaptureError(
+                    f"{source} gives a {result.layout} tensor of {result.dtype} on {result.device}"
+                )
 
     def _apply_rule(
         self, rule: Rule, op: Any, arguments: list[Any], example: Any, changed: list[Value]
@@ -367,6 +374,7 @@ class Interpreter:
         given = [*tensors, *(self.graph.tensor(size, torch.int64) for size in sizes)]
         leaves = [given[index] for index in site.order]
         values = self.hosts.function(site, leaves, examples, self.grad_mode)
+        self._check_results(site.outcome.function.__name__, examples)
         results = [
             Reference.fresh(value, example) for value, example in zip(values, examples, strict=True)
         ]

@@ -28,6 +28,8 @@ class Lowered:
     results: Results
     host_calls: list[HostCall]
     differentiable: dict[str, torch.dtype]
+    requirements: set[str]
+    inputs_on_cpu: set[int]  # Among the model's.
 
 
 class Interpreted:
@@ -69,6 +71,8 @@ def lower(trace: Trace, names: Sequence[str]) -> Lowered:
         results,
         hosts.calls,
         graph.differentiable,
+        graph.requirements,
+        {position for position, index in enumerate(inputs) if trace.inputs[index].is_cpu},
     )
 
 

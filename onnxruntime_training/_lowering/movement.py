@@ -57,7 +57,12 @@ def _already_checked(c: Call, *_: Any) -> None:
     pass
 
 
-@lowers("_assert_scalar", "_assert_async.msg", "_assert_async")
+@lowers("_assert_scalar")
+def _assume(c: Call, condition: Operand, message: str) -> None:
+    c.graph.tensor(condition, torch.bool).assume(message)
+
+
+@lowers("_assert_async.msg", "_assert_async")
 def _assert(c: Call, condition: Operand, message: str = "an assertion in forward failed") -> None:
     c.graph.tensor(condition, torch.bool).require(message)
 
@@ -97,7 +102,7 @@ def _squeeze(c: Call, x: Value, dims: int | Sequence[int] | None = None) -> Valu
         size = x.size(dim)
         # The trace took it that a size which depends on data is never 1.
         if isinstance(size, Value) and private.size_hint(x.example.shape[dim]) is None:
-            (~size.equals(1)).require(
+            (~size.equals(1)).assume(
                 "squeeze() met a data-dependent size of 1, which changes the rank"
             )
     return x.squeeze(*axes)

@@ -39,6 +39,7 @@ class Results:
         self._values: list[Value] = []
         self._wholes: dict[Storage, int] = {}
         self.orders: dict[int, list[int]] = {}  # The axis order of outputs that are not row-major.
+        self.on_cpu: set[int] = set()  # The outputs that eager has there.
         self.held: set[int] = set()  # The outputs that a host call keeps its own copy of.
         self.write_backs = [
             WriteBack(
@@ -61,14 +62,14 @@ class Results:
         return values
 
     def _add(self, value: Value, example: torch.Tensor | None = None) -> int:
-        if (
-            example is not None
-            and example.dtype in ONNX_TYPES
-            and (order := unusual_order(example))
-        ):
-            self.orders[len(self._values)] = order
+        output = len(self._values)
         self._values.append(value)
-        return len(self._values) - 1
+        if example is not None:
+            if example.is_cpu:
+                self.on_cpu.add(output)
+            if example.dtype in ONNX_TYPES and (order := unusual_order(example)):
+                self.orders[output] = order
+        return output
 
     def _recipe(self, leaf: Any, users: collections.Counter[Storage]) -> Recipe:
         if not isinstance(leaf, Value):
@@ -79,7 +80,7 @@ class Results:
         storage = leaf.reference.storage
         source = storage.input_index
         if (dtype := leaf.example.dtype) in CARRIERS:
-            carrier = self._add(leaf)
+            carrier = self._add(leaf, leaf.example)
             return lambda _, outputs: restored(outputs[carrier], dtype)
         # A hook on a view that feeds another result must see that gradient. A new view would not.
         feeds_others = leaf.reference.view and leaf.requires_grad and leaf.name in self._read

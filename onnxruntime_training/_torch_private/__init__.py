@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch._higher_order_ops import utils as _control_flow
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.autograd.function import BackwardCFunction, FunctionMeta
 from torch.nn.modules import module as _module
 from torch.nn.modules import transformer as _transformer
@@ -45,6 +45,11 @@ SHARED_MODULE_STATE = (
 
 def is_fake(value: object) -> bool:
     return isinstance(value, FakeTensor)
+
+
+def without_memory() -> contextlib.AbstractContextManager[object]:
+    """Tensors that are made under this have a device, and take no memory on it."""
+    return FakeTensorMode()
 
 
 def version(tensor: torch.Tensor) -> int:
@@ -220,6 +225,11 @@ def trace_composite(op: OpOverload, call: Callable[..., Any], examples: list[Any
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`apply` without its checks for torch.func and `setup_context`, which a small step feels."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc,no-any-return]
+
+
+def clear_saved_tensors(ctx: Any) -> None:
+    """Unless the graph is to be kept."""
+    ctx.maybe_clear_saved_tensors()
 
 
 def replace_backward(ctx: Any, function: type[torch.autograd.Function]) -> None:

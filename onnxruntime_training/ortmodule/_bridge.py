@@ -10,16 +10,15 @@ import torch
 
 from .. import _C
 from .. import _torch_private as private
-from .._element_types import ONNX_TYPES, carried
+from .._element_types import TORCH_TYPES, carried
 from .._environment import ENVIRONMENT
 from .._lowering import Lowered
 from .._lowering.graph import sources_of
 from .._lowering.results import in_order
+from ._crossing import capsule_of, tensor_of
 from ._devices import Site
 from ._higher_order import Derivative
-from ._host import Host, Journal, capsule_of
-
-_TORCH_TYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
+from ._host import Host, Journal
 
 
 class _Stage(NamedTuple):
@@ -33,6 +32,8 @@ class _Stage(NamedTuple):
     contexts: list[int]
     held: list[int]  # Saved only so that a change to them is caught, as it is in eager.
     derivative: Callable[[], Derivative]  # For create_graph=True.
+    site: Site
+    sources_on_cpu: list[int]  # By position, if the program gives its gradients on a GPU.
 
 
 class _Backward(torch.autograd.Function):
@@ -55,19 +56,30 @@ class _Backward(torch.autograd.Function):
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         if any(g is not None and private.is_batched(g) for g in gradients):
             raise RuntimeError("ORTModule's backward cannot be vectorised (is_grads_batched=True)")
-        stage, contexts, sizes, profile = ctx.run
+        stage = ctx.run[0]
         if torch.is_grad_enabled():
-            return None, *_differentiably(stage, ctx.saved_tensors, ctx.inputs, gradients)
-        if not private.keeps_graph():
-            ctx.inputs = None
-            ctx.run = (stage, contexts, None, profile)  # `sizes` may hold a device's memory.
-        saved = list(map(private.to_capsule, ctx.saved_tensors[: len(stage.saved)]))
-        ctx.maybe_clear_saved_tensors()  # So that each is freed at its last use.
-        seeds = [None if g is None else capsule_of(g) for g in gradients]
-        results = stage.program.backward(
-            stage.number, seeds, saved, contexts, sizes, torch.get_num_threads(), profile
-        )
-        return None, *[capsule and private.from_capsule(capsule) for capsule in results]
+            results = [*_differentiably(stage, ctx.saved_tensors, ctx.inputs, gradients)]
+        else:
+            results = _run_stage(ctx, gradients)
+        for position in stage.sources_on_cpu:
+            if (result := results[position]) is not None:
+                results[position] = result.cpu()
+        return None, *results
+
+
+def _run_stage(ctx: Any, gradients: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+    stage, contexts, sizes, profile = ctx.run
+    if not private.keeps_graph():
+        ctx.inputs = None
+        ctx.run = (stage, contexts, None, profile)  # `sizes` may hold a device's memory.
+    saved = list(map(private.to_capsule, ctx.saved_tensors[: len(stage.saved)]))
+    private.clear_saved_tensors(ctx)  # So that each is freed at its last use.
+    seeds = [None if g is None else capsule_of(g) for g in gradients]
+    threads = torch.get_num_threads()
+    results = stage.site.run(
+        stage.program.backward, stage.number, seeds, saved, contexts, sizes, threads, profile
+    )
+    return [result and tensor_of(result) for result in results]
 
 
 _attach_node = private.bare_apply(_Backward)
@@ -110,7 +122,8 @@ class Executable:
         self.program = program or _C.Program(
             lowered.model.SerializeToString(), lowered.trainable, site.environment()
         )
-        self._site = site
+        self.site = site
+        self._requirements = lowered.requirements
         self._takes_seed = lowered.takes_seed
         self._has_complex_inputs = lowered.has_complex_inputs
         self.is_random = lowered.is_random
@@ -118,6 +131,10 @@ class Executable:
         self._results = lowered.results
         self._first_output = len(lowered.inputs) + lowered.takes_seed
         held = [self._first_output + output for output in self._results.held]
+        # The program gives all its results on its device, and these belong on the CPU.
+        outputs_on_cpu = {self._first_output + output for output in self._results.on_cpu}
+        self._outputs_on_cpu = outputs_on_cpu if site.is_cuda else set()
+        on_cpu = outputs_on_cpu | lowered.inputs_on_cpu if site.is_cuda else set()
         self._stages = [
             _Stage(
                 self.program,
@@ -137,12 +154,14 @@ class Executable:
                         site,
                     )
                 ),
+                site,
+                [position for position, slot in enumerate(sources) if slot in on_cpu],
             )
             for number, (results, sources, saved, contexts) in enumerate(self.program.stages())
         ]
         first_link = self._first_output + len(lowered.model.graph.output)
         self._links = list(
-            enumerate(map(_TORCH_TYPES.__getitem__, self.program.link_types()), first_link)
+            enumerate(map(TORCH_TYPES.__getitem__, self.program.link_types()), first_link)
         )
         self._outputs = slice(self._first_output, first_link)
         saved = {slot for stage in self._stages for slot in stage.saved}
@@ -171,6 +190,16 @@ class Executable:
             )
         )
 
+    def is_unsafe_in_eager(self, error: Exception) -> bool:
+        """Whether eager would meet this failure as an assertion on the device.
+
+        That leaves the device unusable for the rest of the process.
+        """
+        is_bad_data = isinstance(error, IndexError) or str(error).endswith(
+            tuple(self._requirements)
+        )
+        return self.site.is_cuda and is_bad_data
+
     def run(
         self,
         inputs: list[torch.Tensor],
@@ -181,20 +210,22 @@ class Executable:
         """Returns the leaves of forward's result, once the inputs that it changes are changed."""
         if self._has_complex_inputs:
             inputs = list(map(carried, inputs))
-        self._site.follow_settings()
         slots: list[Any] = [*inputs]
         if self._takes_seed:
             if journal.seed is None:
-                journal.seed = torch.empty((), dtype=torch.int64, device="cpu").random_()
+                journal.seed = self.site.draw_seed()
             slots.append(journal.seed)
         host = Host(self.host_calls, inputs, objects, journal) if self.host_calls else None
-        outputs, sizes = self.program.forward(
-            list(map(private.to_capsule, slots)), host, torch.get_num_threads(), profile
+        capsules = list(map(private.to_capsule, slots))
+        outputs, sizes = self.site.run(
+            self.program.forward, capsules, host, torch.get_num_threads(), profile
         )
         journal.is_spent = True
         slots += outputs
         for slot in self._tensor_slots:
-            slots[slot] = private.from_capsule(slots[slot])
+            slots[slot] = tensor_of(slots[slot])
+        for slot in self._outputs_on_cpu:
+            slots[slot] = slots[slot].cpu()
         for output, order in self._results.orders.items():
             slot = self._first_output + output
             slots[slot] = in_order(slots[slot], order)
@@ -209,7 +240,7 @@ class Executable:
         for slot, dtype in self._links:
             shape = slots[slot].tolist()
             slots[slot] = torch.empty_strided(
-                shape, [0] * len(shape), dtype=dtype, device=self._site.device
+                shape, [0] * len(shape), dtype=dtype, device=self.site.device
             )
         # Backward reads what forward read, but the gradient belongs to the input itself.
         kept = list(slots) if self._saved_and_changed else slots

@@ -1,30 +1,84 @@
 """Where a capture runs, given the providers that were asked for and where its tensors are."""
 
-from collections.abc import Sequence
+import functools
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 
 from .. import _C
 from .._environment import ENVIRONMENT, with_providers
 from .._errors import DeviceError
+from .._nvidia import load_from_wheels
+
+_Result = TypeVar("_Result")
+
+_DRAWING = threading.Lock()
+_PHILOX_STEP = 4  # A CUDA generator's offset is a multiple of this.
+
+
+class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):
+    """Its class and its words are those by which batch-size finders know torch's own errors."""
+
+    @classmethod
+    def of(cls, cause: BaseException) -> "OutOfMemoryError":
+        if isinstance(cause, torch.OutOfMemoryError):
+            return cls(str(cause))
+        if "CUDA" in str(cause):
+            return cls(f"CUDA out of memory. {cause}")
+        return cls(f"{cause}. In torch's words, DefaultCPUAllocator: can't allocate memory")
 
 
 class Site:
     def __init__(self, device: torch.device, providers: Sequence[str] | None) -> None:
-        """`device` has the caller's tensors, and so will have the results."""
+        """`device` has the caller's tensors, or those of them that are not on the CPU."""
         self.device = device
-        self._is_cuda = device.type == "cuda"
+        self.is_cuda = device.type == "cuda"
         self._providers = providers
-        if self._is_cuda and providers and "cuda" not in providers:
+        if self.is_cuda and providers and "cuda" not in providers:
             raise DeviceError(f"the tensors are on {device}, and the providers are {providers}")
 
     def environment(self) -> _C.Environment:
-        if not self._is_cuda:
+        if not self.is_cuda:
             return with_providers(self._providers)
+        load_from_wheels()
         exchange = torch.Tensor.__dlpack_c_exchange_api__
-        return ENVIRONMENT.on_cuda_tensors(self.device.index, exchange)
+        allocate = functools.partial(_allocate, self.device)
+        return ENVIRONMENT.on_cuda_tensors(self.device.index, exchange, allocate)
 
-    def follow_settings(self) -> None:
-        """Passes on those of torch's settings that a run obeys."""
-        if self._is_cuda:
+    def run(self, graph: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Calls a program's forward or backward, under torch's present settings."""
+        if self.is_cuda:
+            if is_capturing_cuda_graph():
+                raise RuntimeError(
+                    "a CUDA graph cannot capture the backward of an ORTModule call that ran "
+                    "outside it"
+                )
             _C.allow_tf32(torch.backends.cuda.matmul.fp32_precision == "tf32")
+        try:
+            return graph(*arguments)
+        except (MemoryError, torch.OutOfMemoryError) as error:
+            raise OutOfMemoryError.of(error) from error
+
+    def draw_seed(self) -> torch.Tensor:
+        """A scalar on the CPU, from the generator that eager would use on this device."""
+        if not self.is_cuda:
+            return torch.empty((), dtype=torch.int64, device="cpu").random_()
+        # That generator's state is on the host, so this needs no kernel and no wait.
+        generator = torch.cuda.default_generators[self.device.index]
+        with _DRAWING:
+            state = generator.initial_seed(), generator.get_offset()
+            generator.set_offset(state[1] + _PHILOX_STEP)
+        digest = hashlib.blake2b(repr(state).encode(), digest_size=8).digest()
+        return torch.tensor(int.from_bytes(digest) >> 1, dtype=torch.int64, device="cpu")
+
+
+def is_capturing_cuda_graph() -> bool:
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _allocate(device: torch.device, size: int) -> tuple[torch.UntypedStorage, int]:
+    storage = torch.UntypedStorage(size, device=device)
+    return storage, storage.data_ptr()

@@ -8,11 +8,10 @@ import onnx
 import torch
 
 from .. import _C
-from .. import _torch_private as private
 from .._differentiate import differentiate
 from .._lowering.graph import sources_of
+from ._crossing import capsule_of, tensor_of
 from ._devices import Site
-from ._host import capsule_of
 
 
 class Derivative:
@@ -41,11 +40,11 @@ class Derivative:
 
     def run(self, inputs: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor | None, ...]:
         capsules = [None if x is None else capsule_of(x) for x in inputs]
-        results, _ = self._program.forward(capsules, None, torch.get_num_threads(), None)
-        pairs = zip(results, self._is_reached, strict=True)
-        return tuple(
-            private.from_capsule(r) if r and is_reached else None for r, is_reached in pairs
+        results, _ = self._site.run(
+            self._program.forward, capsules, None, torch.get_num_threads(), None
         )
+        pairs = zip(results, self._is_reached, strict=True)
+        return tuple(tensor_of(r) if r and is_reached else None for r, is_reached in pairs)
 
     def backward(self, inputs: Sequence[Any], gradients: Sequence[Any]) -> list[Any]:
         by_name = dict(zip(self._trainable, self._next([*inputs, *gradients]), strict=True))
@@ -69,6 +68,9 @@ class _Call(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[torch.Tensor | None, ...]:
-        results = ctx.derivative.backward(ctx.saved_tensors, gradients)
-        pairs = zip(results, ctx.needs_input_grad[1:], strict=True)
-        return None, *[result if is_needed else None for result, is_needed in pairs]
+        inputs = ctx.saved_tensors
+        results = ctx.derivative.backward(inputs, gradients)
+        return None, *[
+            result.to(x.device) if is_needed and result is not None else None
+            for result, x, is_needed in zip(results, inputs, ctx.needs_input_grad[1:], strict=True)
+        ]

@@ -18,6 +18,7 @@ from .._device_types import autocast_as, autocast_type
 from .._element_types import carried, restored
 from .._lowering.host import HostCall, Operand
 from .._lowering.results import in_order
+from ._crossing import capsule_of, tensor_of
 
 _ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
 
@@ -50,6 +51,7 @@ class Context:
         ]
         self._caught: list[Any] = []
         self._edges: list[Any] = []
+        self._devices: list[torch.device] = []
         self._parameters: list[tuple[torch.Tensor, weakref.ref[torch.Tensor]]] = []
         if not self._gated:
             return
@@ -79,13 +81,14 @@ class Context:
         self._edges = [
             get_gradient_edge(t) if self._gated and t.requires_grad else None for t in outputs
         ]
+        self._devices = [t.device for t in outputs]
 
     def backward(self, gradients: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
         """From a gradient for each output, to one for each tensor argument."""
         pairs = [
-            pair
-            for pair in zip(self._edges, gradients, strict=False)
-            if pair[0] is not None and pair[1] is not None
+            (edge, gradient.to(device))
+            for edge, device, gradient in zip(self._edges, self._devices, gradients, strict=False)
+            if edge is not None and gradient is not None
         ]
         results: list[torch.Tensor | None] = [None] * self._count
         if not pairs:
@@ -111,14 +114,8 @@ class Context:
         return results
 
     def __call__(self, capsules: list[Any]) -> list[Any]:
-        gradients = self.backward([c and private.from_capsule(c) for c in capsules])
+        gradients = self.backward([c and tensor_of(c) for c in capsules])
         return [None if gradient is None else capsule_of(gradient) for gradient in gradients]
-
-
-def capsule_of(tensor: torch.Tensor) -> Any:
-    """For a tensor from code that is not ours, which may be lazy or sparse."""
-    dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
-    return private.to_capsule(dense.resolve_neg())
 
 
 @dataclasses.dataclass
@@ -182,9 +179,11 @@ class Host:
     def _operand(self, operand: Operand, capsule: Any) -> Any:
         if operand.input_index is not None:
             return self._inputs[operand.input_index]
-        tensor = private.from_capsule(capsule)
+        tensor = tensor_of(capsule)
         if operand.dtype is None:
             return tensor.item()
+        if operand.is_on_cpu:
+            tensor = tensor.cpu()
         if operand.order:
             return in_order(tensor, operand.order)
         return tensor.clone() if operand.is_changed else tensor

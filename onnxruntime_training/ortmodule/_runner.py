@@ -21,6 +21,7 @@ from .._capture.trace import ExportError, snapshot_of_module, trace
 from .._errors import CaptureError, NeedsPythonError, forward_line
 from ._captures import Cache, Capture, Refusal
 from ._cuts import Job, current_job
+from ._devices import is_capturing_cuda_graph
 from ._fallback import survives
 from ._host import Journal, SurpriseError
 from ._options import LogLevel, Switches, log
@@ -84,6 +85,8 @@ class Runner:
         if private.is_transformed():
             cause = "the call is inside torch.func, forward-mode differentiation or a tracer"
             return self._fall_back(call, CaptureError(cause))
+        if is_capturing_cuda_graph():  # Each replay would use this call's seed.
+            return self._fall_back(call, CaptureError("a CUDA graph is capturing the call"))
         if self._hold.is_active and self._hold.holds():
             return self.module(*args, **kwargs)
         entry = self._cache.find(call.key, call.arguments)
@@ -110,8 +113,12 @@ class Runner:
             leaves = executable.run(inputs, objects, call.journal, self.profile)
         except SurpriseError:
             return self._adapt(capture, call)
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, IndexError) as error:
             if call.journal.is_spent or not call.journal.can_finish_eagerly():
+                raise
+            if executable.is_unsafe_in_eager(error):
                 raise
             return self._retry_eagerly(call, error)
         if executable.host_calls and not capture.state.is_untouched():

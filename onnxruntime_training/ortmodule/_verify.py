@@ -11,6 +11,7 @@ from torch import nn
 from .._capture.arguments import Arguments
 from .._capture.snapshot import Snapshot
 from .._capture.tracer import ANCHOR
+from .._device_types import fork_rng, rng_state
 from ._captures import Capture
 from ._host import Journal, SurpriseError
 
@@ -44,10 +45,11 @@ def verify(
         twins = copied(objects, copies)  # A Function may train a module that it is passed.
         return capture.result(capture.executable.run(copies, twins, Journal()), twins)[0]
 
-    with torch.random.fork_rng(devices=[]):
-        state = torch.get_rng_state()
+    device = capture.executable.site.device
+    with fork_rng(device):
+        state = rng_state(device)
         expected = {} if capture.executable.is_random else _step(eager, inputs, capture.input_names)
-        if capture.executable.is_random or not torch.equal(state, torch.get_rng_state()):
+        if capture.executable.is_random or state != rng_state(device):
             warnings.warn("verify: random operators prevent a comparison with eager", stacklevel=1)
             return
         try:
@@ -88,9 +90,10 @@ def _step(
     named |= {f"the new value of {name}": t.detach() for name, t in zip(names, copies, strict=True)}
     outputs = [t for t in found.tensors if t.requires_grad]
     generator = torch.Generator().manual_seed(0)
-    torch.autograd.backward(
-        outputs, [torch.randn(t.shape, dtype=t.dtype, generator=generator) for t in outputs]
-    )
+    seeds = [
+        torch.randn(t.shape, dtype=t.dtype, device="cpu", generator=generator) for t in outputs
+    ]
+    torch.autograd.backward(outputs, [s.to(t.device) for s, t in zip(seeds, outputs, strict=True)])
     triples = zip(names, leaves, inputs, strict=True)
     return named | {
         f"the gradient of {name}": t.grad for name, t, real in triples if real is not ANCHOR

@@ -1,12 +1,18 @@
-# One library under the three names that the CUDA driver loads. Without the toolkit's headers it is empty.
-add_library(ortt_mock_cuda MODULE mock_cuda.cc)
-set_target_properties(ortt_mock_cuda PROPERTIES CXX_VISIBILITY_PRESET default)
-target_link_libraries(ortt_mock_cuda PRIVATE dlpack::dlpack ${CMAKE_DL_LIBS})
-target_link_options(ortt_mock_cuda PRIVATE "LINKER:--as-needed")
-find_package(CUDAToolkit QUIET)
-if(CUDAToolkit_FOUND)
-  target_include_directories(ortt_mock_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-  foreach(name libcuda.so.1 libnvrtc.so.13 libcublas.so.13)
-    file(CREATE_LINK libortt_mock_cuda.so "${CMAKE_CURRENT_BINARY_DIR}/${name}" SYMBOLIC)
-  endforeach()
+# A stand-in for a CUDA card, which a test preloads. It is written against NVIDIA's headers, from
+# torch's wheels or from a toolkit. Without them it is not built, and its tests fail.
+if(ORTT_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
 endif()
+find_path(CUDA_HEADERS cublas_v2.h
+  HINTS "${Python_SITELIB}/nvidia/cu13/include" PATHS /usr/local/cuda/include)
+if(NOT CUDA_HEADERS)
+  return()
+endif()
+
+add_library(ortt_mock_cuda SHARED card.cc cublas.cc driver.cc runtime.cc)
+set_target_properties(ortt_mock_cuda PROPERTIES CXX_VISIBILITY_PRESET default OUTPUT_NAME cuda
+  SUFFIX .so.1)
+ortt_expose_folder(ortt_mock_cuda test)
+ortt_compile_in_batches(ortt_mock_cuda)
+target_include_directories(ortt_mock_cuda SYSTEM PRIVATE "${CUDA_HEADERS}")
+target_link_libraries(ortt_mock_cuda PRIVATE ${CMAKE_DL_LIBS})

@@ -2,10 +2,23 @@ import itertools
 
 import providers
 import pytest
+import stand_in
 import torch
 
 from onnxruntime_training import _C
 from onnxruntime_training._environment import with_providers
+
+stand_in.install()
+
+
+@pytest.hookimpl(tryfirst=True)  # Before tests are chosen by their marks.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if "cuda_tensors" in marks:
+            item.add_marker(pytest.mark.cuda)
+        if {"gpu", "many_kernels"} <= marks:
+            item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture(autouse=True)
@@ -14,10 +27,10 @@ def _fixed_seed():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _nvrtc_compiles_every_kernel():
+def _nvrtc_compiles_every_kernel(request):
     """Whatever the tests have generated for OpenCL must be CUDA too."""
     yield
-    if providers.why_absent("opencl") or not providers.has_nvrtc():
+    if not any(item.get_closest_marker("opencl") for item in request.session.items):
         return
     kernels = with_providers(["opencl"]).generated_kernels()
     for start, capability in itertools.product(range(0, len(kernels), 100), (80, 90)):

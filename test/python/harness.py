@@ -63,7 +63,11 @@ def observe_step(module, args, kwargs):
     outputs = tensors_in(result)
     differentiable = [t for t in [*outputs, *copies.values()] if t.requires_grad]
     generator = torch.Generator().manual_seed(1)
-    seeds = [torch.randn(t.shape, dtype=t.dtype, generator=generator) for t in differentiable]
+    seeds = [
+        torch.randn(t.shape, dtype=t.dtype, device="cpu", generator=generator)
+        for t in differentiable
+    ]
+    seeds = [seed.to(t.device) for seed, t in zip(seeds, differentiable, strict=True)]
     torch.autograd.backward(differentiable, seeds)
     return {
         "outputs": outputs,

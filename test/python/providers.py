@@ -1,11 +1,18 @@
-"""The providers that this machine has, and the one that the running test uses."""
+"""The providers that tests run on, and the one that the running test uses."""
 
 import pytest
 
-from onnxruntime_training import _C
 from onnxruntime_training._environment import with_providers
 
 current = "cpu"
+
+# A test fails where its provider is absent. The marks choose which ones run.
+GPUS = [
+    pytest.param(name, marks=[pytest.mark.gpu, getattr(pytest.mark, name)])
+    for name in ("opencl", "cuda")
+]
+
+on_each = pytest.mark.usefixtures("provider")
 
 
 def why_absent(name):
@@ -16,22 +23,5 @@ def why_absent(name):
     return None
 
 
-GPUS = [
-    pytest.param(name, marks=[pytest.mark.gpu, getattr(pytest.mark, name)])
-    for name in ("opencl", "cuda")
-    if not why_absent(name)
-]
-
-on_each = pytest.mark.usefixtures("provider")
-
-
 def environment():
     return with_providers([current])
-
-
-def has_nvrtc():
-    try:
-        _C.compile_for_cuda("", 80)
-    except NotImplementedError:
-        return False
-    return True

@@ -12,6 +12,7 @@ def test_demo_reaches_97_percent(capsys):
     assert "PythonOp digits.Quantize" in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_fine_tuning_follows_eager(tmp_path, capsys, pytestconfig):
     text = tmp_path / "text.txt"
     text.write_text((pytestconfig.rootpath / "LICENSE").read_text())
@@ -24,6 +25,7 @@ def test_fine_tuning_follows_eager(tmp_path, capsys, pytestconfig):
     assert ["captures", "1"] in [line.split() for line in lines]
 
 
+@pytest.mark.long
 def test_lora_follows_eager(tmp_path, capsys, pytestconfig):
     text = pytestconfig.rootpath / "LICENSE"
     arguments = [str(text), "--steps", "6", "--batch", "2", "--length", "16", "--no-dropout"]

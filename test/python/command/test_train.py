@@ -218,6 +218,7 @@ def test_checkpoint_is_not_replaced_unasked_or_by_half_of_one(folder):
 
 
 # Live statistics make it chaotic: in three steps, torch's float32 strays 28% from its own float64.
+@pytest.mark.long
 @pytest.mark.parametrize(("batch_norm", "steps"), [("frozen", 3), ("live", 1)])
 def test_fine_tunes_a_pretrained_resnet_as_torch_does(batch_norm, steps):
     module = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10).eval()

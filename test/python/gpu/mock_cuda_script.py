@@ -1,4 +1,4 @@
-"""Runs on the mock of NVIDIA's libraries, without torch, which would load the real ones."""
+"""Runs on the stand-in for a card, without torch: mock_cuda_script.py CHECK MODEL"""
 
 import ctypes
 import sys
@@ -8,12 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxruntime_training import _C, Trainer, backend
-from onnxruntime_training._environment import ENVIRONMENT
+from onnxruntime_training import Trainer, backend
 
-MOCK = ctypes.CDLL("libcuda.so.1")
+MOCK = ctypes.CDLL(None)
 MOCK.mock_multiplied_with_bits.restype = MOCK.mock_used_only_stream.restype = ctypes.c_bool
-MOCK.mock_exchange.restype = ctypes.c_void_p
 RANDOM = np.random.default_rng(0)
 
 
@@ -31,12 +29,18 @@ def check_trainer(path):
     # The weights and the optimizer's state have stayed there.
     moved = MOCK.mock_bytes_moved() - before
     assert moved < 4 * batch["x"].size + 200, moved
-    assert MOCK.mock_used_only_stream(0)
+    assert MOCK.mock_used_only_stream(None)
     with pytest.raises(IndexError, match="Target 3 is out of bounds"):
         trainers[1].step(batch | {"labels": np.arange(4)})
 
 
-def check_products():
+def check_trainer_in_small_work_groups(path):
+    """The card says of each kernel that it can have only a few lanes."""
+    MOCK.mock_limit_lanes(100)
+    check_trainer(path)
+
+
+def check_products(_):
     kinds = {"float": np.float32, "double": np.float64, "float16": np.float16}
     for name, dtype in (kinds | {"bfloat16": ml_dtypes.bfloat16}).items():
         model = parsed(f"""({name}[2, 5, 3] a, {name}[2, 5, 4] b) => ({name}[2, 3, 4] y) {{
@@ -48,36 +52,21 @@ def check_products():
         assert MOCK.mock_multiplied_with_bits(8 * y.itemsize)
 
 
-def check_tenancy():
-    new_capsule = ctypes.pythonapi.PyCapsule_New
-    new_capsule.restype, new_capsule.argtypes = ctypes.py_object, [ctypes.c_void_p] * 3
-    tenant = ENVIRONMENT.on_cuda_tensors(0, new_capsule(MOCK.mock_exchange(), None, None))
-    model = parsed("(float[N, 2] x) => (float[N, N] y) { t = Transpose(x)  y = MatMul(x, t) }")
-    program = _C.Program(model.SerializeToString(), [], tenant)
-    blocks = MOCK.mock_blocks()
-    MOCK.mock_used_only_stream(0)
-
-    def run(capsule):
-        return program.forward([capsule], None, 1, None)[0][0]
-
-    on_device = run(np.eye(2, dtype=np.float32).__dlpack__())
-    assert not MOCK.mock_multiplied_with_bits(19)
-    before = MOCK.mock_bytes_moved()
-    _C.allow_tf32(True)
-    on_device = run(on_device)
-    assert MOCK.mock_multiplied_with_bits(19)
-    assert (MOCK.mock_bytes_moved(), program.copies()) == (before, 0)
-    assert MOCK.mock_used_only_stream(5)
-    with pytest.raises(MemoryError, match="the tenant is out of memory"):
-        run(np.zeros((1 << 14, 2), np.float32).__dlpack__())
-    assert MOCK.mock_blocks() == blocks + 1
-    with pytest.raises(NotImplementedError, match="on another device"):
-        _C.Program(model.SerializeToString(), [], ENVIRONMENT).forward([on_device], None, 1, None)
-    del on_device
-    assert MOCK.mock_blocks() == blocks
+def check_kernel_that_does_not_compile(_):
+    """It fails its own model only, though another's kernel was compiled along with it."""
+    x = np.ones((2, 3), np.float32)
+    both = parsed("(float[2, 3] x) => (float[2, 3] y) { s = Softmax(x)  y = Sinh(s) }")
+    softmax, cosine = (
+        parsed(f"(float[2, 3] x) => (float[2, 3] y) {{ y = {op}(x) }}") for op in ("Softmax", "Cos")
+    )
+    MOCK.mock_refuse_kernels_with(b"sinh")
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=r"Sinh.*NVRTC refused a generated kernel"):
+            backend.run_model(both, [x], "CUDA")
+        np.testing.assert_allclose(backend.run_model(softmax, [x], "CUDA")[0], x / 3)
+        np.testing.assert_allclose(backend.run_model(cosine, [x], "CUDA")[0], np.cos(x), 1e-6)
 
 
-check_trainer(sys.argv[1])
-check_products()
-check_tenancy()
-assert "torch" not in sys.modules
+if __name__ == "__main__":
+    globals()[f"check_{sys.argv[1]}"](sys.argv[2])
+    assert "torch" not in sys.modules

@@ -1,19 +1,28 @@
-"""ORTModule on torch's own CUDA tensors, streams and memory."""
+"""ORTModule on torch's own CUDA tensors, streams and memory: on a card, or on the stand-in."""
+
+import copy
+import gc
 
 import agreement
 import pytest
+import stand_in
 import torch
 import workloads
-from exports import mlp
-from harness import around
+from accelerate.utils import find_executable_batch_size
+from exports import assert_close, cnn, mlp
+from harness import Lambda, Twins, around, stateless, strict, variable, weight
+from lightning.pytorch.utilities.memory import is_oom_error
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-from onnxruntime_training import ORTModule, report
+from onnxruntime_training import DebugOptions, ORTModule, Trainer, report
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.cuda,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device"),
-]
+pytestmark = pytest.mark.cuda_tensors
+
+
+def on_card(*shape):
+    return torch.randn(shape).cuda().requires_grad_()
 
 
 def step(module, x):
@@ -21,63 +30,344 @@ def step(module, x):
     return y, torch.autograd.grad(y.float().square().sum(), list(module.parameters()))
 
 
+@pytest.mark.real_card
 @pytest.mark.parametrize("name", workloads.WORKLOADS)
 def test_workload_agrees_with_eager(name):
     counts = report(agreement.compare(name, workloads.load(name, "cuda")))
     assert "cpu" not in counts.nodes_by_provider
 
 
+FORWARDS = {
+    "list as an index": lambda x: x[:, [0, 2]],
+    "scalar literal": lambda x: x * torch.tensor(2.0, device=x.device),
+    "literal": lambda x: x * torch.tensor([1.0, 2, 3, 4], device=x.device) + x.new_tensor(1),
+    "literal that is moved": lambda x: x * torch.tensor([1.0, 2, 3, 4]).cuda(),
+    "range that is moved": lambda x: x * torch.arange(len(x))[:, None].to(x.device),
+    "index on the CPU": lambda x: x[torch.arange(len(x)).flip(0)] * torch.ones(()).exp(),
+    "sum on the CPU": lambda x: x.sum().cpu(),
+    "results on both devices": lambda x: (y := x.cpu(), y.sin(), y.cos().cuda(), y.T, y.argmax()),
+    "ATen node on each device": lambda x: x.cpu().cummax(0)[0].cuda() + x.lgamma(),
+    "size from data": lambda x: (x[x[:, 0] > 0].sum(0), (x > 0).sum().item()),
+}
+
+
+@pytest.mark.parametrize("name", FORWARDS)
+def test_results_and_their_devices_are_eagers(name):
+    twins = Twins(nn.Sequential(nn.Linear(4, 4), stateless(FORWARDS[name])).cuda())
+    counts = twins.step(on_card(5, 4)).step(on_card(3, 4)).report
+    assert (counts.captures, bool(counts.aten_ops)) == (1, "ATen" in name)
+    assert counts.nodes_by_provider["cuda"]
+
+
+def test_inputs_and_state_on_the_cpu_beside_those_on_the_card():
+    def forward(m, x, labels, shift):
+        m.calls += 1
+        return F.cross_entropy(m.head(x * m.scale.to(x.device) + shift.cuda()), labels.to(x.device))
+
+    module = Lambda(forward, head=nn.Linear(4, 3).cuda(), scale=weight(4), calls=torch.zeros(2))
+    twins = Twins(module)
+    for rows in (5, 3):
+        twins.step(on_card(rows, 4), torch.arange(rows) % 3, variable(rows, 1))
+
+
+def test_hook_on_a_result_on_the_cpu_sees_its_whole_gradient():
+    seen = []
+    for module in Twins(stateless(lambda x: (y := (x * 2).cpu(), y.square().sum()))):
+        y, total = module(torch.arange(3.0).cuda().requires_grad_())
+        y.register_hook(seen.append)
+        (total + y.sum()).backward()
+    torch.testing.assert_close(*seen)
+
+
+def test_devices_that_eager_would_not_mix_raise_its_error():
+    with pytest.raises(RuntimeError, match="device"):
+        strict(stateless(lambda x, y: x + y))(on_card(3), torch.ones(3))
+
+
+def test_module_follows_its_weights_between_devices():
+    twins = Twins(mlp())
+    for device in ("cpu", "cuda", "cpu"):
+        for module in twins:
+            module.to(device)
+        assert twins.step(torch.randn(5, 6).to(device)).report.nodes_by_provider.keys() == {device}
+
+
+def test_default_device():
+    with torch.device("cuda"):
+        twins = Twins(nn.Sequential(mlp(), stateless(lambda x: x + torch.arange(3))))
+        twins.step(torch.randn(5, 6)).step(torch.randn(4, 6))
+
+
+def test_capture_copies_no_weights():
+    layer = nn.Linear(1024, 1024).cuda()
+    x = torch.randn(2, 1024).cuda()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    strict(layer)(x)
+    assert torch.cuda.max_memory_allocated() - before < layer.weight.nbytes / 8
+
+
 def test_runs_in_order_on_the_current_stream_with_torchs_memory():
     layers = mlp().cuda()
-    module, x = ORTModule(layers, fallback="error"), torch.zeros(1 << 16, 6, device="cuda")
+    module, x = strict(layers), torch.zeros(1 << 12, 6, device="cuda")
     step(module, x)
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        assert not stand_in.IS_ACTIVE or not stand_in.used_only(side)
         torch.cuda._sleep(1 << 28)
         x.normal_()
         before = torch.cuda.memory_allocated()
         actual = step(module, x)
         assert torch.cuda.memory_allocated() >= before + actual[0].nbytes
+        assert not stand_in.IS_ACTIVE or stand_in.used_only(side)
         torch.testing.assert_close(actual, step(layers, x), rtol=1e-3, atol=1e-2)
 
 
-def test_function_gets_device_tensors():
+def test_nothing_is_held_after_a_step():
+    module, x = strict(mlp(dropout=0.5).cuda()), torch.randn(5, 6).cuda()
+    step(module, x)
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    for _ in range(3):
+        step(module, x)
+    assert torch.cuda.memory_allocated() == before
+
+
+@pytest.mark.parametrize("which", ["output", "gradient", "saved tensor"])
+def test_record_stream_keeps_memory_from_being_reused(which):
+    module, x, side = strict(mlp().cuda()), torch.randn(5, 6).cuda(), torch.cuda.Stream()
+    step(module, x)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        y = module(x)
+    gradients = torch.autograd.grad(y, list(module.parameters()), torch.ones_like(y))
+    hidden = next(t for t in saved if t.shape == (5, 16))
+    tensor = {"output": y, "gradient": gradients[0], "saved tensor": hidden}[which]
+    address, size = tensor.data_ptr(), tensor.untyped_storage().nbytes()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(1 << 30)
+    tensor.record_stream(side)
+    saved.clear()
+    del y, gradients, hidden, tensor
+    others = [torch.empty(size, dtype=torch.uint8, device="cuda") for _ in range(5000)]
+    assert address not in [other.data_ptr() for other in others]
+    torch.cuda.synchronize()
+    others += [torch.empty(size, dtype=torch.uint8, device="cuda") for _ in range(5000)]
+    assert address in [other.data_ptr() for other in others]
+
+
+def test_results_are_ordinary_tensors():
+    module = strict(mlp().cuda())
+    y = module(torch.randn(5, 6).cuda())
+    y.mul_(2).sum().backward()
+    assert y._base is None
+    assert all(p.grad.untyped_storage().resizable() for p in module.parameters())
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_function_gets_tensors_on_eagers_device(device):
     seen = []
 
     class Note(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
-            seen.append(x.device)
-            return x * 2
+            seen.append(x.device.type)
+            return x * 2, x.sum().cpu()
 
         @staticmethod
-        def backward(ctx, gradient):
-            seen.append(gradient.device)
-            return gradient * 3
+        def backward(ctx, gradient, of_sum):
+            seen.extend((gradient.device.type, device if of_sum.is_cpu else None))
+            return gradient * 3 + of_sum
 
-    layers, x = around(Note.apply).cuda(), torch.randn(5, 4, device="cuda")
-    module = ORTModule(layers, fallback="error")
-    step(module, x)
-    torch.testing.assert_close(step(module, x), step(layers, x))
-    assert (report(module).runtime_calls, set(seen)) == (1, {x.device})
+    def apply(x):
+        doubled, total = Note.apply(x.to(device))
+        return doubled.to(x.device) * total
+
+    twins = Twins(around(apply).cuda()).runtime_step(on_card(5, 4)).step(on_card(3, 4))
+    assert (twins.report.captures, set(seen)) == (1, {device})
+
+
+def test_verify():
+    def wrong(x):
+        return x * (3 if torch.compiler.is_compiling() else 2)
+
+    options, x = DebugOptions(verify=True), torch.randn(5, 6).cuda()
+    assert strict(mlp().cuda(), options)(x).is_cuda
+    with pytest.raises(RuntimeError, match="verify: output differs"):
+        strict(nn.Sequential(mlp(), stateless(wrong)).cuda(), options)(x)
+
+
+def test_second_derivatives():
+    def penalty(module, x, scale):
+        slopes = torch.autograd.grad(module(x, scale).sum(), (x, scale), create_graph=True)
+        total = sum(slope.square().sum().cpu() for slope in slopes)
+        return slopes, torch.autograd.grad(total, (scale, module.body[0].weight))
+
+    twins = Twins(Lambda(lambda m, x, scale: m.body(x * scale.cuda()), body=mlp().cuda()))
+    for rows in (5, 3):
+        inputs = on_card(rows, 6), variable(6)
+        torch.testing.assert_close(*(penalty(module, *inputs) for module in twins))
+
+
+def test_in_pieces_and_under_torch_compile():
+    def forward(m, x):
+        y = m.body(x)
+        return y.sin() if y.sum() > 0 else y.cos()
+
+    module = Lambda(forward, body=mlp()).cuda()
+    compiled = torch.compile(module, backend="ortt", options={"fallback": "error"})
+    twins = Twins(copy.deepcopy(module), fallback="warn")
+    with pytest.warns(UserWarning, match="in pieces"):
+        twins.step(on_card(5, 6)).step(on_card(3, 6))
+    assert twins.report.nodes_by_provider.keys() == {"cuda"}
+    x = on_card(4, 6)
+    torch.testing.assert_close(step(compiled, x), step(module, x))
+
+
+def test_memory_budget():
+    layers, x = nn.Sequential(*(mlp(6, 6) for _ in range(3))).cuda(), on_card(50, 6)
+    torch.testing.assert_close(step(strict(layers, memory_budget=1 << 20), x), step(layers, x))
+
+
+def test_export(tmp_path):
+    module, x = cnn().eval(), torch.randn(4, 3, 8, 8)
+    strict(copy.deepcopy(module).cuda()).export(tmp_path / "model.onnx", x.cuda())
+    module(x).square().mean().backward()
+    batch = {"input": x, "target": torch.zeros(4, 3)}
+    actual = Trainer(tmp_path / "model.onnx", loss="mse").gradients(batch)
+    assert_close(actual, {name: p.grad for name, p in module.named_parameters()})
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast(dtype):
-    layers, x = mlp().cuda(), torch.randn(5, 6, device="cuda")
-    with torch.autocast("cuda", dtype):
-        actual, expected = step(ORTModule(layers, fallback="error"), x), step(layers, x)
-    slack = 4 * torch.finfo(dtype).eps
-    torch.testing.assert_close(actual, expected, rtol=slack, atol=slack)
+    layers = nn.Sequential(mlp(), nn.LayerNorm(3), nn.Linear(3, 3), nn.Softmax(1)).cuda()
+    module, slack = strict(layers), 4 * torch.finfo(dtype).eps
+    for rows in (5, 3):
+        x = torch.randn(rows, 6, device="cuda")
+        with torch.autocast("cuda", dtype):
+            actual, expected = step(module, x), step(layers, x)
+        torch.testing.assert_close(actual, expected, rtol=slack, atol=slack)
 
 
-def test_tf32_follows_torchs_setting(monkeypatch):
-    layer, x = torch.nn.Linear(1024, 1024).cuda(), torch.randn(1024, 1024, device="cuda")
-    module = ORTModule(layer, fallback="error")
+@pytest.fixture
+def matmul_settings():
+    before = torch.backends.cuda.matmul.fp32_precision
+    yield torch.backends.cuda.matmul
+    torch.backends.cuda.matmul.fp32_precision = before
+
+
+def test_tf32_follows_torchs_setting(matmul_settings):
+    layer, x = nn.Linear(256, 256).cuda(), torch.randn(256, 256, device="cuda")
+    module = strict(layer)
     exact = x.double() @ layer.weight.double().T + layer.bias
     errors = []
     for precision in ("ieee", "tf32"):
-        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+        matmul_settings.fp32_precision = precision
         errors.append((module(x) - exact).norm() / exact.norm())
     assert errors[0] < 1e-5
     assert (errors[1] > 1e-5) == (torch.cuda.get_device_capability() >= (8, 0))
+
+
+BAD_DATA = {
+    "index": (lambda ids: F.embedding(ids, torch.ones(3, 2, device="cuda")), IndexError),
+    "label": (lambda ids: F.cross_entropy(torch.ones(2, 3, device="cuda"), ids), IndexError),
+    "class": (lambda ids: F.one_hot(ids, 3), RuntimeError),
+    "probability": (lambda ids: F.binary_cross_entropy(ids / 2, ids / 30), RuntimeError),
+}
+
+
+@pytest.mark.parametrize("name", BAD_DATA)
+def test_bad_data_is_not_given_to_eager(name):
+    function, error = BAD_DATA[name]
+    module, good = ORTModule(stateless(function)), torch.tensor([0, 2]).cuda()
+    module(good)
+    with pytest.raises(error, match=r"^node .*(out of|must be|should be)"):  # These are our words.
+        module(torch.tensor([0, 30]).cuda())
+    torch.testing.assert_close(module(good), function(good))  # The device still works.
+    assert report(module).fallback_calls == 0
+
+
+def test_what_only_the_trace_assumed_is_left_to_eager():
+    twins = Twins(stateless(lambda x: x[x > 0][:, None].squeeze() * 2), fallback="warn")
+    twins.step(torch.tensor([1.0, 2, -1]).cuda())
+    with pytest.warns(UserWarning, match="does not hold"):
+        twins.step(torch.tensor([1.0, -2, -1]).cuda())
+
+
+def test_batch_size_finders_know_our_error_for_running_out_of_memory():
+    module = ORTModule(stateless(lambda x: (x[:, None] * x).softmax(1).sum(0)))
+    errors = []
+
+    @find_executable_batch_size(starting_batch_size=1 << 20)
+    def train(size):
+        try:
+            module(on_card(size if len(errors) < 2 else 9)).sum().backward()
+        except MemoryError as error:
+            errors.append((isinstance(error, torch.OutOfMemoryError), is_oom_error(error)))
+            raise
+
+    train()
+    assert errors == [(True, True)] * 2
+    assert (report(module).runtime_calls, report(module).fallback_calls) == (1, 0)
+
+
+def test_cuda_generator_fixes_dropout_and_the_cpus_is_left_alone():
+    module, x = strict(nn.Dropout(0.5)), torch.ones(400, device="cuda")
+    module(x)
+    on_cpu, masks = torch.get_rng_state(), []
+    for seed in (1, 1, 2):
+        torch.cuda.manual_seed(seed)
+        masks += [module(x), module(x)]
+    same = [torch.equal(masks[0], mask) for mask in masks]
+    assert same == [True, False, True, False, False, False]
+    assert torch.equal(masks[1], masks[3])
+    assert torch.equal(torch.get_rng_state(), on_cpu)
+
+
+def test_draw_on_the_cpu_follows_the_cpus_generator():
+    module, x = strict(stateless(lambda x: x + torch.rand(len(x)).cuda())), torch.zeros(9).cuda()
+    module(x)
+    torch.default_generator.manual_seed(1)
+    actual = module(x).cpu()
+    torch.default_generator.manual_seed(1)
+    torch.testing.assert_close(actual, torch.rand(9))
+
+
+def test_forward_that_seeds_the_card_is_refused():
+    module = strict(stateless(lambda x: torch.cuda.manual_seed(1) or F.dropout(x)))
+    with pytest.raises(RuntimeError, match="sets torch's random state"):
+        module(on_card(4))
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_checkpoint_draws_the_same_mask_again(use_reentrant):
+    module, x = strict(stateless(lambda x: F.dropout(x) * x)), torch.ones(99).cuda()
+    y = checkpoint(module, x.requires_grad_(), use_reentrant=use_reentrant)
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, 2 * y.detach())
+
+
+def test_cuda_graph_is_refused_or_gets_eagers_kernels():
+    x = torch.ones(400, device="cuda", requires_grad=True)
+    refusing, lenient = strict(nn.Dropout(0.5)), ORTModule(nn.Dropout(0.5))
+    refusing(x), lenient(x), lenient.module(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        with pytest.raises(RuntimeError, match="a CUDA graph is capturing"):
+            refusing(x)
+        with pytest.warns(UserWarning, match="a CUDA graph is capturing"):
+            y = lenient(x)
+    assert (report(lenient).runtime_calls, report(lenient).fallback_calls) == (1, 1)
+    if not stand_in.IS_ACTIVE:
+        masks = [graph.replay() or y.clone() for _ in range(2)]
+        assert not torch.equal(*masks)
+
+
+def test_cuda_graph_cannot_capture_our_backward():
+    x, side = on_card(4), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        y = strict(nn.Tanh())(x)
+    gradient = torch.ones_like(y)
+    with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=side):
+        gradient.add_(1)  # torch warns of a graph that is empty.
+        with pytest.raises(RuntimeError, match="cannot capture the backward"):
+            torch.autograd.grad(y, x, gradient)

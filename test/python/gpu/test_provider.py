@@ -24,7 +24,7 @@ from onnxruntime_training import ORTModule, Trainer, backend, report
 
 @pytest.mark.gpu
 def test_make_test_has_an_opencl_device():
-    assert not (os.environ.get("ORTT_TEST_NEEDS_OPENCL") and providers.why_absent("opencl"))
+    assert providers.why_absent("opencl") is None
 
 
 def test_cpu_takes_what_is_left_with_one_copy_each_way(gpu):
@@ -175,9 +175,8 @@ def python(program, **variables):
 @pytest.mark.gpu
 def test_absent_device_is_named(tmp_path):
     ask = "from onnxruntime_training._environment import with_providers as w; w(['opencl', 'cpu'])"
-    if not providers.why_absent("opencl"):
-        assert "found no OpenCL device" in python(ask, OCL_ICD_VENDORS=str(tmp_path))
-        assert "contains 'abacus'" in python(ask, ORTT_OPENCL_DEVICE="abacus")
+    assert "found no OpenCL device" in python(ask, OCL_ICD_VENDORS=str(tmp_path))
+    assert "contains 'abacus'" in python(ask, ORTT_OPENCL_DEVICE="abacus")
     if providers.why_absent("cuda"):
         with pytest.raises(NotImplementedError, match=r"the cuda provider (needs|found no)"):
             ORTModule(mlp(), providers=["cuda", "cpu"])

@@ -58,29 +58,52 @@ REDUCED = {
 }
 
 
-def losses(model, workload):
+def losses(model, workload, device):
+    inputs = {name: x.to(device) for name, x in workload.inputs.items()}
     optimizer = torch.optim.SGD(model.parameters(), 1e-4)
     seen = []
     for _ in range(3):
         optimizer.zero_grad()
-        seen.append(workload.loss(model(**workload.inputs)))
+        seen.append(workload.loss(model(**inputs)))
         seen[-1].backward()
         optimizer.step()
-    return seen
+    return [loss.detach().cpu() for loss in seen]
 
 
-@pytest.mark.parametrize("name", workloads.WORKLOADS)
-def test_trains_wholly_on_the_device_and_matches_eager(gpu, name):
+def check_training(name, provider, device):
     workload = REDUCED[name]()
-    ours = agreement.compare(name, workload, [gpu])
+    workload.model.to(device)
+    ours = agreement.compare(name, workload, [provider] if device == "cpu" else None)
     if "net" in name:  # Batch norm over a few pixels makes float32's steps chaotic, in eager too.
         workload.model.double()
         workload.inputs["x"] = workload.inputs["x"].double()
-    expected = losses(copy.deepcopy(workload.model), workload)
-    actual = losses(ours, workload)
+    expected = losses(copy.deepcopy(workload.model).cpu(), workload, "cpu")
+    actual = losses(ours, workload, device)
     assert actual[-1] < actual[0]
     torch.testing.assert_close(actual, expected, rtol=1e-5, atol=0)
     counts = report(ours)
     print(name, counts.nodes_by_provider, counts.copies)
-    assert counts.nodes_by_provider.keys() == ({gpu, "host"} if name == "moe" else {gpu})
+    assert counts.nodes_by_provider.keys() == ({provider, "host"} if name == "moe" else {provider})
     assert counts.python_ops == ({"workloads.Dispatch": 4} if name == "moe" else {})
+    return workload, ours
+
+
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_trains_wholly_on_the_device_and_matches_eager(gpu, name):
+    check_training(name, gpu, "cpu")
+
+
+@pytest.mark.cuda_tensors
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_trains_on_cuda_tensors_and_matches_eager(name):
+    workload, ours = check_training(name, "cuda", "cuda")
+    captures = report(ours).captures
+    # One row fewer and, where there are tokens, a shorter length.
+    inputs = {k: x[1:] if len(x) > 2 else x for k, x in workload.inputs.items()}
+    inputs = {
+        k: x[:, :-3] if x.ndim == 2 and x.dtype == torch.int64 else x for k, x in inputs.items()
+    }
+    smaller = workload._replace(inputs={k: x.contiguous() for k, x in inputs.items()})
+    expected = losses(copy.deepcopy(workload.model).cpu(), smaller, "cpu")
+    torch.testing.assert_close(losses(ours, smaller, "cuda"), expected, rtol=1e-5, atol=0)
+    assert report(ours).captures == captures

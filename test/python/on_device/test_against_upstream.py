@@ -12,10 +12,10 @@ from bench_steps import Encoder
 from exports import ROOT, cnn, export, mlp, ortt, stock
 from torch import nn
 
+from onnxruntime_training import api
+
 PYTHON = ROOT / ".upstream/bin/python"
 SCRIPT = Path(__file__).with_name("script.py")
-
-pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="`make test` installs upstream")
 
 
 class Recurrent(nn.Module):
@@ -143,3 +143,17 @@ def test_inspect_reads_a_training_model(root):
     report = json.loads(ortt("inspect", root / "cnn/theirs/training_model.onnx", "--json"))
     assert report["unsupported"] == []
     assert [value["name"] for value in report["inputs"]] == ["x", "labels"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_upstreams_nominal_checkpoint_takes_its_parameters_from_a_buffer(root, name):
+    folder, data = root / name / "theirs", np.load(root / name / "data.npz")
+    whole, nominal = (
+        api.Module(
+            folder / "training_model.onnx", api.CheckpointState.load_checkpoint(folder / file)
+        )
+        for file in ("checkpoint", "nominal_checkpoint")
+    )
+    nominal.copy_buffer_to_parameters(whole.get_contiguous_parameters(), False)
+    loss, _ = nominal(data["x"][0], data["target"][0])
+    assert loss == pytest.approx(np.load(root / name / "expected.npz")["losses"][0], rel=1e-5)

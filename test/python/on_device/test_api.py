@@ -1,9 +1,5 @@
 """The on-device API by itself."""
 
-import json
-import os
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -33,24 +29,6 @@ def generate(folder, hidden=6, **changes):
 def load(folder, checkpoint="checkpoint"):
     state = api.CheckpointState.load_checkpoint(folder / checkpoint)
     return state, api.Module(folder / "training_model.onnx", state, folder / "eval_model.onnx")
-
-
-@pytest.mark.skipif(
-    "ORTT_UPSTREAM_ARTIFACTS" not in os.environ, reason="needs onnxruntime's test data"
-)
-def test_losses_that_upstream_expects_of_its_own_test_data():
-    """The variable names a copy of onnxruntime/test/testdata/training_api."""
-    folder = Path(os.environ["ORTT_UPSTREAM_ARTIFACTS"])
-    x = np.array(json.loads((folder / "input-0.in").read_text().splitlines()[1]), np.float32)
-    inputs = x.reshape(2, 784), np.ones(2, np.int32)
-    _, module = load(folder, "checkpoint.ckpt")
-    _, nominal = load(folder, "nominal_checkpoint")
-    nominal.copy_buffer_to_parameters(module.get_contiguous_parameters(), False)
-    for trained in (module, nominal):
-        optimizer = api.Optimizer(folder / "adamw.onnx", trained)
-        assert trained(*inputs) == pytest.approx(2.1786249, abs=1e-5)
-        optimizer.step()
-        assert trained(*inputs) == pytest.approx(0.36050943, abs=1e-5)
 
 
 def test_parameters_and_properties(tmp_path):

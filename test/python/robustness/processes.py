@@ -61,8 +61,11 @@ def out_of_memory():
     resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**30, resource.RLIM_INFINITY))
     weights = trainer.weights()
     for _ in range(3):
-        with pytest.raises(MemoryError, match="out of memory"):
+        with pytest.raises(MemoryError, match="out of memory") as raised:
             twins.ours(variable(40_000))
+        # What Accelerate's and Lightning's batch-size finders look for.
+        assert isinstance(raised.value, RuntimeError)
+        assert "DefaultCPUAllocator: can't allocate memory" in raised.value.args[0]
         with pytest.raises(MemoryError, match="out of memory"):
             trainer.step(large)
     np.testing.assert_equal(trainer.weights(), weights)

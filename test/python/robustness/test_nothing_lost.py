@@ -1,8 +1,8 @@
 """`ortt train` when it is killed, when the disk fills, and when its numbers go bad."""
 
+import os
 import random
 import re
-import shutil
 import signal
 import subprocess
 import time
@@ -66,12 +66,14 @@ def test_full_disk_keeps_the_last_checkpoint(folder):
         cp {CHECKPOINT} disk/state && "$@" --checkpoint disk/state
         cp disk/state {CHECKPOINT} && ls disk"""
     alone = ["unshare", "--map-root-user", "--mount"]
-    if not shutil.which("unshare") or subprocess.run([*alone, "true"]).returncode:
-        pytest.skip("this machine allows no private mounts")
+    # CI must have the privilege. Many a developer's machine does not give it.
+    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+    if subprocess.run([*alone, "true"]).returncode:
+        give_up("this machine allows no private mounts")
     command = [*alone, "sh", "-c", script, "sh", ORTT, *TRAIN, "out.onnx", "--resume"]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode == 77:
-        pytest.skip("this machine allows no private mounts")
+        give_up("this machine allows no private mounts")
     assert re.fullmatch("ortt: .*state: cannot be written: No space left on device\n", done.stderr)
     assert (done.stdout, CHECKPOINT.read_bytes()) == ("state\n", good)
     ortt(*TRAIN, "out.onnx", "--resume")

@@ -25,6 +25,7 @@ def run(script, name, folder):
     return done.stdout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", long_runs.SCENARIOS)
 def test_memory_levels_off(name, tmp_path):
     growth = int(run(long_runs, name, tmp_path))

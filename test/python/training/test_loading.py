@@ -98,6 +98,7 @@ def test_model_over_two_gigabytes(tmp_path):
     (tmp_path / "trained.onnx.data").unlink()
 
 
+@pytest.mark.long
 def test_gradients_through_a_published_encoder():
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     name = "sentence-transformers/all-MiniLM-L6-v2"

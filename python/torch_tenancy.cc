@@ -1,0 +1,62 @@
+#include "python/torch_tenancy.h"
+
+#include <atomic>
+
+#include "python/conversions.h"
+
+namespace nb = nanobind;
+
+namespace ortt::python {
+namespace {
+
+std::atomic<bool> allows_tf32 = false;
+
+// A block's deleter.
+struct StorageHolder {
+  void operator()(void*) { storage.reset(); }
+
+  std::shared_ptr<PyObject> storage;
+  std::byte* start;
+};
+
+}  // namespace
+
+TorchTenancy::TorchTenancy(int ordinal, const nb::capsule& exchange, nb::callable allocate)
+    : ordinal_(ordinal),
+      torch_(static_cast<const DLPackExchangeAPI*>(exchange.data())),
+      allocate_(Share(std::move(allocate))) {
+  if (torch_->header.version.major != DLPACK_MAJOR_VERSION) {
+    Fail<ErrorKind::kUnsupported>("this torch has version {} of DLPack",
+                                  torch_->header.version.major);
+  }
+}
+
+std::shared_ptr<void> TorchTenancy::Allocate(int64_t bytes) const {
+  const nb::gil_scoped_acquire gil;
+  auto [storage, address] =
+      nb::cast<std::pair<nb::object, uintptr_t>>(nb::handle(allocate_.get())(bytes));
+  auto* const start = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return {start, StorageHolder{Share(std::move(storage)), start}};
+}
+
+void* TorchTenancy::Stream() const {
+  void* stream = nullptr;
+  if (torch_->current_work_stream(kDLCUDA, ordinal_, &stream) == 0) return stream;
+  const nb::gil_scoped_acquire gil;
+  throw nb::python_error();
+}
+
+bool TorchTenancy::AllowsTf32() const { return allows_tf32; }
+
+void AllowTf32(bool allows) { allows_tf32 = allows; }
+
+nb::object AsViewOfStorage(const Tensor& tensor) {
+  const auto* holder = std::get_deleter<StorageHolder>(tensor.storage());
+  if (!holder) return {};
+  const int64_t bytes = static_cast<std::byte*>(tensor.storage().get()) - holder->start;
+  const int64_t offset = bytes / SizeOf(tensor.dtype());
+  return nb::make_tuple(nb::handle(holder->storage.get()), static_cast<int>(tensor.dtype()), offset,
+                        tensor.shape(), tensor.layout().strides);
+}
+
+}  // namespace ortt::python
