@@ -4,12 +4,14 @@ import itertools
 
 import graphs
 import numpy as np
+import providers
 import pytest
 import torch
 from harness import Twins, observe_step, stateless, strict, variable
+from test_thresholds import Checker, assert_near
 from torch.nn import functional as F
 
-from onnxruntime_training import ORTModule, report
+from onnxruntime_training import _C, ORTModule, report
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -23,9 +25,22 @@ def on_device(twins):
     assert not twins.report.aten_ops
 
 
+# A row's team doubles after 2, 4, 8 and 16 terms, and then after 131, 259 and 515.
+AROUND_TEAMS = [size + step for size in (2, 4, 8, 16, 131, 259, 515) for step in (0, 1)]
+
+
 def test_reductions_of_few_and_of_many_terms():
     twins = Twins(stateless(lambda x: [x.sum(0), x.sum(1), x.sum(), x.amax(0), x.argmin(1)]))
-    for shape in ((2, 2), (3, 9001), (9001, 3), (257, 33), (70000, 2), (300, 300)):
+    shapes = [(2, 2), (3, 9001), (9001, 3), (257, 33), (70000, 2), (300, 300)]
+    shapes += [(9, size) for size in AROUND_TEAMS]
+    # A lane takes 32 terms, so adjacent terms come in pieces of 8192.
+    shapes += [(3, 8192), (3, 8193), (64, 128)]
+    # The more columns are summed, the fewer lanes each has, and the shorter its pieces are.
+    pieces = {2: 4096, 4: 2048, 5: 1024, 16: 512, 17: 256, 32: 256}
+    shapes += [(terms + step, columns) for columns, terms in pieces.items() for step in (0, 1)]
+    # Beyond 256 pieces of 256 terms, the pieces' results are in pieces too.
+    shapes += [(65536, 17), (65537, 17)]
+    for shape in shapes:
         on_device(twins.step(wide(*shape)))
 
 
@@ -34,7 +49,12 @@ def test_rows_that_are_short_and_long():
         return [x.softmax(1), x.log_softmax(1), F.cross_entropy(x, labels), x.cumsum(1)]
 
     twins = Twins(stateless(rows))
-    for shape in ((300, 2), (9, 33), (3, 257), (2, 5000)):
+    shapes = [(300, 2), (9, 33), (3, 257), (2, 5000), *((9, size) for size in AROUND_TEAMS)]
+    # A work-group has 256 lanes, which take eight rows of 32.
+    shapes += [(7, 32), (8, 32), (9, 32)]
+    # A running sum takes one more launch after each power of 16.
+    shapes += [(2, size + step) for size in (256, 4096, 65536) for step in (0, 1)]
+    for shape in shapes:
         on_device(twins.step(wide(*shape), torch.randint(shape[1], shape[:1])))
 
 
@@ -42,7 +62,12 @@ def test_rows_that_are_short_and_long():
 def test_many_updates_to_few_rows(monkeypatch, disabled):
     monkeypatch.setenv("ORTT_DISABLE", disabled)
     twins = Twins(stateless(lambda table, ids: F.embedding(ids, table).sin()))
-    for count, rows in ((5, 7), (64, 1), (65, 1), (257, 3), (5000, 2), (5000, 900)):
+    sizes = [(5, 7), (64, 1), (65, 1), (257, 3), (5000, 2), (5000, 900)]
+    # Keys are sorted in runs of 256, which are merged in pairs.
+    sizes += [(256, 3), (512, 40), (513, 40)]
+    # Updates are joined 64 at a time, with one more launch after each power of 64.
+    sizes += [(4096, 1), (4097, 1), (4097, 70), (64**3, 2), (64**3 + 1, 2)]
+    for count, rows in sizes:
         on_device(twins.step(wide(rows + 1, 3), torch.randint(rows, (count,))))
 
 
@@ -65,8 +90,25 @@ def test_scatter_with_repeated_indices(reduction):
 
 def test_transposing_copies():
     twins = Twins(stateless(lambda x: [x.permute(2, 0, 1).flatten(), x.transpose(1, 2).flatten()]))
-    for shape in ((2, 16, 16), (3, 17, 35), (9, 40, 8)):
+    shapes = [(2, 16, 16), (3, 17, 35), (9, 40, 8)]
+    # Tiles are 16 by 16, and are used if both sides have at least 8 elements.
+    shapes += [(2, 7, 8), (2, 8, 7), (2, 8, 8), (2, 15, 17), (3, 32, 33), (3, 33, 32)]
+    for shape in shapes:
         on_device(twins.step(variable(*shape)))
+
+
+def test_operands_at_offsets_and_with_gaps():
+    def inner(x, ids):
+        x = x[1:, 1:, 1:-1]
+        return [x.sum(2), x.amax(1), x.softmax(2), x.mT.flatten(), x.index_select(1, ids)]
+
+    check = Checker(inner, [torch.clone])
+    # These straddle the tiles of a transposition, the pieces of each kind of reduction, and the
+    # fan-in and the runs of a scatter.
+    sizes = [(7, 8, 64), (8, 8, 65), (256, 17, 256), (257, 17, 257), (2, 8192, 3), (2, 8193, 3)]
+    for rows, columns, count in sizes:
+        check(wide(3, rows + 1, columns + 2), torch.randint(rows, (count,)))
+    assert "cpu" not in report(check.ours).nodes_by_provider
 
 
 def test_products_in_each_layout():
@@ -87,6 +129,103 @@ def test_products_in_each_layout():
 def test_chain_with_more_operands_than_a_kernel_can_take():
     twins = Twins(stateless(lambda *xs: sum(a * b for a, b in itertools.pairwise(xs))))
     on_device(twins.step(*(wide(2, 3, 2 if i % 2 else 1, 2) for i in range(24))))
+
+
+# OpenCL promises 1024 bytes of arguments, which hold 26 matrices. A longer chain is cut after 24,
+# 12 or 6 steps or after each one, whichever fits with that many axes.
+@pytest.mark.parametrize(("count", "rank"), [(25, 2), (26, 2), (25, 3), (13, 6), (8, 12)])
+def test_chains_around_the_limit_on_arguments(count, rank):
+    random = np.random.default_rng(0)
+    feeds = {f"x{i}": random.integers(-999, 999, (2,) * rank) for i in range(count)}
+    # One operand is transposed, so that the axes cannot merge and each has its strides.
+    nodes = [graphs.node("Transpose", ["x0"], ["y0"])]
+    nodes += [graphs.node("Add", [f"y{i - 1}", f"x{i}"], [f"y{i}"]) for i in range(1, count)]
+    model = graphs.model(nodes, feeds, [f"y{count - 1}"])
+    program = _C.Program(model.SerializeToString(), [], providers.environment())
+    capsules = [torch.to_dlpack(torch.from_numpy(x)) for x in feeds.values()]
+    profile = _C.Profile()
+    (actual,), _ = program.forward(capsules, None, 2, profile)
+    first, *others = feeds.values()
+    np.testing.assert_array_equal(torch.from_dlpack(actual), first.T + sum(others))
+    assert "cpu" not in program.nodes_by_provider()
+    if (count, rank) == (25, 2):
+        assert [event[0] for event in profile.events()].count("ortt::FusedElementwise") == 1
+
+
+@pytest.mark.parametrize("rank", [12, 13])
+def test_most_axes(rank):
+    check = Checker(lambda x, y: x * y, [torch.clone])
+    check(wide(*[2] * rank), wide(*[1 + axis % 2 for axis in range(rank)]))
+    # The CPU takes tensors with more than 12 axes.
+    assert ("cpu" in report(check.ours).nodes_by_provider) == (rank > 12)
+
+
+def test_teams_of_attention():
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q[1:], k[1:], v[1:], mask, enable_gqa=True)
+
+    check = Checker(attend, [torch.clone])
+    for keys in AROUND_TEAMS:
+        mask = torch.rand(2, 1, 5, keys) < 0.8
+        check(wide(3, 4, 5, 8), wide(3, 2, keys, 8), wide(3, 2, keys, 3), mask)
+    assert "cpu" not in report(check.ours).nodes_by_provider
+
+
+# Scores are made for as many key heads as have 2^26 of them. These make one block of four heads,
+# blocks of three and one, and blocks of one head that alone has more.
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("batch", "queries", "keys"), [(2, 2048, 4096), (2, 2048, 4097), (1, 4096, 8193)]
+)
+def test_blocks_of_attention(batch, queries, keys):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    q, k, v = wide(batch, 4, queries, 4), wide(batch, 2, keys, 4), wide(batch, 2, keys, 3)
+    check = Checker(attend, [torch.clone])(q, k, v, torch.rand(batch, 4, 1, keys) < 0.8)
+    assert "cpu" not in report(check.ours).nodes_by_provider
+
+
+@pytest.mark.long
+def test_second_block_of_attention_drops_what_the_cpu_drops():
+    def dropped(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=0.3, is_causal=True)
+
+    # Three heads have just over 2^26 scores, so the third is in a block of its own.
+    results, inputs = [], [wide(1, 3, 4730, 4) for _ in range(3)]
+    for module in (strict(stateless(dropped)), ORTModule(stateless(dropped), fallback="error")):
+        torch.manual_seed(1)
+        step = observe_step(module, inputs, {})
+        results.append(step["outputs"] + step["input gradients"])
+    for pair in zip(*results, strict=True):
+        assert_near(*pair)
+
+
+@pytest.mark.long
+def test_sum_whose_pieces_come_in_pieces():
+    check = Checker(lambda x: (x * x).sum(), [torch.clone])
+    # One launch adds the results of up to 8192 pieces of 8192 terms.
+    for size in (2**26, 2**26 + 1):
+        check(variable(size))
+
+
+@pytest.mark.long
+def test_narrow_and_wide_indices():
+    def wide_kernels():
+        return sum("typedef i64 I;" in text for text in providers.environment().generated_kernels())
+
+    ours = strict(stateless(lambda x: [x + x[0], x.amax(1), x.mT.flatten()]))
+    # Indices have 64 bits from 2^29 elements.
+    for rows, is_wide in ((2**15 - 1, False), (2**15, True)):
+        before = wide_kernels()
+        x = torch.randint(100, (rows, 2**14), dtype=torch.uint8)
+        x[:, -1] += 100
+        total, largest, turned = ours(x)
+        assert torch.equal(total, x + x[0])
+        assert torch.equal(largest, x.amax(1))
+        assert torch.equal(turned, x.mT.flatten())
+        assert (wide_kernels() > before) == is_wide
+    assert "cpu" not in report(ours).nodes_by_provider
 
 
 def test_dropout_draws_what_the_cpu_draws():
