@@ -16,10 +16,11 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 CXX_FOLDERS := onnx_schemas core training_ops api on_device python tools test examples
 CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
 
-# pip compiles nothing ahead. Without bytecode, each import of torch takes several times as long.
+# Packages are not compiled ahead. Without bytecode, each import of torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build install deps demo test test-cuda sanitize fuzz opencl bench bench-steps lint format clean
+.PHONY: build install deps demo test test-long test-cuda gpu-bundle sanitize fuzz opencl bench \
+  bench-steps lint tidy types format clean
 
 build: build/build.ninja
 	@cmake --build build --parallel $(JOBS)
@@ -32,14 +33,32 @@ install: build
 demo: build
 	$(PYTHON) examples/digits.py
 
+# Each part of the suite is a target of its own, and ARGS go to pytest.
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q --dist worksteal --numprocesses $(JOBS) \
+  --maxprocesses 4
+STAND_IN = LD_PRELOAD=$(CURDIR)/build/test/mock_cuda/libcuda.so.1
+# pytest's status when ARGS leave a part no test.
+OR_NONE = $(if $(ARGS),|| test $$? = 5)
+
 test: build .upstream/.ortt-ready opencl
 	ctest --test-dir build --output-on-failure --parallel $(JOBS) --no-tests=error
-	ORTT_TEST_NEEDS_OPENCL=1 OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q --dist loadfile \
-	  --numprocesses $(JOBS) --maxprocesses 4 -m "not (opencl and many_kernels)" $(ARGS)
+	$(PYTEST) $(ARGS) $(OR_NONE)
+	$(STAND_IN) $(PYTEST) -m "cuda_tensors and not real_card" $(ARGS) $(OR_NONE)
+
+test-long: build .upstream/.ortt-ready opencl
+	$(PYTEST) -m "long and not cuda" $(ARGS) $(OR_NONE)
+	$(STAND_IN) $(PYTEST) -m "cuda and not (cuda_tensors or real_card)" $(ARGS) $(OR_NONE)
+	$(STAND_IN) $(PYTEST) --cuda-tensors test/python/lowering -m "not gpu" $(ARGS) $(OR_NONE)
+	$(PYTHON) test/python/lowering/sweep.py
+	$(MAKE) sanitize
 
 test-cuda: build
-	$(PYTHON) -m pytest -q -rs -m cuda
+	@$(PYTHON) -c 'import torch; torch.cuda.init()'
+	$(PYTEST) -m cuda
 	$(PYTHON) tools/bench.py --device cuda $(ARGS)
+
+gpu-bundle: build
+	$(PYTHON) tools/gpu_bundle.py gpu-bundle
 
 sanitize: build/sanitize/build.ninja
 	cmake --build build/sanitize --parallel $(JOBS) --target ortt_test
@@ -62,13 +81,19 @@ bench: build
 bench-steps: build .upstream/.ortt-ready
 	$(PYTHON) tools/bench_steps.py $(ARGS)
 
-lint: build/build.ninja
-	cmake --build build --target ortt_generated
+lint: types tidy
 	clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+
+types: $(VENV)/.ortt-ready
 	$(BIN)/mypy
-	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 $(CLANG_TIDY) -p build --quiet
+
+# It reads the batches that the compiler does, so each header is parsed once for several files.
+tidy: build/build.ninja
+	cmake --build build --target ortt_generated
+	sed -n 's/^ *"file": "\(.*\)",\?$$/\1/p' build/compile_commands.json | sort -u \
+	  | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) --config-file .clang-tidy -p build --quiet
 
 format: $(VENV)/.ortt-ready
 	clang-format -i $(CXX_FILES)
@@ -76,7 +101,7 @@ format: $(VENV)/.ortt-ready
 	$(BIN)/ruff format
 
 clean:
-	rm -rf build onnxruntime_training/_bin onnxruntime_training/_libs onnxruntime_training/*.so
+	rm -rf build gpu-bundle onnxruntime_training/_bin onnxruntime_training/_libs onnxruntime_training/*.so
 
 build/build.ninja: $(VENV)/.ortt-ready | deps
 	cmake -S . -B build -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja -DORTT_PYTHON=ON -DORTT_TESTS=ON \
@@ -88,10 +113,12 @@ build/sanitize/build.ninja: $(VENV)/.ortt-ready | deps
 	  -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_PREFIX_PATH=$(abspath $(DEPS))
 	@touch $@
 
-# An environment of the user's keeps the torch that it has.
+# uv installs in half of pip's time. An environment of the user's keeps the torch that it has.
+INSTALL = $(PYTHON) -m uv pip install --quiet --python
 $(VENV)/.ortt-ready: tools/requirements.txt
 	test -x $(PYTHON) || python3 -m venv $(VENV)
-	$(PYTHON) -m pip install --quiet --no-compile \
+	$(PYTHON) -m pip install --quiet $(shell grep '^uv==' $<)
+	$(INSTALL) $(PYTHON) \
 	  $(if $(filter .venv,$(VENV)),-r $<,$(shell sed '/^\#/d; s/==.*//' $<))
 	echo $(CURDIR) > "$$($(PYTHON) $(SITE))/ort_training.pth"
 	@touch $@
@@ -100,8 +127,8 @@ $(VENV)/.ortt-ready: tools/requirements.txt
 SITE = -c 'import site; print(site.getsitepackages()[0])'
 .upstream/.ortt-ready: tools/upstream-requirements.txt $(VENV)/.ortt-ready
 	rm -rf .upstream
-	$(PYTHON) -m venv .upstream
-	.upstream/bin/python -m pip install --quiet --no-compile -r $<
+	$(PYTHON) -m venv --without-pip .upstream
+	$(INSTALL) .upstream/bin/python -r $<
 	$(PYTHON) $(SITE) > "$$(.upstream/bin/python $(SITE))/torch.pth"
 	@touch $@
 

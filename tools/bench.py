@@ -258,8 +258,7 @@ def main() -> None:
     if arguments.vary_length and (others := set(names) - {"bert", "gpt2", "llama_lora"}):
         parser.error(f"there are no tokens in {', '.join(sorted(others))}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
-        print("The benchmark is skipped: torch finds no CUDA device.")
-        return
+        parser.error("torch finds no CUDA device")
     setting = Setting(arguments.rounds, arguments.device, arguments.vary_length)
     if arguments.profile or arguments.trace:
         for name in names:

@@ -7,6 +7,7 @@ Each way but the wheel compiles everything. `git` and `folder` take the last com
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,15 +17,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROBE = Path(__file__).with_name("install_probe.py")
-TORCH_RELEASES = ("2.15.*", "2.16.*")
+TORCH_RELEASES = ("2.11.*", "2.12.*", "2.13.*", "2.14.*", "2.15.*", "2.16.*")
 WAYS = ("wheel", "sdist", "folder", "git")
 
 
 class Environment:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, python: str = sys.executable) -> None:
         self.folder = folder
         self.python = folder / "bin" / "python"
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "venv", folder], check=True)
 
     def pip(self, *arguments: object, cwd: Path | None = None) -> None:
         command = [self.python, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments]
@@ -32,6 +33,21 @@ class Environment:
 
     def install(self, *requirements: object, cwd: Path | None = None) -> None:
         self.pip("install", "--no-compile", *requirements, cwd=cwd)
+
+    def add(self, *requirements: object) -> None:
+        """Packages that are not under test, by uv, which is much faster for torch."""
+        command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", self.python]
+        subprocess.run(list(map(str, [*command, *requirements])), check=True)
+
+    def pytest(self, label: str, *arguments: object, **variables: str) -> None:
+        """The checkout's tests, on the installed package."""
+        command = [self.python, "-m", "pytest", "-q", "--numprocesses=auto", "--maxprocesses=4"]
+        variables = os.environ | {"OMP_WAIT_POLICY": "passive"} | variables
+        if subprocess.run(
+            list(map(str, [*command, *arguments])), cwd=self.folder, env=variables
+        ).returncode:
+            sys.exit(f"FAILED  {label}")
+        print(f"ok  {label}", flush=True)
 
     def probe(self, label: str, *arguments: str) -> None:
         """With no compiler, conda or checkout in reach. Anything that it prints is a failure."""
@@ -48,20 +64,53 @@ class Environment:
         print(f"ok  {label} ({time.perf_counter() - started:.0f} s)", flush=True)
 
 
+def check_tag(wheel: Path) -> None:
+    command = [sys.executable, "-m", "auditwheel", "show", str(wheel)]
+    verdict = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    tag = re.search(r'platform\s+tag:\s+"(manylinux\w+)"', verdict)
+    if not tag or tag[1] not in wheel.name:
+        sys.exit(f"FAILED  the tag of {wheel.name}\n{verdict}")
+    print(f"ok  {tag[1]}", flush=True)
+
+
+def check_other_python(wheel: Path, python: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        environment = Environment(Path(folder), python)
+        environment.install(wheel)
+        environment.probe(f"wheel, without torch, on {python}", "no-torch")
+        environment.add("torch", "onnxruntime")
+        environment.probe(f"wheel, with torch, on {python}", "torch")
+
+
+def check_oldest_torch(environment: Environment) -> None:
+    names = re.findall(r"^[\w-]+", (ROOT / "tools/requirements.txt").read_text(), re.MULTILINE)
+    environment.add(f"torch=={TORCH_RELEASES[0]}", *names)
+    tests, label = ROOT / "test/python", f"wheel, torch {TORCH_RELEASES[0]}"
+    environment.pytest(f"{label}, ORTModule's tests", tests / "ortmodule")
+    environment.pytest(
+        f"{label}, CUDA tensors on the stand-in",
+        *(tests / "gpu", "-m", "cuda_tensors and not real_card"),
+        LD_PRELOAD=str(ROOT / "build/test/mock_cuda/libcuda.so.1"),
+    )
+
+
 def check_wheel(wheel: Path, environment: Environment) -> None:
+    check_tag(wheel)
     environment.install(wheel, "mypy")
     environment.probe("wheel, without torch", "no-torch")
     environment.probe("wheel, type information", "types")
     for release in TORCH_RELEASES:
-        environment.install(f"{wheel}[torch]", f"torch=={release}", "onnxruntime")
+        environment.add(f"torch=={release}", "onnxruntime")
+        environment.install(f"{wheel}[torch]")  # It must accept that release.
         environment.probe(f"wheel, torch {release}", "torch")
     for first in ("torch", "onnx", "onnxruntime", "onnxruntime_training"):
         environment.probe(f"wheel, {first} imported first", "torch", first)
+    check_oldest_torch(environment)
 
 
 def check_source(way: str, sdist: Path, environment: Environment) -> None:
     environment.pip("uninstall", "--yes", "ort-training")
-    environment.install(f"torch=={TORCH_RELEASES[-1]}", "onnxruntime")
+    environment.add(f"torch=={TORCH_RELEASES[-1]}", "onnxruntime")
     if way == "folder":
         with tempfile.TemporaryDirectory() as parent:
             clone = Path(parent) / "ort-training"
@@ -76,6 +125,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dist", type=Path, help="the folder that `make wheel` filled")
     parser.add_argument("ways", nargs="*", default=WAYS, help=f"some of {', '.join(WAYS)}")
+    parser.add_argument("--python", action="append", default=[], help="try the wheel on this too")
     arguments = parser.parse_args()
     if unknown := set(arguments.ways) - set(WAYS):
         parser.error(f"there is no way named {unknown.pop()}")
@@ -85,6 +135,8 @@ def main() -> None:
     [wheel], [sdist] = files
     for name in ("PYTHONPATH", "DEPS"):  # A new user has neither.
         os.environ.pop(name, None)
+    for python in arguments.python:
+        check_other_python(wheel, python)
     # torch takes gigabytes, so the ways share one environment, which loses our package in between.
     with tempfile.TemporaryDirectory() as folder:
         environment = Environment(Path(folder))

@@ -3,18 +3,21 @@
 .PHONY: wheel check-install
 
 # Writes an sdist and a wheel into dist/.
-wheel: build/packager/bin/pyproject-build deps
-	rm -rf dist
-	DEPS=$(DEPS) $< --sdist --wheel
+# auditwheel gives the wheel the oldest manylinux tag that its binaries allow.
+wheel: build/packager/bin/auditwheel deps
+	rm -rf dist build/untagged
+	DEPS=$(DEPS) build/packager/bin/pyproject-build --sdist --wheel --outdir build/untagged
+	PATH="$(abspath $(DEPS))/bin:$$PATH" $< repair --wheel-dir dist build/untagged/*.whl
+	mv build/untagged/*.tar.gz dist
 
 # An environment of its own, since making a wheel needs no torch.
-build/packager/bin/pyproject-build:
+build/packager/bin/auditwheel:
 	python3 -m venv build/packager
-	build/packager/bin/python -m pip install --quiet build
+	build/packager/bin/python -m pip install --quiet auditwheel build uv
 
 # Installs in each way that the README offers, into new environments, and trains in each.
-check-install: wheel
-	python3 tools/check_install.py dist $(ARGS)
+check-install: wheel build
+	build/packager/bin/python tools/check_install.py dist $(ARGS)
 
 # torch.compile finds the backend in a distribution's metadata, so the checkout needs some too.
 build: $(VENV)/.ortt-registered

@@ -97,14 +97,8 @@ def _detect_causal_mask(mask: Any, is_causal: bool | None = None, size: Any = No
     )
 
 
-def _run_control_flow(function: Any, args: Any, kwargs: Any = None) -> Any:
-    if _current.listener and private.is_cond(function):
-        return markers.mark_cond(*args)
-    return private.run_control_flow(function, args, kwargs)
-
-
 _PATCHES = (
-    private.patch_control_flow(_run_control_flow),
+    *private.patch_cond(lambda: _current.listener is not None, markers.mark_cond),
     private.SharedPatch(nn.Module, __getattribute__=_read_attribute),
     private.SharedPatch(torch.SymInt, __repr__=_show_size),
     private.patch_causal_mask_detection(_detect_causal_mask),

@@ -58,6 +58,8 @@ def trace(
     module: nn.Module, arguments: Arguments, scope: Scope, recording: Recording | None
 ) -> Trace:
     """Leaves the module, the arguments and the random state as they were, and widens `scope`."""
+    if cause := private.why_unsupported():
+        raise CaptureError(cause)
     for name, member in module.named_modules(prefix="self"):
         # An ORTModule is listed in place of its module, and either may have the hook.
         if any(map(private.has_backward_hooks, (member, vars(member).get("module", member)))):
@@ -102,7 +104,6 @@ class _Attempt:
     def __init__(
         self, module: nn.Module, arguments: Arguments, scope: Scope, recording: Recording | None
     ) -> None:
-        private.load_tracing()
         self.module = module
         self.arguments = arguments
         self.state = snapshot_of_module(module, scope)

@@ -1,36 +1,67 @@
 """Every use of torch's private names, so that a new torch release breaks one package at most."""
 
 import contextlib
-import importlib
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from types import CodeType
+import functools
+import sys
+import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
-from torch._higher_order_ops import utils as _control_flow
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.autograd.function import BackwardCFunction, FunctionMeta
-from torch.nn.modules import module as _module
-from torch.nn.modules import transformer as _transformer
-from torch.utils import _pytree
 
-OpOverload = torch._ops.OpOverload
-to_capsule: Callable[[torch.Tensor], Any] = torch._C._to_dlpack
-from_capsule: Callable[[Any], torch.Tensor] = torch._C._from_dlpack
-flatten = _pytree.tree_flatten
-without_modes = torch._C.DisableTorchFunction
-keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
+from .functions import (
+    bare_apply,
+    clear_saved_tensors,
+    intercept_functions,
+    interception,
+    keeps_graph,
+    replace_backward,
+    run_function_body,
+)
+from .names import LACKING, SharedPatch, find, lacks
+
+__all__ = [
+    "SharedPatch",
+    "bare_apply",
+    "clear_saved_tensors",
+    "intercept_functions",
+    "interception",
+    "keeps_graph",
+    "replace_backward",
+    "run_function_body",
+]
+
+OpOverload: Any = find("torch._ops:OpOverload")
+to_capsule: Callable[[torch.Tensor], Any] = find("torch._C:_to_dlpack")
+from_capsule: Callable[[Any], torch.Tensor] = find("torch._C:_from_dlpack")
+flatten: Callable[[Any], tuple[list[Any], Any]] = find("torch.utils._pytree:tree_flatten")
+without_modes: Callable[[], Any] = find("torch._C:DisableTorchFunction")
+# Tensors that are made under this have a device, and take no memory on it.
+without_memory: Callable[[], Any] = find("torch._subclasses.fake_tensor:FakeTensorMode")
+# From a list of targets and a list of sources.
+copy_all: Callable[[list[torch.Tensor], list[torch.Tensor]], Any] = find("torch:_foreach_copy_")
+# Makes a trace take a condition on sizes as true, and check it when it runs.
+assume: Callable[[Any], None] = find("torch:_check")
+# Holds torch's table of DLPack functions.
+DLPACK_EXCHANGE: object = find("torch:Tensor.__dlpack_c_exchange_api__")
+
+_FakeTensor = find("torch._subclasses.fake_tensor:FakeTensor")
+_graph_task_id = find("torch._C:_current_graph_task_id")
+_has_kernel = find("torch._C:_dispatch_has_kernel_for_dispatch_key")
+_TESTS_FOR_TRANSFORMS = [
+    find(f"torch._C:{name}")
+    for name in ("_are_functorch_transforms_active", "_len_torch_dispatch_stack", "_is_tracing")
+]
+_TESTS_FOR_BATCHING = [
+    find(f"torch._C:_functorch.{name}") for name in ("is_legacy_batchedtensor", "is_batchedtensor")
+]
 
 # The entries of a module's __dict__ that torch reads without attribute access.
 MODULE_REGISTRIES = frozenset({"_parameters", "_buffers", "_modules"})
-_GLOBAL_BACKWARD_HOOKS = (_module._global_backward_pre_hooks, _module._global_backward_hooks)
-GLOBAL_HOOKS = (
-    _module._global_forward_pre_hooks,
-    _module._global_forward_hooks,
-    *_GLOBAL_BACKWARD_HOOKS,
-)
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+GLOBAL_HOOKS = tuple(find(f"torch.nn.modules.module:_global{name}") for name in _HOOKS)
+_GLOBAL_BACKWARD_HOOKS = GLOBAL_HOOKS[2:]
 
 # What a wrapper must share with its module to look like it to torch's own traversals.
 SHARED_MODULE_STATE = (
@@ -43,13 +74,49 @@ SHARED_MODULE_STATE = (
 )
 
 
+@functools.cache
+def _tracing() -> types.SimpleNamespace:
+    """What only a capture needs. It takes seconds to import."""
+    find("torch.export._trace:")  # Export would import this as it goes, and it sets up loggers.
+    shapes = "torch.fx.experimental.symbolic_shapes"
+    return types.SimpleNamespace(
+        Source=find("torch._dynamo.source:LocalSource"),
+        produce_guards=find(f"{shapes}:ShapeEnv.produce_guards"),
+        evaluate_guards=find(f"{shapes}:ShapeEnv.evaluate_guards_expression"),
+        DataDependentGuard=find(f"{shapes}:GuardOnDataDependentSymNode"),
+        DataDependentOutput=find("torch._subclasses.fake_tensor:DataDependentOutputException"),
+        python_dispatcher=find("torch._dispatch.python:enable_python_dispatcher"),
+        detect_fake_mode=find("torch._guards:detect_fake_mode"),
+        make_fx=find("torch.fx.experimental.proxy_tensor:make_fx"),
+    )
+
+
+# These are read from objects, where they are used.
+_ATTRIBUTES = (
+    *(
+        f"torch:Tensor.{name}"
+        for name in ("_version", "_backward_hooks", "_post_accumulate_grad_hooks")
+    ),
+    "torch:UntypedStorage._cdata",
+    "torch._ops:OpOverload._can_decompose",
+    "torch.autograd.forward_ad:_current_level",
+    "torch.nn.parallel:DistributedDataParallel._active_ddp_module",
+)
+
+
+@functools.cache
+def why_unsupported() -> str | None:
+    """Why nothing can be captured with this release of torch, if that is so."""
+    _tracing()
+    for path in _ATTRIBUTES:
+        find(path)
+    own = vars(nn.Module())
+    LACKING.extend(f"Module.{name}" for name in (*SHARED_MODULE_STATE, *_HOOKS) if name not in own)
+    return lacks(*LACKING) if LACKING else None
+
+
 def is_fake(value: object) -> bool:
-    return isinstance(value, FakeTensor)
-
-
-def without_memory() -> contextlib.AbstractContextManager[object]:
-    """Tensors that are made under this have a device, and take no memory on it."""
-    return FakeTensorMode()
+    return isinstance(value, _FakeTensor)
 
 
 def version(tensor: torch.Tensor) -> int:
@@ -62,16 +129,13 @@ def share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return bool(_graph_task_id() != -1)
 
 
 def is_transformed() -> bool:
     """Whether something other than autograd is following the computation, operator by operator."""
-    return bool(
-        torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-        or torch.autograd.forward_ad._current_level >= 0
+    return torch.autograd.forward_ad._current_level >= 0 or any(
+        test() for test in _TESTS_FOR_TRANSFORMS
     )
 
 
@@ -84,13 +148,11 @@ def has_gradient_hooks(tensor: torch.Tensor) -> bool:
 
 
 def has_call_hooks(module: nn.Module) -> bool:
-    hooks = (module._forward_hooks, module._forward_pre_hooks)
-    return any((*hooks, module._backward_hooks, module._backward_pre_hooks))
+    return any(map(vars(module).get, _HOOKS))
 
 
 def is_batched(tensor: torch.Tensor) -> bool:
-    functorch = torch._C._functorch
-    return functorch.is_legacy_batchedtensor(tensor) or functorch.is_batchedtensor(tensor)
+    return any(test(tensor) for test in _TESTS_FOR_BATCHING)
 
 
 def ddp_bucket_bytes() -> int | None:
@@ -106,10 +168,6 @@ def mark_as_parameter(tensor: Any) -> None:
 
 def buffers_of(module: nn.Module) -> dict[str, torch.Tensor | None]:
     return module._buffers
-
-
-def copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
-    torch._foreach_copy_(targets, sources)
 
 
 def schema_of(op: OpOverload) -> Any:
@@ -131,21 +189,16 @@ def fixed_size(size: int | torch.SymInt) -> int | None:
 
 def has_autocast_rule(op: OpOverload, device_type: str) -> bool:
     key = f"Autocast{device_type.upper()}"
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return bool(_has_kernel(op.name(), key))
 
 
-def load_tracing() -> None:
-    """Imports what export would import as it goes, and what sets up its loggers."""
-    importlib.import_module("torch.export._trace")
-
-
-def release_trace(fakes: Sequence[torch.Tensor]) -> None:
+def release_trace(fakes: Sequence[Any]) -> None:
     """Lets a finished trace be freed once it is dropped.
 
     Its ShapeEnv lists the fakes, whose sizes lead back to it through C++, where the collector
     cannot follow. Caches on ShapeEnv's methods hold it too.
     """
-    for environment in {fake.fake_mode.shape_env for fake in fakes if isinstance(fake, FakeTensor)}:
+    for environment in {fake.fake_mode.shape_env for fake in fakes if is_fake(fake)}:
         if environment and environment.tracked_fakes:
             environment.tracked_fakes.clear()
         for method in vars(type(environment)).values():
@@ -153,19 +206,17 @@ def release_trace(fakes: Sequence[torch.Tensor]) -> None:
                 method.cache_clear()
 
 
-def shape_guards(fakes: Sequence[torch.Tensor]) -> list[str]:
+def shape_guards(fakes: Sequence[Any]) -> list[str]:
     """Each thing that a trace assumed about `fakes`, in Python, where they are `L['t0']` and so on.
 
     Not `produce_guards_expression`: it joins them with `and` and no parentheses, so one that holds
     an `or` makes the others void.
     """
-    from torch._dynamo.source import LocalSource
-
     if not fakes:
         return []
-    environment = fakes[0].fake_mode.shape_env  # type: ignore[attr-defined]
-    sources = [LocalSource(f"t{index}") for index in range(len(fakes))]
-    return list(environment.produce_guards(fakes, sources, ignore_static=False))
+    environment = fakes[0].fake_mode.shape_env
+    sources = [_tracing().Source(f"t{index}") for index in range(len(fakes))]
+    return list(_tracing().produce_guards(environment, fakes, sources, ignore_static=False))
 
 
 def compile_shape_guard(fakes: Sequence[torch.Tensor]) -> Callable[[Sequence[Any]], bool]:
@@ -173,27 +224,18 @@ def compile_shape_guard(fakes: Sequence[torch.Tensor]) -> Callable[[Sequence[Any
     if not (guards := shape_guards(fakes)):
         return lambda _: True
     code = compile(" and ".join(f"({guard})" for guard in guards), "<shape guard>", "eval")
-    evaluate = type(fakes[0].fake_mode.shape_env).evaluate_guards_expression  # type: ignore[attr-defined]
+    evaluate = _tracing().evaluate_guards
     return lambda tensors: bool(evaluate(None, code, tensors))
 
 
 def is_data_dependence(error: BaseException) -> bool:
-    from torch._subclasses.fake_tensor import DataDependentOutputException
-    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-
-    return isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException)
+    return isinstance(error, (_tracing().DataDependentGuard, _tracing().DataDependentOutput))
 
 
-def data_dependence_code() -> CodeType:
+def data_dependence_code() -> types.CodeType:
     """The code that runs when a symbol is asked for a value that only data can give."""
-    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-
-    return GuardOnDataDependentSymNode.__init__.__code__
-
-
-def assume(condition: Any) -> None:
-    """Makes a trace take a condition on sizes as true, and check it when it runs."""
-    torch._check(condition)
+    code: types.CodeType = _tracing().DataDependentGuard.__init__.__code__
+    return code
 
 
 def mode_of(fakes: Sequence[Any]) -> contextlib.AbstractContextManager[object]:
@@ -206,11 +248,8 @@ def trace_composite(op: OpOverload, call: Callable[..., Any], examples: list[Any
 
     None if the operator has a derivative of its own instead.
     """
-    from torch._dispatch.python import enable_python_dispatcher
-    from torch._guards import detect_fake_mode
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    mode = detect_fake_mode(examples)
+    tracing = _tracing()
+    mode = tracing.detect_fake_mode(examples)
     if mode is None or op.namespace != "aten" or not op._can_decompose():
         return None
 
@@ -218,137 +257,47 @@ def trace_composite(op: OpOverload, call: Callable[..., Any], examples: list[Any
         with without_modes():  # Or the trace would show the operator itself again.
             return op.decompose(*args, **kwargs)
 
-    with mode, enable_python_dispatcher():
-        return make_fx(lambda *inputs: call(body, *inputs), pre_dispatch=True)(*examples)
+    with mode, tracing.python_dispatcher():
+        return tracing.make_fx(lambda *inputs: call(body, *inputs), pre_dispatch=True)(*examples)
 
 
-def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`apply` without its checks for torch.func and `setup_context`, which a small step feels."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc,no-any-return]
-
-
-def clear_saved_tensors(ctx: Any) -> None:
-    """Unless the graph is to be kept."""
-    ctx.maybe_clear_saved_tensors()
-
-
-def replace_backward(ctx: Any, function: type[torch.autograd.Function]) -> None:
-    """Makes the backward of one call, whose context is given, that of `function` instead."""
-    ctx._forward_cls = function
-
-
-class SharedPatch:
-    """Attributes that are set on a class or a module while at least one thread needs them."""
-
-    def __init__(self, owner: object, **attributes: object) -> None:
-        self._owner = owner
-        self._attributes = attributes
-        self._replaced: dict[str, object] = {}
-        self._users = 0
-        self._lock = threading.Lock()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                own = vars(self._owner)
-                self._replaced = {name: own[name] for name in self._attributes if name in own}
-                for name, value in self._attributes.items():
-                    setattr(self._owner, name, value)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                for name in self._attributes:
-                    if name in self._replaced:
-                        setattr(self._owner, name, self._replaced[name])
-                    else:
-                        delattr(self._owner, name)
-
-
-detect_causal_mask = _transformer._detect_is_causal_mask
+detect_causal_mask = find("torch.nn.modules.transformer:_detect_is_causal_mask")
 
 
 def patch_causal_mask_detection(stand_in: Callable[..., Any]) -> SharedPatch:
-    return SharedPatch(_transformer, _detect_is_causal_mask=stand_in)
+    return SharedPatch(nn.modules.transformer, _detect_is_causal_mask=stand_in)
 
 
-# torch.cond and its kin hand their branches to this, which traces them with Dynamo.
-run_control_flow: Callable[..., Any] = _control_flow._hop_compile_and_call
+def patch_cond(is_active: Callable[[], bool], stand_in: Callable[..., Any]) -> list[SharedPatch]:
+    """Gives torch.cond's arguments to `stand_in`, where torch would give its branches to Dynamo."""
+    utilities = find("torch._higher_order_ops.utils:")
 
+    def is_ours(function: Callable[..., Any]) -> bool:
+        return is_active() and function.__name__ == "_cond_op_wrapper"
 
-def patch_control_flow(stand_in: Callable[..., Any]) -> SharedPatch:
-    return SharedPatch(_control_flow, _hop_compile_and_call=stand_in)
+    if compile_and_call := getattr(utilities, "_hop_compile_and_call", None):
 
+        def call(function: Callable[..., Any], args: Any, kwargs: Any = None) -> Any:
+            return (
+                stand_in(*args) if is_ours(function) else compile_and_call(function, args, kwargs)
+            )
 
-def is_cond(function: Callable[..., Any]) -> bool:
-    return function.__name__ == "_cond_op_wrapper"
+        return [SharedPatch(utilities, _hop_compile_and_call=call)]
 
+    # An older torch.cond calls torch.compile, in an environment that sets our tracer aside.
+    environment, compile_ = (
+        find("torch._higher_order_ops.utils:setup_compilation_env"),
+        torch.compile,
+    )
 
-# `apply` is C code that can be bound long before a capture, so it cannot be replaced. But on each
-# call it asks the class for `forward` and `setup_context`, and a property of the metaclass answers
-# for every class. A handler takes (class, ctx, args, kwargs), and stands for both methods.
-FunctionHandler = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
+    def set_up() -> Any:
+        is_cond = is_active() and sys._getframe(1).f_code is torch.cond.__code__
+        return contextlib.nullcontext(stand_in) if is_cond else environment()
 
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        return stand_in if kwargs.get("backend") is stand_in else compile_(*args, **kwargs)
 
-class _Interception(threading.local):
-    handler: FunctionHandler | None = None
-
-
-interception = _Interception()
-
-
-def _own(cls: type, name: str) -> Any:
-    return next(vars(base)[name] for base in cls.__mro__ if name in vars(base)).__get__(None, cls)
-
-
-def _is_intercepted(cls: type) -> bool:
-    # torch.library wraps each custom operator's derivative in a Function, which the operator hides.
-    is_generated = getattr(_own(cls, "forward"), "__module__", "").startswith("torch._library")
-    return interception.handler is not None and not is_generated
-
-
-def _forward_of(cls: type) -> Any:
-    handler = interception.handler
-    if handler is None or not _is_intercepted(cls):
-        return _own(cls, "forward")
-
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        if args and isinstance(args[0], BackwardCFunction):
-            with intercept_functions(None):
-                return handler(cls, args[0], args[1:], kwargs)
-        return _own(cls, "forward")(*args, **kwargs)
-
-    return forward
-
-
-def _setup_context_of(cls: type) -> Any:
-    return _own(torch.autograd.Function if _is_intercepted(cls) else cls, "setup_context")
-
-
-_FUNCTION_PATCH = SharedPatch(
-    FunctionMeta, forward=property(_forward_of), setup_context=property(_setup_context_of)
-)
-
-
-@contextlib.contextmanager
-def intercept_functions(handler: FunctionHandler | None) -> Iterator[None]:
-    """Runs `handler` in place of the body of each autograd Function that this thread applies."""
-    outer, interception.handler = interception.handler, handler
-    try:
-        with _FUNCTION_PATCH:
-            yield
-    finally:
-        interception.handler = outer
-
-
-def run_function_body(cls: Any, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What `apply` would have run, had it not been intercepted."""
-    function = torch.autograd.function
-    if not function._is_setup_context_defined(cls.setup_context):
-        return cls.forward(ctx, *args, **kwargs)
-    args, kwargs = function._bind_default_args(cls.forward, args, kwargs)
-    result = cls.forward(*args, **kwargs)
-    cls.setup_context(ctx, (*args, *kwargs.values()), result)
-    return result
+    return [
+        SharedPatch(utilities, setup_compilation_env=set_up),
+        SharedPatch(torch, compile=compiled),
+    ]

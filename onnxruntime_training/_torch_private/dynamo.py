@@ -1,6 +1,7 @@
 """Dynamo's private names. They take a second to import, so that waits until they are used."""
 
 import functools
+import inspect
 import logging
 import threading
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from . import SharedPatch
+from .names import SharedPatch, find
 
 # Dynamo's defaults trade away some of eager's behaviour for fewer graphs or faster guards.
 _SETTINGS = {
@@ -45,20 +46,30 @@ class _Faithful(threading.local):
 _faithful = _Faithful()
 
 
+_APPLY = "torch._dynamo.variables.misc:AutogradFunctionVariable"
+_BREAK = "torch._dynamo.exc:unimplemented"
+
+
+@functools.cache
+def is_usable() -> bool:
+    """Whether this release of Dynamo has all that keeps it to eager's behaviour."""
+    paths = [_APPLY, f"{_APPLY}.call_apply", _BREAK, "torch._ops:HigherOrderOperator"]
+    paths += [f"torch._dynamo.config:{name}" for name in _SETTINGS]
+    return all(find(path, is_needed=False) is not None for path in paths)
+
+
 @functools.cache
 def _functions_as_breaks() -> SharedPatch:
     """Dynamo would trace a Function's backward during forward, and fix whatever it reads then."""
-    from torch._dynamo import exc
-    from torch._dynamo.variables.misc import AutogradFunctionVariable
-
-    original = AutogradFunctionVariable.call_apply
+    variable, break_graph = find(_APPLY), find(_BREAK)
+    original = variable.call_apply
 
     def call_apply(*args: Any, **kwargs: Any) -> Any:
         if _faithful.depth:
-            exc.unimplemented(gb_type="A Function", context="", explanation="", hints=[])
+            break_graph(gb_type="A Function", context="", explanation="", hints=[])
         return original(*args, **kwargs)
 
-    return SharedPatch(AutogradFunctionVariable, call_apply=call_apply)
+    return SharedPatch(variable, call_apply=call_apply)
 
 
 def _is_for_the_user(record: logging.LogRecord) -> bool:
@@ -68,7 +79,10 @@ def _is_for_the_user(record: logging.LogRecord) -> bool:
 
 def compile_faithfully(module: nn.Module, backend: Callable[..., Any]) -> Callable[..., Any]:
     """torch.compile, as near to eager as it goes. Other threads' compilations are left alone."""
-    settings: dict[str, Any] = {"backend": backend, "isolate_recompiles": True}
+    settings: dict[str, Any] = {"backend": backend}
+    # Without this, all the modules of one class share Dynamo's limit on traces.
+    if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
+        settings["isolate_recompiles"] = True
     compiled = torch.compile(module.__call__, **settings)
     for handler in logging.getLogger("torch._dynamo").handlers:
         handler.addFilter(_is_for_the_user)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from .. import _C
+from .. import _torch_private as private
 from .._environment import ENVIRONMENT, with_providers
 from .._errors import DeviceError
 from .._nvidia import load_from_wheels
@@ -44,9 +45,8 @@ class Site:
         if not self.is_cuda:
             return with_providers(self._providers)
         load_from_wheels()
-        exchange = torch.Tensor.__dlpack_c_exchange_api__
         allocate = functools.partial(_allocate, self.device)
-        return ENVIRONMENT.on_cuda_tensors(self.device.index, exchange, allocate)
+        return ENVIRONMENT.on_cuda_tensors(self.device.index, private.DLPACK_EXCHANGE, allocate)
 
     def run(self, graph: Callable[..., _Result], *arguments: Any) -> _Result:
         """Calls a program's forward or backward, under torch's present settings."""

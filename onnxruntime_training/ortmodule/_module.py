@@ -95,7 +95,13 @@ class ORTModule(nn.Module):
         )
         super().__init__()
         del vars(self)["training"]
-        vars(self).update({name: vars(module)[name] for name in private.SHARED_MODULE_STATE})
+        vars(self).update(
+            {
+                name: value
+                for name, value in vars(module).items()
+                if name in private.SHARED_MODULE_STATE
+            }
+        )
         vars(self)["module"] = module
         vars(self)[_OWN] = Runner(module, settings)
 

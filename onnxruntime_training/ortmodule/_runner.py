@@ -19,6 +19,7 @@ from .._capture.guards import StateGuard, call_key
 from .._capture.snapshot import Scope, Snapshot
 from .._capture.trace import ExportError, snapshot_of_module, trace
 from .._errors import CaptureError, NeedsPythonError, forward_line
+from .._torch_private import dynamo
 from ._captures import Cache, Capture, Refusal
 from ._cuts import Job, current_job
 from ._devices import is_capturing_cuda_graph
@@ -79,6 +80,8 @@ class Runner:
         return counts
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if cause := private.why_unsupported():
+            return self._fall_back(_Call(Arguments(args, kwargs), None), CaptureError(cause))
         self._job = current_job(self._job)
         call = self._begin(args, kwargs)
         self._budget = min(self._budget + _BUDGET_PER_CALL, _FULL_BUDGET)
@@ -258,7 +261,7 @@ class Runner:
     def _can_divide(self, call: _Call, failure: CaptureError) -> bool:
         """Only an eager call can resume after Functions that have run already."""
         is_fresh = not call.journal.functions() and not isinstance(self.module, Piece)
-        return isinstance(failure, NeedsPythonError) and is_fresh
+        return isinstance(failure, NeedsPythonError) and is_fresh and dynamo.is_usable()
 
     def _run_in_pieces(self, call: _Call) -> Any:
         self._latest = self._pieces = self._pieces or Pieces(Runner, self.settings)

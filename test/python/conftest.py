@@ -11,6 +11,19 @@ from onnxruntime_training._environment import with_providers
 stand_in.install()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cuda-tensors",
+        action="store_true",
+        help="give ORTModule CUDA tensors where it has a twin",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--cuda-tensors"):
+        providers.device = "cuda"
+
+
 @pytest.hookimpl(tryfirst=True)  # Before tests are chosen by their marks.
 def pytest_collection_modifyitems(items):
     for item in items:

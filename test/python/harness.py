@@ -80,11 +80,18 @@ def observe_step(module, args, kwargs):
     }
 
 
+def moved(structure, device):
+    copies = {id(t): t.to(device) for t in tensors_in(structure)}
+    return pytree.tree_map_only(torch.Tensor, lambda t: copies[id(t)], structure)
+
+
 class Twins:
     """A module in the runtime, beside a copy of it in eager."""
 
     def __init__(self, module, fallback="error", **tolerances):
         self.eager = copy.deepcopy(module)
+        if providers.device != "cpu":
+            module.to(providers.device)
         self.ours = ORTModule(module, fallback=fallback, **chosen_provider())
         self.tolerances = tolerances
 
@@ -97,7 +104,12 @@ class Twins:
 
     def step(self, *args, **kwargs):
         expected = observe_step(self.eager, args, kwargs)
-        actual = observe_step(self.ours, args, kwargs)
+        if providers.device == "cpu":
+            actual = observe_step(self.ours, args, kwargs)
+        else:
+            with torch.device(providers.device):
+                actual = observe_step(self.ours, *moved((args, kwargs), providers.device))
+            actual = moved(actual, "cpu")
         torch.testing.assert_close(actual, expected, equal_nan=True, **self.tolerances)
         return self
 

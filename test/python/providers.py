@@ -5,6 +5,7 @@ import pytest
 from onnxruntime_training._environment import with_providers
 
 current = "cpu"
+device = "cpu"  # Where Twins puts the tensors of the module that it wraps.
 
 # A test fails where its provider is absent. The marks choose which ones run.
 GPUS = [

@@ -1,13 +1,15 @@
 """Lets torch compute on the stand-in for a CUDA card, where the process has preloaded that.
 
-The stand-in (test/mock_cuda) gives torch a device, with torch's real allocator, streams and autograd
-threads, and it runs our kernels. It cannot run torch's, so each is replaced here by the CPU's kernel
-for the same operator, on the same memory. An operator that has no CPU kernel raises.
+The stand-in (test/mock_cuda) gives torch a device, with torch's real allocator, streams and
+autograd threads, and it runs our kernels. It cannot run torch's, so each is replaced here by the
+CPU's kernel for the same operator, on the same memory. An operator that has no CPU kernel raises.
 """
 
 import contextlib
 import ctypes
 import functools
+import importlib
+import sys
 import warnings
 
 import torch
@@ -118,3 +120,10 @@ def install():
     torch.cuda._sleep = lambda _: CARD.mock_keep_busy(
         ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
     )
+
+
+# `python stand_in.py MODULE [ARGUMENT...]` runs a module's main(), and its workers, on the card.
+if __name__ in ("__main__", "__mp_main__"):
+    install()
+if __name__ == "__main__":
+    importlib.import_module(sys.argv.pop(1)).main()

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <set>
+#include <map>
 
 #include "training_ops/gpu/dialect.h"
 #include "training_ops/gpu/primitives.h"
@@ -27,24 +27,40 @@ std::string Neutral(const std::string& op, DType dtype) {
   return op == "Max" ? lowest : "~" + lowest;
 }
 
-// Each piece of the terms gives a row of results. The totals of one type take turns with one array
-// in local memory, so a kernel needs no more of that however many totals it has.
+// Combines the totals of one kind across a team. They take turns in a loop, so that neither local
+// memory nor the number of barriers grows with them: a compiler's time can explode with the latter.
+std::string JoinTeam(std::string_view type, const std::vector<size_t>& totals) {
+  std::string list, unpack;
+  for (size_t turn = 0; turn < totals.size(); ++turn) {
+    list += Format("total{}, ", totals[turn]);
+    unpack += Format("total{} = joined{}[{}];\n", totals[turn], totals[0], turn);
+  }
+  return Format(R"(
+    LOCAL {0} shared{1}[LANES];
+    {0} joined{1}[] = {{{2}}};
+    for (I turn = 0; turn < {3}; ++turn) {{
+      COMBINE_TEAM(joined{1}[turn], COMBINE{1}, shared{1}, apart);
+    }}
+    {4})",
+                type, totals[0], list, totals.size(), unpack);
+}
+
+// Each piece of the terms gives a row of results.
 Kernel InPieces(Launch& launch, const Reduction& x, int64_t team_size, int64_t pieces) {
   std::string start, add, join, store;
-  std::set<std::string_view> types;
+  std::map<std::pair<std::string, DType>, std::vector<size_t>> kinds;
   for (size_t n = 0; n < x.totals.size(); ++n) {
     const auto& [op, term, results] = x.totals[n];
     const DType dtype = results.layout.dtype;
     launch.Pointer(Format("results{}", n), results)
         .Define(Format("COMBINE{}(a, b)", n), Combination(op, dtype));
-    if (types.insert(TypeName(dtype)).second)
-      start += Format("LOCAL {0} shared_{0}[LANES];\n", TypeName(dtype));
+    kinds[{op, dtype}].push_back(n);
     start += Format("{0} total{1} = ({0})({2});\n", TypeName(dtype), n, Neutral(op, dtype));
     add += Format("const {0} term{1} = {2};\ntotal{1} = COMBINE{1}(total{1}, term{1});\n",
                   TypeName(dtype), n, term);
-    join += Format("COMBINE_TEAM(total{0}, COMBINE{0}, shared_{1}, apart);\n", n, TypeName(dtype));
     store += Format("results{0}[piece * result_count + k] = total{0};\n", n);
   }
+  for (const auto& [kind, totals] : kinds) join += JoinTeam(TypeName(kind.second), totals);
   launch.Size("result_count", x.results)
       .Size("term_count", x.terms)
       .Size("team_size", team_size)

@@ -7,8 +7,8 @@ import numpy as np
 import providers
 import pytest
 import torch
+from checker import Checker, assert_near
 from harness import Twins, observe_step, stateless, strict, variable
-from test_thresholds import Checker, assert_near
 from torch.nn import functional as F
 
 from onnxruntime_training import _C, ORTModule, report

@@ -29,7 +29,7 @@ def test_many_sums_in_one_kernel_fit_local_memory(gpu):
         twins.step(variable(rows, 5, dtype=torch.float64))
         assert twins.report.nodes_by_provider.keys() == {gpu}
     kernels = set(providers.environment().generated_kernels()) - known
-    assert max(kernel.count("COMBINE_TEAM") for kernel in kernels) > 1
+    assert max(kernel.count("#define COMBINE") for kernel in kernels) > 1
     assert all(kernel.count("LOCAL ") <= 1 for kernel in kernels)
     assert _C.compile_for_cuda("".join(kernels), 80)
 

@@ -1,0 +1,76 @@
+"""A release of torch that lacks one of the private names that we use."""
+
+import os
+import pkgutil
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+import torch._dynamo
+import torch.export._trace
+from torch import nn
+
+
+class Branching(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        return y.sin() if y.sum() > 0 else y.cos()
+
+
+def use_torch_without(hidden):
+    """torch keeps the name for its own use. Returns the names that were looked up."""
+    asked, resolve = [], pkgutil.resolve_name
+
+    def resolve_but_one(path):
+        found = resolve(path)
+        asked.append(path)
+        if path == hidden:
+            raise AttributeError(path)
+        return found
+
+    pkgutil.resolve_name = resolve_but_one
+    from onnxruntime_training import ORTModule, report
+
+    layer, x = Branching(3, 2), torch.randn(4, 3)
+    module = ORTModule(layer)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(2):
+            results = [
+                (y := m(x), torch.autograd.grad(y.sum(), layer.weight)) for m in (module, layer)
+            ]
+            torch.testing.assert_close(*results)
+    if hidden:
+        [message] = [str(warning.message) for warning in caught]
+        assert message.startswith("ORTModule is running eager PyTorch, because")
+        assert report(module).fallback_calls == 2
+        is_for_pieces = "branches on" in message
+        assert is_for_pieces or f"{torch.__version__} lacks {hidden.replace(':', '.').rstrip('.')}" in message
+        with pytest.raises(RuntimeError, match="branches on" if is_for_pieces else "lacks"):
+            ORTModule(layer, fallback="error")(x)
+    return asked
+
+
+def in_a_fork(hidden):
+    """The package has not been imported yet, so each fork imports it anew."""
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        os.write(writer, " ".join(use_torch_without(hidden)).encode())
+        os._exit(0)
+    os.close(writer)
+    assert os.waitpid(child, 0)[1] == 0, hidden
+    return os.read(reader, 1 << 16).decode().split()
+
+
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.long)])
+def test_module_warns_and_runs_eagerly(stride):
+    done = subprocess.run([sys.executable, __file__, str(stride)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+if __name__ == "__main__":
+    names = sorted(set(in_a_fork(None)))
+    assert len(names) > 30
+    for name in names[:: int(sys.argv[1])]:
+        in_a_fork(name)
