@@ -41,6 +41,8 @@ _NEEDS_PYTHON: dict[Any, str] = {
     _Tensor.__repr__: "formats a tensor as text",
     _Tensor.__format__: "formats a tensor as text",
 }
+# With these, an older torch's checkpoint makes and examines a leaf that no result depends on.
+_CHECKPOINTS_OWN = (torch.empty, _Tensor.grad_fn.__get__)
 _SETS_REQUIRES_GRAD = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
 
 # Adding this changes no number, not even a zero's sign, but the sum needs a gradient.
@@ -104,7 +106,9 @@ class Tracer(TorchFunctionMode):
             return self._communicate(func, args, kwargs or {})
         with Paused():
             # torch examines a tensor that was made outside its dispatcher, as by from_numpy.
-            if _caller_name().startswith(("torch._subclasses", "torch.fx")):
+            if (caller := _caller_name()).startswith(("torch._subclasses", "torch.fx")):
+                return func(*args, **kwargs or {})
+            if caller == "torch.utils.checkpoint" and func in _CHECKPOINTS_OWN:
                 return func(*args, **kwargs or {})
             if func in _REFUSED:
                 self.observer.refuse(f"forward {_REFUSED[func]}")

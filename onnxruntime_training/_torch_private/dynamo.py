@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import logging
 import threading
 from collections.abc import Callable
@@ -20,6 +21,7 @@ _SETTINGS = {
     "suppress_errors": True,  # The frame then runs eagerly, and raises if the fault is the user's.
     "trace_numpy": False,
 }
+_MODULES = itertools.count(1)
 
 
 def example_of(node: fx.Node) -> Any:
@@ -79,18 +81,20 @@ def _is_for_the_user(record: logging.LogRecord) -> bool:
 
 def compile_faithfully(module: nn.Module, backend: Callable[..., Any]) -> Callable[..., Any]:
     """torch.compile, as near to eager as it goes. Other threads' compilations are left alone."""
-    settings: dict[str, Any] = {"backend": backend}
-    # Without this, all the modules of one class share Dynamo's limit on traces.
+    options: dict[str, Any] = {"backend": backend}
+    settings: dict[str, Any] = dict(_SETTINGS)
     if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
-        settings["isolate_recompiles"] = True
-    compiled = torch.compile(module.__call__, **settings)
+        options["isolate_recompiles"] = True
+    else:  # All modules share the limit on a function's traces, so each brings a share of its own.
+        settings["recompile_limit"] = torch._dynamo.config.recompile_limit * next(_MODULES)
+    compiled = torch.compile(module.__call__, **options)
     for handler in logging.getLogger("torch._dynamo").handlers:
         handler.addFilter(_is_for_the_user)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         _faithful.depth += 1
         try:
-            with torch._dynamo.config.patch(_SETTINGS), _functions_as_breaks():
+            with torch._dynamo.config.patch(settings), _functions_as_breaks():
                 return compiled(*args, **kwargs)
         finally:
             _faithful.depth -= 1

@@ -1,9 +1,7 @@
 """The private side of autograd Functions: their contexts, and a way to replace their bodies."""
 
 import contextlib
-import functools
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -49,9 +47,13 @@ def _own(cls: type, name: str) -> Any:
 
 
 def _is_intercepted(cls: type) -> bool:
+    if interception.handler is None:
+        return False
     # torch.library wraps each custom operator's derivative in a Function, which the operator hides.
     is_generated = getattr(_own(cls, "forward"), "__module__", "").startswith("torch._library")
-    return interception.handler is not None and not is_generated
+    # In older releases a non-reentrant checkpoint keeps its inputs in one that computes nothing.
+    is_keeper = (cls.__module__, cls.__name__) == ("torch.utils.checkpoint", "_NoopSaveInputs")
+    return not (is_generated or is_keeper)
 
 
 def _forward_of(cls: type) -> Any:
@@ -59,7 +61,6 @@ def _forward_of(cls: type) -> Any:
     if handler is None or not _is_intercepted(cls):
         return _own(cls, "forward")
 
-    @functools.wraps(_own(cls, "forward"))
     def forward(*args: Any, **kwargs: Any) -> Any:
         if args and isinstance(args[0], _Context):
             with intercept_functions(None):
@@ -73,23 +74,10 @@ def _setup_context_of(cls: type) -> Any:
     return _own(torch.autograd.Function if _is_intercepted(cls) else cls, "setup_context")
 
 
-# In older releases `apply` is Python, and binds keywords only if there is a `setup_context`.
-_APPLY_CODE = getattr(torch.autograd.Function.apply, "__code__", None)
-
-
-def _has_own_setup_context(method: Any) -> bool:
-    if (caller := sys._getframe(1)).f_code is _APPLY_CODE:
-        method = _own(caller.f_locals["cls"], "setup_context")
-    return bool(_is_setup_context_defined(method))
-
-
 _FUNCTION_PATCH = SharedPatch(
     type(torch.autograd.Function),
     forward=property(_forward_of),
     setup_context=property(_setup_context_of),
-)
-_KEYWORD_PATCH = SharedPatch(
-    torch.autograd.function, _is_setup_context_defined=_has_own_setup_context
 )
 
 
@@ -98,7 +86,7 @@ def intercept_functions(handler: FunctionHandler | None) -> Iterator[None]:
     """Runs `handler` in place of the body of each autograd Function that this thread applies."""
     outer, interception.handler = interception.handler, handler
     try:
-        with _FUNCTION_PATCH, _KEYWORD_PATCH:
+        with _FUNCTION_PATCH:
             yield
     finally:
         interception.handler = outer

@@ -46,7 +46,10 @@ def use_torch_without(hidden):
         assert message.startswith("ORTModule is running eager PyTorch, because")
         assert report(module).fallback_calls == 2
         is_for_pieces = "branches on" in message
-        assert is_for_pieces or f"{torch.__version__} lacks {hidden.replace(':', '.').rstrip('.')}" in message
+        assert (
+            is_for_pieces
+            or f"{torch.__version__} lacks {hidden.replace(':', '.').rstrip('.')}" in message
+        )
         with pytest.raises(RuntimeError, match="branches on" if is_for_pieces else "lacks"):
             ORTModule(layer, fallback="error")(x)
     return asked
