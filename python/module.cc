@@ -171,8 +171,7 @@ class BoundBudget {
   }
 
   nb::object Fit(nb::handle capsules, int threads) {
-    const BudgetedProgram::Form form =
-        program_->For(Crossing(environment_).TakeAll(capsules), threads);
+    const BudgetedProgram::Form form = Ask(&BudgetedProgram::For, capsules, threads);
     nb::object& bound = forms_[form.get()];
     if (!bound)
       bound = nb::cast(new BoundProgram(form, environment_), nb::rv_policy::take_ownership);
@@ -180,10 +179,19 @@ class BoundBudget {
   }
 
   int64_t Least(nb::handle capsules, int threads) const {
-    return program_->LeastFor(Crossing(environment_).TakeAll(capsules), threads);
+    return Ask(&BudgetedProgram::LeastFor, capsules, threads);
   }
 
  private:
+  // A search holds a lock while it plans, and planning may need the GIL for torch's allocator.
+  template <typename Result>
+  Result Ask(Result (BudgetedProgram::*method)(const Tensors&, int) const, nb::handle capsules,
+             int threads) const {
+    const Tensors inputs = Crossing(environment_).TakeAll(capsules);
+    const nb::gil_scoped_release no_gil;
+    return (*program_.*method)(inputs, threads);
+  }
+
   Environment environment_;
   std::optional<BudgetedProgram> program_;
   std::map<const TrainingProgram*, nb::object> forms_;

@@ -18,7 +18,8 @@ using NoGil = nb::call_guard<WithoutGil>;
 
 v1::TensorMap FromArrays(const nb::dict& arrays) {
   v1::TensorMap tensors;
-  for (const auto [name, array] : arrays) tensors[nb::cast<std::string>(name)] = FromArray(array);
+  for (const auto [name, array] : arrays)
+    tensors[Converted<std::string>(name, "a tensor's name")] = FromArray(array);
   return tensors;
 }
 
@@ -51,7 +52,7 @@ v1::TrainerOptions OptionsOf(const nb::dict& given, const Environment& environme
     if constexpr (std::is_enum_v<T>) {
       field = static_cast<T>(nb::cast<int>(given[key]));
     } else if (!given[key].is_none()) {
-      field = nb::cast<T>(given[key]);
+      field = Converted<T>(given[key], key);
     }
   };
   if (nb::isinstance<nb::str>(given["loss"])) {
@@ -65,7 +66,8 @@ v1::TrainerOptions OptionsOf(const nb::dict& given, const Environment& environme
     read("weight_decay", sgd.weight_decay);
   } else {
     auto& adam = std::get<v1::AdamW>(options.optimizer);
-    std::tie(adam.beta1, adam.beta2) = nb::cast<std::pair<double, double>>(given["betas"]);
+    std::tie(adam.beta1, adam.beta2) =
+        Converted<std::pair<double, double>>(given["betas"], "betas");
     read("epsilon", adam.epsilon);
     read("weight_decay", adam.weight_decay);
   }

@@ -11,6 +11,7 @@ import ctypes
 import dataclasses
 import itertools
 import json
+import math
 import multiprocessing
 import os
 import re
@@ -68,11 +69,14 @@ class Subject:
         )
 
     def restart_peak(self) -> None:
-        Path("/proc/self/clear_refs").write_text("5")
         if self._is_cuda:
-            torch.cuda.reset_peak_memory_stats()
+            return torch.cuda.reset_peak_memory_stats()
+        try:
+            Path("/proc/self/clear_refs").write_text("5")
+        except OSError:  # Some sandboxes keep no peak.
+            self._held_before = math.nan
 
-    def peak_bytes(self) -> int:
+    def peak_bytes(self) -> float:
         peak = torch.cuda.max_memory_allocated() if self._is_cuda else _status_bytes("VmHWM")
         return peak - self._held_before
 
@@ -91,9 +95,9 @@ def _shorter_each_time(inputs: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {k: t[:, :length].contiguous() if t.dim() == 2 else t for k, t in inputs.items()}
 
 
-def _status_bytes(field: str) -> int:
+def _status_bytes(field: str) -> float:
     found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
-    return int(found[1]) * 1024 if found else 0
+    return int(found[1]) * 1024 if found else math.nan
 
 
 def _start(name: str, wrapper: str, cache: str, setting: Setting) -> float:
@@ -113,7 +117,7 @@ def _take_turn() -> list[float]:
     return times
 
 
-def _peak_bytes() -> int:
+def _peak_bytes() -> float:
     return Subject.current.peak_bytes()
 
 
@@ -121,7 +125,7 @@ def _peak_bytes() -> int:
 class Measurement:
     first_call: float
     steps: list[float] = dataclasses.field(default_factory=list)
-    peak_bytes: int = 0
+    peak_bytes: float = 0
 
     @property
     def median(self) -> float:

@@ -4,6 +4,7 @@ It compiles and downloads nothing. Each part is stopped before it has taken eigh
 """
 
 import argparse
+import contextlib
 import hashlib
 import importlib.util
 import os
@@ -15,13 +16,16 @@ import tempfile
 import time
 from pathlib import Path
 
-SECONDS_FOR_A_PART = 470
+SECONDS_FOR_A_PART, SECONDS_TO_REPORT = 450, 20
+CORES = len(os.sched_getaffinity(0))
+WORKERS = min(CORES, 8)
 PACKAGES = ["torch", "onnx", "onnxruntime", "pytest", "xdist", "sklearn", "timm", "transformers"]
 PACKAGES += ["peft", "accelerate", "lightning"]
 
 # For each part: the tests' folder, and their marks.
 TESTS = {
-    "tensors": ("test/python/gpu", "cuda_tensors"),
+    "tensors": ("test/python/gpu", "cuda_tensors and not real_card"),
+    "workloads": ("test/python/gpu", "real_card"),
     "kernels": ("test/python/gpu", "cuda and not cuda_tensors"),
     "torch-operators": ("test/python/lowering", "cuda"),
     "onnx-operators": ("test/python/test_*.py", "cuda"),
@@ -58,10 +62,13 @@ def arguments_for(part: str, root: Path, is_rehearsal: bool) -> list[str]:
         device = BENCHMARKS[part][-2:]
         return ["test/python/stand_in.py", "bench", "mlp", *device, "--no-compile", "--rounds=1"]
     pattern, marks = TESTS[part]
-    workers = min(len(os.sched_getaffinity(0)), 8)
+    if is_rehearsal:  # The stand-in takes the workloads at their reduced sizes only.
+        marks = "cuda_tensors" if marks == "real_card" else marks
+        marks = f"({marks}) and not real_card"
+        pattern = "test/python/gpu/test_workloads.py" if part == "workloads" else pattern
     return [
-        *("-m", "pytest", "-q", "--tb=short", "--dist=worksteal", f"--numprocesses={workers}"),
-        *("-m", f"({marks}) and not real_card" if is_rehearsal else marks),
+        *("-m", "pytest", "-q", "--tb=short", "--durations=5", "--dist=worksteal"),
+        *(f"--numprocesses={WORKERS}", "-m", marks),
         *map(str, sorted(root.glob(pattern))),
     ]
 
@@ -71,7 +78,7 @@ def run(part: str, root: Path, is_rehearsal: bool, extra: list[str]) -> bool:
     paths = os.pathsep.join(map(str, (root, backend, root / "tools")))
     environment = os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
     if part in TESTS:
-        environment["OMP_WAIT_POLICY"] = "passive"
+        environment |= {"OMP_WAIT_POLICY": "passive", "OMP_NUM_THREADS": str(CORES // WORKERS)}
     if is_rehearsal:
         environment["LD_PRELOAD"] = str(root / "build/test/mock_cuda/libcuda.so.1")
     command = [sys.executable, *arguments_for(part, root, is_rehearsal), *extra]
@@ -81,8 +88,11 @@ def run(part: str, root: Path, is_rehearsal: bool, extra: list[str]) -> bool:
             outcome = "failed" if process.wait(SECONDS_FOR_A_PART) else "passed"
         except subprocess.TimeoutExpired:
             outcome = "ran out of time"
+            process.send_signal(signal.SIGINT)  # pytest then reports the failures so far.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(SECONDS_TO_REPORT)
         finally:
-            if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
     print(f"{part} {outcome} after {time.monotonic() - started:.0f} s", flush=True)
     return outcome == "passed"

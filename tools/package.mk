@@ -3,11 +3,11 @@
 .PHONY: wheel check-install
 
 # Writes an sdist and a wheel into dist/.
-# auditwheel gives the wheel the oldest manylinux tag that its binaries allow.
 wheel: build/packager/bin/auditwheel deps
 	rm -rf dist build/untagged
 	DEPS=$(DEPS) build/packager/bin/pyproject-build --sdist --wheel --outdir build/untagged
-	PATH="$(abspath $(DEPS))/bin:$$PATH" $< repair --wheel-dir dist build/untagged/*.whl
+	PATH="$(abspath $(DEPS))/bin:$$PATH" build/packager/bin/python tools/tag_wheel.py \
+	  build/untagged/*.whl dist
 	mv build/untagged/*.tar.gz dist
 
 # An environment of its own, since making a wheel needs no torch.

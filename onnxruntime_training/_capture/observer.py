@@ -37,6 +37,7 @@ _SET_RANDOM_STATE = (
     *(torch.cuda.set_rng_state, torch.cuda.seed, torch.cuda.seed_all),
     *(torch.cuda.manual_seed, torch.cuda.manual_seed_all),
 )
+_GENERATOR_SETTERS = frozenset({"manual_seed", "seed", "set_state", "set_offset"})
 # NumPy's generators are compiled code, which a profile hook does not see into.
 _RANDOM_SOURCES = frozenset({"default_rng", "RandomState"})
 
@@ -119,6 +120,8 @@ class Observer:
             if isinstance(owner, random.Random):
                 if self._is_called_by_user(frame, through="random"):
                     self.leave_to_python("forward draws a Python random number")
+            elif isinstance(owner, torch.Generator) and argument.__name__ in _GENERATOR_SETTERS:
+                self.refuse("forward sets torch's random state")
             elif self._is_users.get(frame.f_code) and _is_impure(argument, owner):
                 self.leave_to_python(f"forward calls {argument.__name__}()")
 

@@ -43,6 +43,7 @@ _NEEDS_PYTHON: dict[Any, str] = {
 }
 # With these, an older torch's checkpoint makes and examines a leaf that no result depends on.
 _CHECKPOINTS_OWN = (torch.empty, _Tensor.grad_fn.__get__)
+_CONVOLUTIONS = (torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_transpose3d)
 _SETS_REQUIRES_GRAD = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
 
 # Adding this changes no number, not even a zero's sign, but the sum needs a gradient.
@@ -64,6 +65,7 @@ class Tracer(TorchFunctionMode):
         self.raised: Exception | None = None  # If the trace goes on, forward has caught this.
         self.new_leaves: list[torch.Tensor] = []  # Their gradients are dropped.
         self._had_grad_mode = torch.is_grad_enabled()
+        self._had_cudnn = torch.backends.cudnn.enabled
         self._was_inference = torch.is_inference_mode_enabled()
 
     def bind(self, reals: list[torch.Tensor], placeholders: tuple[torch.Tensor, ...]) -> None:
@@ -146,6 +148,8 @@ class Tracer(TorchFunctionMode):
         replacement = markers.REPLACEMENTS.get(func)
         if replacement and (marked := replacement(*args, **kwargs)) is not None:
             return marked
+        if func in _CONVOLUTIONS and self._had_cudnn and not torch.backends.cudnn.enabled:
+            return _with_cudnn(func, args, kwargs)
         first = args[0] if args and id(args[0]) in self._reals else None
         version = None if first is None else private.version(first)
         result = func(*args, **kwargs)
@@ -162,6 +166,15 @@ class Tracer(TorchFunctionMode):
         if self._had_grad_mode:
             with contextlib.nullcontext() if torch.is_grad_enabled() else torch.enable_grad():
                 tensor.add_(self.swap(ANCHOR))
+
+
+def _with_cudnn(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Export turns cuDNN off, and without it a card's convolution is never channels-last."""
+    flags = torch.backends.cudnn.set_flags(True)
+    try:
+        return func(*args, **kwargs)
+    finally:
+        torch.backends.cudnn.set_flags(*flags)
 
 
 def error_for(unusable: torch.Tensor) -> type[CaptureError]:

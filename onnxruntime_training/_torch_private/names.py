@@ -2,7 +2,7 @@
 
 import pkgutil
 import threading
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -27,7 +27,7 @@ def find(path: str, *, is_needed: bool = True) -> Any:
     LACKING.append(name := path.replace(":", ".").rstrip("."))
 
     class Absent:
-        def __init__(self, *_args: object, **_kwargs: object) -> NoReturn:  # type: ignore[misc]
+        def __init__(self, *_args: object, **_kwargs: object) -> None:
             raise RuntimeError(lacks(name))
 
     return Absent

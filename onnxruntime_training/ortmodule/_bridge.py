@@ -123,7 +123,7 @@ class Executable:
             lowered.model.SerializeToString(), lowered.trainable, site.environment()
         )
         self.site = site
-        self._requirements = lowered.requirements
+        self._data_errors = (*lowered.requirements, "integer division by zero")
         self._takes_seed = lowered.takes_seed
         self._has_complex_inputs = lowered.has_complex_inputs
         self.is_random = lowered.is_random
@@ -191,13 +191,11 @@ class Executable:
         )
 
     def is_unsafe_in_eager(self, error: Exception) -> bool:
-        """Whether eager would meet this failure as an assertion on the device.
+        """Whether this is bad data on a card, for which eager has no error to raise.
 
-        That leaves the device unusable for the rest of the process.
+        It meets an assertion, which leaves the card unusable, or gives an arbitrary result.
         """
-        is_bad_data = isinstance(error, IndexError) or str(error).endswith(
-            tuple(self._requirements)
-        )
+        is_bad_data = isinstance(error, IndexError) or str(error).endswith(self._data_errors)
         return self.site.is_cuda and is_bad_data
 
     def run(

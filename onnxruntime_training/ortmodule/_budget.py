@@ -23,13 +23,13 @@ class Budget:
         self._executables: dict[_C.Program, Executable] = {}
 
     def fit(self, inputs: list[torch.Tensor]) -> Executable:
-        program = self._forms.fit(self._capsules(inputs), torch.get_num_threads())
+        program = self._site.run(self._forms.fit, self._capsules(inputs), torch.get_num_threads())
         if program not in self._executables:
             self._executables[program] = Executable(self._lowered, self._site, program)
         return self._executables[program]
 
     def least(self, inputs: list[torch.Tensor]) -> int:
-        return self._forms.least(self._capsules(inputs), torch.get_num_threads())
+        return self._site.run(self._forms.least, self._capsules(inputs), torch.get_num_threads())
 
     def _capsules(self, inputs: list[torch.Tensor]) -> list[Any]:
         seed = [torch.zeros((), dtype=torch.int64, device="cpu")] * self._lowered.takes_seed

@@ -49,7 +49,7 @@ class Site:
         return ENVIRONMENT.on_cuda_tensors(self.device.index, private.DLPACK_EXCHANGE, allocate)
 
     def run(self, graph: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Calls a program's forward or backward, under torch's present settings."""
+        """Calls something that plans or runs a program, under torch's present settings."""
         if self.is_cuda:
             if is_capturing_cuda_graph():
                 raise RuntimeError(

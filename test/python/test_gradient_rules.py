@@ -14,6 +14,7 @@ from onnxruntime_training._environment import ENVIRONMENT
 
 
 @on_each
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("case", CASES)
 def test_rule(case):
     assert_gradients_match(case.model, case.feeds, case.wrt, case.seeded)

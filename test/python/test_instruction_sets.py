@@ -28,7 +28,9 @@ sys.exit(pytest.main(sys.argv[3:]))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86's")
-@pytest.mark.parametrize(("onednn_name", "highway_bit"), [("AVX2", 9), ("SSE41", 14)])
+@pytest.mark.parametrize(
+    ("onednn_name", "highway_bit"), [("AVX2", 9), pytest.param("SSE41", 14, marks=pytest.mark.long)]
+)
 @pytest.mark.parametrize(
     "tests",
     [

@@ -1,5 +1,6 @@
 """ORTModule on torch's own CUDA tensors, streams and memory: on a card, or on the stand-in."""
 
+import concurrent.futures
 import copy
 import gc
 
@@ -90,6 +91,18 @@ def test_module_follows_its_weights_between_devices():
         for module in twins:
             module.to(device)
         assert twins.step(torch.randn(5, 6).to(device)).report.nodes_by_provider.keys() == {device}
+
+
+def test_convolution_keeps_channels_last():
+    layer = nn.Conv2d(2, 3, 3).to(memory_format=torch.channels_last)
+    module = Lambda(
+        lambda m, x: (y := m.layer(x), y.permute(0, 2, 3, 1).view(-1, 3) * 2), layer=layer
+    )
+    twins = Twins(module.cuda(), rtol=1e-2, atol=5e-2)  # Eager's cuDNN may use TF32.
+    for side in (5, 7):
+        x = on_card(2, 2, side, side)
+        assert twins.step(x).ours(x)[0].is_contiguous(memory_format=torch.channels_last)
+    assert twins.report.captures <= 2
 
 
 def test_default_device():
@@ -229,6 +242,19 @@ def test_memory_budget():
     torch.testing.assert_close(step(strict(layers, memory_budget=1 << 20), x), step(layers, x))
 
 
+def test_threads_search_for_forms_that_fit_a_budget():
+    """One holds the search's lock and allocates through Python, while the other wants the lock."""
+    layers = nn.Sequential(*(nn.Sequential(mlp(6, 6), nn.LayerNorm(6)) for _ in range(4))).cuda()
+    with pytest.raises(RuntimeError, match="least that it can take") as refusal:
+        strict(layers, memory_budget=1)(on_card(60, 6))
+    module = strict(layers, memory_budget=int(str(refusal.value).split()[-2]))
+    step(module, on_card(2, 6))
+    inputs = [on_card(rows, 6) for rows in range(45, 61)]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        for x, actual in zip(inputs, pool.map(lambda x: step(module, x), inputs), strict=True):
+            torch.testing.assert_close(actual, step(layers, x), rtol=1e-3, atol=1e-4)
+
+
 def test_export(tmp_path):
     module, x = cnn().eval(), torch.randn(4, 3, 8, 8)
     strict(copy.deepcopy(module).cuda()).export(tmp_path / "model.onnx", x.cuda())
@@ -272,6 +298,7 @@ BAD_DATA = {
     "index": (lambda ids: F.embedding(ids, torch.ones(3, 2, device="cuda")), IndexError),
     "label": (lambda ids: F.cross_entropy(torch.ones(2, 3, device="cuda"), ids), IndexError),
     "class": (lambda ids: F.one_hot(ids, 3), RuntimeError),
+    "divisor": (lambda ids: ids % (30 - ids), RuntimeError),
     "probability": (lambda ids: F.binary_cross_entropy(ids / 2, ids / 30), RuntimeError),
 }
 
@@ -281,7 +308,9 @@ def test_bad_data_is_not_given_to_eager(name):
     function, error = BAD_DATA[name]
     module, good = ORTModule(stateless(function)), torch.tensor([0, 2]).cuda()
     module(good)
-    with pytest.raises(error, match=r"^node .*(out of|must be|should be)"):  # These are our words.
+    with pytest.raises(
+        error, match=r"^node .*(out of|must be|should be|by zero)"
+    ):  # These are our words.
         module(torch.tensor([0, 30]).cuda())
     torch.testing.assert_close(module(good), function(good))  # The device still works.
     assert report(module).fallback_calls == 0
@@ -333,8 +362,13 @@ def test_draw_on_the_cpu_follows_the_cpus_generator():
     torch.testing.assert_close(actual, torch.rand(9))
 
 
-def test_forward_that_seeds_the_card_is_refused():
-    module = strict(stateless(lambda x: torch.cuda.manual_seed(1) or F.dropout(x)))
+@pytest.mark.parametrize(
+    "seed",
+    [torch.cuda.manual_seed, lambda n: torch.cuda.default_generators[0].manual_seed(n)],
+    ids=["function", "generator"],
+)
+def test_forward_that_seeds_the_card_is_refused(seed):
+    module = strict(stateless(lambda x: (seed(1), F.dropout(x))[1]))
     with pytest.raises(RuntimeError, match="sets torch's random state"):
         module(on_card(4))
 

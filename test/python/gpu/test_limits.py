@@ -36,18 +36,11 @@ def test_many_sums_in_one_kernel_fit_local_memory(gpu):
 
 @pytest.mark.gpu
 @pytest.mark.opencl
-@pytest.mark.parametrize(
-    "selection",
-    [
-        "reductions_of_few or rows_that or many_updates or transposing",
-        pytest.param("", marks=pytest.mark.long),
-    ],
-    ids=["one of each kind", "all"],
-)
-def test_device_with_small_work_groups(selection):
+@pytest.mark.long
+def test_device_with_small_work_groups():
     """PoCL plays a device whose limit is below our usual size, and is no power of two."""
     tests = Path(__file__).with_name("test_kernels.py")
-    options = ["-q", "-p", "no:cacheprovider", "-m", "opencl and not long", "-k", selection]
+    options = ["-q", "-p", "no:cacheprovider", "-m", "opencl and not long"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", tests, *options],
         env=os.environ | {"POCL_MAX_WORK_GROUP_SIZE": "96"},

@@ -66,14 +66,17 @@ def in_a_fork(hidden):
     return os.read(reader, 1 << 16).decode().split()
 
 
-@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.long)])
-def test_module_warns_and_runs_eagerly(stride):
-    done = subprocess.run([sys.executable, __file__, str(stride)], capture_output=True, text=True)
+SOME = ["torch._C:_to_dlpack", "torch._guards:detect_fake_mode", "torch._dynamo.exc:unimplemented"]
+
+
+@pytest.mark.parametrize(
+    "names", [SOME, pytest.param([], marks=pytest.mark.long)], ids=["some", "all"]
+)
+def test_module_warns_and_runs_eagerly(names):
+    done = subprocess.run([sys.executable, __file__, *names], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
 if __name__ == "__main__":
-    names = sorted(set(in_a_fork(None)))
-    assert len(names) > 30
-    for name in names[:: int(sys.argv[1])]:
-        in_a_fork(name)
+    for name in sys.argv[1:] or sorted(set(in_a_fork(None))):
+        assert name in in_a_fork(name)

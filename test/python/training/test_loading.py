@@ -71,6 +71,7 @@ def test_local_functions(tmp_path):
         Trainer(onnx.parser.parse_model(FUNCTIONS % "my.Outer"))
 
 
+@pytest.mark.long
 def test_model_over_two_gigabytes(tmp_path):
     rows, width = 2**19 + 8, 1024
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>

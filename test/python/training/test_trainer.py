@@ -376,3 +376,17 @@ def test_sums_that_float16_cannot_hold(loss):
     trainer = Trainer(model, loss=loss, optimizer="sgd", learning_rate=1, max_gradient_norm=1)
     assert trainer.step({"x": x, name: target}) == pytest.approx(expected.item(), rel=1e-3)
     assert_close(trainer.weights(), {"w": (w - w.grad / w.grad.norm()).detach()}, rtol=3e-3)
+
+
+def test_names_may_be_bytes_and_a_bad_value_is_named():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        line (float[n, 1] x) => (float[n, 1] y) <float[1, 1] w = {2.0}> { y = MatMul(x, w) }""")
+    trainer = Trainer(model, loss="mse", trainable=[b"w"], output=b"y")
+    assert trainer.step({b"x": [[1.0]], "target": [[0.0]]}) == 4
+    with pytest.raises(RuntimeError, match="a tensor's name cannot be 1"):
+        trainer.step({1: [[1.0]]})
+    with pytest.raises(RuntimeError, match="seed cannot be -1"):
+        Trainer(model, loss="mse", seed=-1)
+    renamed = Trainer(model.SerializeToString().replace(b"\x01w", b"\x01\xff"), loss="mse")
+    with pytest.raises(UnicodeDecodeError):
+        renamed.weights()
