@@ -136,6 +136,8 @@ def test_runs_in_order_on_the_current_stream_with_torchs_memory():
         torch.testing.assert_close(actual, step(layers, x), rtol=1e-3, atol=1e-2)
 
 
+# The card's autograd thread lets go of the gradients a moment after the caller has them.
+@torch.autograd.set_multithreading_enabled(False)
 def test_nothing_is_held_after_a_step():
     module, x = strict(mlp(dropout=0.5).cuda()), torch.randn(5, 6).cuda()
     step(module, x)
