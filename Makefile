@@ -33,7 +33,7 @@ install: build
 demo: build
 	$(PYTHON) examples/digits.py
 
-# Each part of the suite is a target of its own, and ARGS go to pytest.
+# ARGS go to pytest.
 PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q --dist worksteal --numprocesses $(JOBS) \
   --maxprocesses 4
 STAND_IN = LD_PRELOAD=$(CURDIR)/build/test/mock_cuda/libcuda.so.1
@@ -50,6 +50,7 @@ test-long: build .upstream/.ortt-ready opencl
 	$(STAND_IN) $(PYTEST) -m "cuda and not (cuda_tensors or real_card)" $(ARGS) $(OR_NONE)
 	$(STAND_IN) $(PYTEST) --cuda-tensors test/python/lowering -m "not gpu" $(ARGS) $(OR_NONE)
 	$(PYTHON) test/python/lowering/sweep.py
+	$(PYTHON) test/python/zoo/zoo.py
 	$(MAKE) sanitize
 
 test-cuda: build
@@ -91,7 +92,7 @@ types: $(VENV)/.ortt-ready
 
 # It reads the batches that the compiler does, so each header is parsed once for several files.
 tidy: build/build.ninja
-	cmake --build build --target ortt_generated
+	MAKEFLAGS= cmake --build build --target ortt_generated
 	sed -n 's/^ *"file": "\(.*\)",\?$$/\1/p' build/compile_commands.json | sort -u \
 	  | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) --config-file .clang-tidy -p build --quiet
 

@@ -110,6 +110,41 @@ std::vector<Schema> RecurrentSchemas() {
   };
 }
 
+std::vector<Schema> RaggedSchemas() {
+  const Parameter rows = {"x", "[rows, K], in the order of their groups."};
+  const Parameter ends = {"ends", "[groups]: the row before which each ends.", kOne, "int64"};
+  return {
+      {"RaggedMatMul",
+       "Multiplies each group of rows by a matrix of its own. Rows after the last give zeros.",
+       {rows, {"weights", "[groups, K, N]"}, ends},
+       {{"y", "[rows, N]"}}},
+      {"RaggedMatMulGrad",
+       "The gradient of RaggedMatMul's weights.",
+       {rows, kDy, ends},
+       {{"dweights", "[groups, K, N]"}}},
+  };
+}
+
+std::vector<Schema> CtcSchemas() {
+  Schema loss = {
+      "CtcLoss",
+      "The loss of connectionist temporal classification, for each sequence of a batch.",
+      {{"scores", "[frames, batch, classes], from a log-softmax."},
+       {"targets", "[batch, labels], padded.", kOne, "int64"},
+       {"input_lengths", "[batch]", kOne, "int64"},
+       {"target_lengths", "[batch]", kOne, "int64"}},
+      {{"losses", "[batch]"}},
+      {{"blank", kInt, "The class that stands for no label. By default, 0."},
+       {"zero_infinity", kInt, "Whether a target that cannot fit has no loss and no gradient."}}};
+  Schema gradient = {"CtcLossGrad",
+                     "The gradient of CtcLoss, for the logits whose log-softmax the scores are.",
+                     loss.inputs,
+                     {kY},
+                     loss.attributes};
+  gradient.inputs.push_back(kDy);
+  return {loss, gradient};
+}
+
 }  // namespace
 
 std::vector<Schema> NetworkSchemas() {
@@ -162,7 +197,8 @@ std::vector<Schema> NetworkSchemas() {
        {kY},
        {ignore}},
   };
-  for (const auto& family : {WindowSchemas(), AttentionSchemas(), RecurrentSchemas()}) {
+  for (const auto& family :
+       {WindowSchemas(), AttentionSchemas(), RecurrentSchemas(), RaggedSchemas(), CtcSchemas()}) {
     schemas.insert(schemas.end(), family.begin(), family.end());
   }
   return schemas;

@@ -29,6 +29,11 @@ class Environment:
     ) -> bytes: ...
 
 class Profile:
+    def __init__(
+        self,
+        annotate: Callable[[str, str], Callable[[], object]] | None = None,
+        is_timed: bool = True,
+    ) -> None: ...
     def events(self) -> list[tuple[str, str, float, float]]: ...
 
 class Program:

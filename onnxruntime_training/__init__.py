@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         LogLevel,
         ORTModule,
         enable_custom_autograd_support,
+        profile,
         report,
     )
 
@@ -26,6 +27,7 @@ __all__ = [
     "backend",
     "differentiate",
     "enable_custom_autograd_support",
+    "profile",
     "register_gradient",
     "register_schemas",
     "report",

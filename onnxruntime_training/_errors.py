@@ -1,5 +1,6 @@
 """Why a call cannot run in the runtime, and where in the user's code that shows."""
 
+import functools
 import inspect
 import sys
 import traceback
@@ -58,6 +59,7 @@ class DataError(CaptureError, ORTModuleIOError):
     pass
 
 
+@functools.cache
 def is_library(module_name: object) -> bool:
     """Whether a module is torch's, Python's or ours, and so not code that a user changes."""
     package = str(module_name).partition(".")[0]
@@ -79,6 +81,11 @@ def current_line() -> str | None:
 
 def raising_line(error: BaseException) -> str | None:
     return user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def summary(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
 
 
 def forward_line(module: Any) -> str | None:

@@ -240,14 +240,38 @@ void BindEnvironment(nb::module_& module) {
   module.attr("DOMAIN") = std::string(kDomain);
 }
 
+// `annotate(operator, description)` opens a range in another profiler, and returns what closes it.
+Profile::Annotate Annotating(const nb::object& annotate) {
+  if (annotate.is_none()) return nullptr;
+  return [annotate](const StepLabel& label) {
+    const nb::gil_scoped_acquire gil;
+    PyObject* const close = annotate(label.op, label.description).release().ptr();
+    return std::shared_ptr<void>(close, [](PyObject* closing) {
+      const nb::gil_scoped_acquire again;
+      const nb::object owner = nb::steal(closing);
+      if (!nb::steal(PyObject_CallNoArgs(closing)).is_valid()) PyErr_WriteUnraisable(closing);
+    });
+  };
+}
+
+void BindProfile(nb::module_& module) {
+  nb::class_<Profile>(module, "Profile")
+      .def(
+          "__init__",
+          [](Profile* self, const nb::object& annotate, bool is_timed) {
+            new (self) Profile(Annotating(annotate), is_timed);
+          },
+          "annotate"_a = nb::none(), "is_timed"_a = true)
+      .def("events", [](const Profile& self) {
+        nb::list events;
+        for (const auto& [label, seconds, start] : self.events())
+          events.append(nb::make_tuple(label.op, label.description, seconds, start));
+        return events;
+      });
+}
+
 void BindProgram(nb::module_& module) {
   const nb::class_<Sizes> sizes(module, "Sizes");
-  nb::class_<Profile>(module, "Profile").def(nb::init<>()).def("events", [](const Profile& self) {
-    nb::list events;
-    for (const auto& [label, seconds, start] : self.events())
-      events.append(nb::make_tuple(label.op, label.description, seconds, start));
-    return events;
-  });
   nb::class_<BoundBudget>(module, "Budget")
       .def(nb::init<const nb::bytes&, const Names&, const Environment&, int64_t>())
       .def("fit", &BoundBudget::Fit)
@@ -293,6 +317,7 @@ NB_MODULE(_C, module) {          // NOLINT
   nb::set_leak_warnings(false);  // A module's global may well outlive the interpreter's clean-up.
   ortt::python::BindErrors(module);
   ortt::python::BindEnvironment(module);
+  ortt::python::BindProfile(module);
   ortt::python::BindProgram(module);
   ortt::python::BindOperators(module);
   ortt::python::BindTraining(module);

@@ -1,16 +1,14 @@
 """Times forward plus backward in eager PyTorch, torch.compile and ORTModule.
 
 Each runs in a process of its own, so that its memory and its first call are its own. They take
-turns, so that a change in the machine's speed falls on all three alike.
+turns, so that a change in the machine's speed falls on all three alike. Whole jobs follow.
 """
 
 import argparse
-import collections
 import concurrent.futures
 import ctypes
 import dataclasses
 import itertools
-import json
 import math
 import multiprocessing
 import os
@@ -23,12 +21,13 @@ from pathlib import Path
 from typing import Any
 
 import agreement
+import bench_jobs
 import floors
 import torch
 import workloads
+from tables import head, row
 
-from onnxruntime_training import _C, ORTModule
-from onnxruntime_training.ortmodule._module import runner_of
+from onnxruntime_training import ORTModule, profile
 
 WRAPPERS: dict[str, Callable[[torch.nn.Module], Any]] = {
     "eager": lambda model: model,
@@ -153,15 +152,6 @@ def measure(name: str, wrappers: list[str], setting: Setting) -> dict[str, Measu
     return results
 
 
-def _row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def _head(*headings: str) -> None:
-    _row("workload", *headings)
-    _row("---", *["--:"] * len(headings))
-
-
 def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f}"
 
@@ -188,8 +178,13 @@ def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
             floor = checker.submit(floors.operations, name).result() / peak
         results = measured[name] = measure(name, wrappers, setting)
         if len(measured) == 1:
-            _head("floor ms", *(f"{wrapper} ms" for wrapper in wrappers), *_ratios(results))
-        _row(
+            head(
+                "workload",
+                "floor ms",
+                *(f"{wrapper} ms" for wrapper in wrappers),
+                *_ratios(results),
+            )
+        row(
             name,
             "" if setting.varies_length else _milliseconds(floor),
             *(_milliseconds(m.median) for m in results.values()),
@@ -197,54 +192,39 @@ def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
         )
     columns = zip(*(_ratios(results).values() for results in measured.values()), strict=True)
     means = (f"{statistics.geometric_mean(column):.2f}" for column in columns)
-    _row("geometric mean", "", *[""] * len(wrappers), *means)
+    row("geometric mean", "", *[""] * len(wrappers), *means)
 
     print()
-    _head(*(f"{w} {unit}" for unit in ("first call s", "peak MB") for w in wrappers))
+    head("workload", *(f"{w} {unit}" for unit in ("first call s", "peak MB") for w in wrappers))
     for name, results in measured.items():
-        _row(
+        row(
             name,
             *(f"{m.first_call:.1f}" for m in results.values()),
             *(f"{m.peak_bytes / 1e6:.0f}" for m in results.values()),
         )
 
 
-def _write_trace(recorded: _C.Profile, path: Path) -> None:
-    events = [
-        {"name": op, "ph": "X", "ts": start * 1e6, "dur": seconds * 1e6, "pid": 0, "tid": 0}
-        | {"args": {"node": description}}
-        for op, description, seconds, start in recorded.events()
-    ]
-    path.write_text(json.dumps({"traceEvents": events}))
-
-
-def profile(name: str, setting: Setting, top: int, traces: Path | None) -> None:
-    """Prints where a step's time goes, by operator and by node."""
-    steps = setting.rounds
+def show_profile(name: str, setting: Setting, top: int, traces: Path | None) -> None:
     subject = Subject(name, "ortt", setting)
     for _ in range(WARM_UP_STEPS):
         subject.step()
-    runner_of(subject.model).profile = recorded = _C.Profile()
-    total = sum(subject.step() for _ in range(steps))
+    with profile(subject.model) as recorded:
+        total = sum(subject.step() for _ in range(setting.rounds))
     if traces:
         traces.mkdir(parents=True, exist_ok=True)
-        _write_trace(recorded, traces / f"{name}.json")
-    by_op: dict[str, float] = collections.defaultdict(float)
-    by_node: dict[str, float] = collections.defaultdict(float)
-    for op, description, seconds, _ in recorded.events():
-        by_op[op] += seconds
-        by_node[description] += seconds
-    by_op["outside kernels"] = total - sum(by_op.values())
-    print(f"\n{name}: {total / steps * 1e3:.2f} ms a step")
-    for table in (by_op, by_node):
+        recorded.export_chrome_trace(traces / f"{name}.json")
+    outside = 1 - sum(recorded.by_operator().values()) / total
+    print(f"\n{name}: {total / setting.rounds * 1e3:.2f} ms a step, {outside:.1%} outside kernels")
+    for totals in (recorded.by_operator(), recorded.by_layer()):
         print()
-        for label, seconds in sorted(table.items(), key=lambda item: -item[1])[:top]:
-            print(f"{seconds / steps * 1e3:9.3f} ms {seconds / total:6.1%}  {label}")
+        for label, seconds in list(totals.items())[:top]:
+            print(f"{seconds / setting.rounds * 1e3:9.3f} ms {seconds / total:6.1%}  {label}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="workload", help=", ".join(workloads.WORKLOADS))
+    known = [*workloads.WORKLOADS, *bench_jobs.NAMES]
+    parser.add_argument("names", nargs="*", metavar="workload or job", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=9, help="turns that each side takes")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
@@ -253,12 +233,17 @@ def main() -> None:
     parser.add_argument(
         "--trace", type=Path, metavar="FOLDER", help="save profiles as Chrome traces"
     )
-    parser.add_argument("--profile", action="store_true", help="show ORTModule's time by node")
+    parser.add_argument("--profile", action="store_true", help="show ORTModule's time by layer")
     parser.add_argument("--top", type=int, default=15, help="rows in each table of a profile")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(workloads.WORKLOADS):
+    if unknown := set(arguments.names) - set(known):
         parser.error(f"there is no workload named {', '.join(sorted(unknown))}")
-    names = arguments.names or list(workloads.WORKLOADS)
+    is_plain = arguments.device == "cpu" and not (arguments.profile or arguments.trace)
+    chosen = arguments.names or (known if is_plain else list(workloads.WORKLOADS))
+    names = [name for name in chosen if name in workloads.WORKLOADS]
+    jobs = [name for name in chosen if name not in names]
+    if jobs and not is_plain:
+        parser.error("the jobs run on the CPU, and without a profile")
     if arguments.vary_length and (others := set(names) - {"bert", "gpt2", "llama_lora"}):
         parser.error(f"there are no tokens in {', '.join(sorted(others))}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
@@ -266,11 +251,12 @@ def main() -> None:
     setting = Setting(arguments.rounds, arguments.device, arguments.vary_length)
     if arguments.profile or arguments.trace:
         for name in names:
-            profile(name, setting, arguments.top, arguments.trace)
-    else:
+            show_profile(name, setting, arguments.top, arguments.trace)
+    elif names:
         is_wanted = {"compile": not arguments.no_compile, "tuned": arguments.tuned}
         wrappers = [wrapper for wrapper in WRAPPERS if is_wanted.get(wrapper, True)]
         compare(names, wrappers, setting)
+    bench_jobs.compare(jobs)
 
 
 if __name__ == "__main__":

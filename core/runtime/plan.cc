@@ -60,7 +60,7 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const 
     try {
       Profile::Time(profile, step.label, [&] {
         step.kernel(args);
-        if (profile && device) device->Synchronize();
+        if (profile && profile->is_timed() && device) device->Synchronize();
       });
     } catch (const Error& error) {
       throw error.At(step.label.description);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -21,20 +23,32 @@ class Profile {
     double start = 0;  // On the steady clock.
   };
 
-  // Runs `work`, and records its time if there is a profile.
+  // For another profiler. It is called before each step, and what it returns is kept until after.
+  using Annotate = std::function<std::shared_ptr<void>(const StepLabel&)>;
+
+  explicit Profile(Annotate annotate = nullptr, bool is_timed = true)
+      : annotate_(std::move(annotate)), is_timed_(is_timed) {}
+
+  // Runs `work`, and records it if there is a profile.
   template <typename Work>
   static void Time(Profile* profile, const StepLabel& label, Work&& work) {
     if (!profile) return work();
+    const std::shared_ptr<void> range = profile->annotate_ ? profile->annotate_(label) : nullptr;
     const auto start = std::chrono::steady_clock::now();
     work();
+    if (!profile->is_timed_) return;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     profile->events_.push_back(
         {label, elapsed.count(), std::chrono::duration<double>(start.time_since_epoch()).count()});
   }
 
+  // Then a device must finish each step before the next begins.
+  bool is_timed() const { return is_timed_; }
   const std::vector<Event>& events() const { return events_; }
 
  private:
+  Annotate annotate_;
+  bool is_timed_;
   std::vector<Event> events_;
 };
 

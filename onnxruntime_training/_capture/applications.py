@@ -8,6 +8,7 @@ import torch
 from .. import _torch_private as private
 from .._errors import current_line
 from . import markers
+from .forward_recorder import ForwardRecorder
 from .functions import (
     Habits,
     Outcome,
@@ -32,12 +33,14 @@ class Applications:
     def __init__(
         self,
         tracer: Tracer,
+        recorder: ForwardRecorder,
         find_object: Callable[[object], int | None],
         recording: Recording | None,
     ) -> None:
         """`recording` is None if custom autograd support is off."""
         self.sites: list[markers.FunctionSite] = []
         self._tracer = tracer
+        self._recorder = recorder
         self._observer = tracer.observer
         self._find_object = find_object
         self._recording = recording
@@ -46,7 +49,7 @@ class Applications:
         self, function: type, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Stands for the Function's body."""
-        with Paused():
+        with Paused(), self._recorder.in_function():
             outcome, habits = self._expect(function)
             for position, value in enumerate((*args, *kwargs.values())):
                 if position in habits.changed_objects and type(value) is not Sealed:

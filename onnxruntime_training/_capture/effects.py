@@ -1,5 +1,6 @@
 """What a trace does to Python state: undoing it, and sorting out what later calls can repeat."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ class SideEffectError(NeedsPythonError):
 
 
 class Assignment(NamedTuple):
-    """A tensor, a size or a flag that forward stores on a module. Each call stores it again."""
+    """Tensors, a size or a flag that forward stores on a module. Each call stores it again."""
 
     module: nn.Module
     name: str
@@ -78,4 +79,6 @@ class Effects:
 
 def _is_assignment(watch: ContainerWatch, module: nn.Module, value: object) -> bool:
     is_attribute = watch.container is vars(module) or watch.container is private.buffers_of(module)
-    return is_attribute and isinstance(value, torch.Tensor | torch.SymInt | bool)
+    items = value if type(value) in (list, tuple) and isinstance(value, Sequence) else []
+    are_tensors = bool(items) and all(isinstance(item, torch.Tensor) for item in items)
+    return is_attribute and (are_tensors or isinstance(value, torch.Tensor | torch.SymInt | bool))

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from .. import _torch_private as private
 from .._device_types import autocast_type
 from .arguments import Arguments
 from .snapshot import Snapshot
@@ -63,7 +62,7 @@ class TraceGuard:
         self._held = [state.index[id(t)] for t in trace.inputs[given:] if id(t) in trace.used]
         self._descriptions = [_describe(state.tensors[index]) for index in self._held]
         self._shared = _shared(arguments, state)
-        self._shapes_fit: Callable[[Sequence[Any]], bool] = private.compile_shape_guard(
+        self._shapes_fit: Callable[[Sequence[Any]], bool] = trace.precedents.fakes.compile_guards(
             trace.placeholders[:given]
         )
         self._verdicts: dict[object, bool] = {}

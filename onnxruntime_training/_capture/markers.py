@@ -1,13 +1,11 @@
 """Operators that stand in a trace for what must not be traced through. They never run."""
 
 import dataclasses
-import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from .. import _torch_private as private
 from .._errors import CaptureError
@@ -17,16 +15,24 @@ from .template import Template
 _LIBRARY = torch.library.Library("ortt", "DEF")
 _LIBRARY.define("function(int site, Tensor[] tensors, SymInt[] sizes) -> Tensor[]")
 _LIBRARY.define(
-    "recurrent(str cell, Tensor x, Tensor[] initial, Tensor[] weights, bool has_biases, int layers,"
-    " float dropout, bool train, bool bidirectional, bool batch_first) -> Tensor[]"
+    "recurrent(str cell, Tensor x, Tensor? lengths, Tensor[] initial, Tensor[] weights,"
+    " bool has_biases, int layers, float dropout, bool train, bool bidirectional,"
+    " bool batch_first) -> Tensor[]"
 )
 
 _LIBRARY.define(
     "batch_norm(Tensor x, Tensor? weight, Tensor? bias, Tensor? mean, Tensor? variance,"
     " bool training, float momentum, float eps) -> Tensor"
 )
+_LIBRARY.define(
+    "ctc_loss(Tensor scores, Tensor targets, Tensor frames, Tensor lengths, int blank,"
+    " bool zero_infinity) -> Tensor"
+)
+_LIBRARY.define("grouped_mm(Tensor x, Tensor weights, Tensor ends) -> Tensor")
 _LIBRARY.define("branch(Tensor condition) -> Tensor")
 _LIBRARY.define("merge(Tensor condition, Tensor[] branches, Tensor[] yes, Tensor[] no) -> Tensor[]")
+
+MARKERS = torch.ops.ortt
 
 
 @dataclasses.dataclass
@@ -57,7 +63,7 @@ def _function(*_: Any) -> list[torch.Tensor]:
 
 # torch's own rule for these unrolls the sequence, which is slow and fixes its length.
 def _recurrent(
-    _: str, x: torch.Tensor, initial: list[torch.Tensor], *options: Any
+    _cell: str, x: torch.Tensor, _lengths: Any, initial: list[torch.Tensor], *options: Any
 ) -> list[torch.Tensor]:
     *_rest, bidirectional, batch_first = options
     width = initial[0].shape[-1] * (2 if bidirectional else 1)
@@ -79,7 +85,7 @@ def mark_cond(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any
         condition = torch.scalar_tensor(condition, dtype=torch.bool)
     tokens, results = [], []
     for branch in (if_true, if_false):
-        tokens.append(torch.ops.ortt.branch(condition))
+        tokens.append(MARKERS.branch(condition))
         results.append(private.flatten(branch(*operands)))
     (yes, structure), (no, other) = results
     kinds = [
@@ -89,7 +95,7 @@ def mark_cond(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any
         raise CaptureError(
             "the branches of torch.cond must give tensors of the same types and ranks"
         )
-    return structure.unflatten(torch.ops.ortt.merge(condition, tokens, yes, no))
+    return structure.unflatten(MARKERS.merge(condition, tokens, yes, no))
 
 
 torch.library.register_fake(
@@ -100,41 +106,7 @@ torch.library.register_fake("ortt::function", _function, lib=_LIBRARY)
 torch.library.register_fake("ortt::recurrent", _recurrent, lib=_LIBRARY)
 
 torch.library.register_fake("ortt::batch_norm", lambda x, *_: torch.empty_like(x), lib=_LIBRARY)
-
-
-def _mark_batch_norm(x: torch.Tensor, running_mean: Any, running_var: Any, **options: Any) -> Any:
-    """Only for a batch whose size depends on data, which torch's own checks branch on."""
-    if None not in map(private.size_hint, x.shape):
-        return None
-    weight, bias, *rest = (options[k] for k in ("weight", "bias", "training", "momentum", "eps"))
-    return torch.ops.ortt.batch_norm(x, weight, bias, running_mean, running_var, *rest)
-
-
-def _mark_recurrent(cell: str, *args: Any) -> tuple[torch.Tensor, ...] | None:
-    """Unless the input is packed, or the layer has projections."""
-    x, initial, weights, has_biases = args[:4]
-    if not isinstance(has_biases, bool):
-        return None
-    initial = [initial] if cell == "gru" else list(initial)
-    if initial[0].shape[-1] != initial[-1].shape[-1]:
-        return None
-    return tuple(torch.ops.ortt.recurrent(cell, x, initial, list(weights), *args[3:]))
-
-
-def _assume_equal_shapes(x: torch.Tensor, target: torch.Tensor, *_: Any, **__: Any) -> None:
-    """These losses begin by comparing the shapes, which may both depend on data."""
-    for ours, theirs in zip(x.shape, target.shape, strict=False):
-        if private.size_hint(ours) is None and private.size_hint(theirs) is None:
-            private.assume(ours == theirs)
-
-
-# These take a torch function's arguments, and give its results, or None to let it be traced.
-REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    torch.gru: functools.partial(_mark_recurrent, "gru"),
-    torch.lstm: functools.partial(_mark_recurrent, "lstm"),
-    F.batch_norm: _mark_batch_norm,
-    **dict.fromkeys(
-        (F.binary_cross_entropy, F.binary_cross_entropy_with_logits), _assume_equal_shapes
-    ),
-    **dict.fromkeys((F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss), _assume_equal_shapes),
-}
+torch.library.register_fake("ortt::ctc_loss", lambda x, *_: x.new_empty(x.shape[1]), lib=_LIBRARY)
+torch.library.register_fake(
+    "ortt::grouped_mm", lambda x, w, _: x.new_empty(x.shape[0], w.shape[2]), lib=_LIBRARY
+)

@@ -60,7 +60,7 @@ class Observer:
             nn.TransformerEncoder.forward.__code__: self._on_transformer_encoder,
             type(os.environ).__getitem__.__code__: self._on_environment,
             # The user's code might catch this error, and go on as if it were its own.
-            private.data_dependence_code(): lambda _: self.leave_to_python(BRANCHES_ON_DATA),
+            private.fakes().DATA_DEPENDENCE_CODE: lambda _: self.leave_to_python(BRANCHES_ON_DATA),
         }
         for function in _SET_RANDOM_STATE:
             self._on_call[function.__code__] = lambda _: self.refuse(
@@ -180,10 +180,12 @@ class Paused:
 
     def __enter__(self) -> None:
         self._hook = sys.getprofile()
-        sys.setprofile(None)
+        if self._hook:
+            sys.setprofile(None)
 
     def __exit__(self, *_: object) -> None:
-        sys.setprofile(self._hook)
+        if self._hook:
+            sys.setprofile(self._hook)
 
 
 def _is_impure(function: Any, owner: object) -> bool:

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -12,7 +13,8 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._errors import is_library
-from . import markers
+from . import markers, packed
+from .messages import is_formatting_a_message
 
 
 class Listener(Protocol):
@@ -67,10 +69,33 @@ def _naming(function: Callable[..., Any]) -> Callable[..., Any]:
     return stand_in
 
 
+def _extremum(usual: Callable[..., Any], traced: Callable[..., Any], method: str) -> Any:
+    """The built-in compares, which would tie a capture to one order of its operands."""
+
+    def stand_in(*values: Any, **options: Any) -> Any:
+        if options or not _current.listener:
+            return usual(*values, **options)
+        if len(values) == 1 and _is_integer_vector(values[0]):
+            return getattr(values[0], method)()
+        listed = list(values[0] if len(values) == 1 else values)
+        kinds = set(map(type, listed))
+        is_traced = torch.SymInt in kinds and kinds <= {int, torch.SymInt}
+        return functools.reduce(traced, listed) if is_traced else usual(listed)
+
+    return stand_in
+
+
+def _is_integer_vector(value: object) -> bool:
+    """Among floats, the built-in and torch differ on a NaN, and on the gradient of a tie."""
+    return isinstance(value, torch.Tensor) and value.dim() == 1 and not value.is_floating_point()
+
+
 # These are put among the globals of the user's code, where they hide the built-ins from it alone.
 BUILTINS: dict[str, Callable[..., Any]] = {
     "len": _len,
     "isinstance": _isinstance,
+    "max": _extremum(builtins.max, torch.sym_max, "max"),
+    "min": _extremum(builtins.min, torch.sym_min, "min"),
     "getattr": _naming(builtins.getattr),
     "hasattr": _naming(builtins.hasattr),
 }
@@ -86,8 +111,18 @@ def _read_attribute(module: nn.Module, name: str) -> Any:
 
 def _show_size(size: torch.SymInt, original: Any = torch.SymInt.__repr__) -> Any:
     """Text that the user's code makes of a size has the number, at the price of fixing it."""
+    frame = sys._getframe(1)
+    if not _current.listener or is_library(frame.f_globals.get("__name__")):
+        return original(size)
+    if is_formatting_a_message(frame):
+        return original(size) if (hint := private.size_hint(size)) is None else repr(hint)
+    return repr(int(size))
+
+
+def _hash_size(size: torch.SymInt, original: Any = torch.SymInt.__hash__) -> Any:
+    """As the key of a dict or a cache, a size is fixed."""
     is_users = _current.listener and not is_library(sys._getframe(1).f_globals.get("__name__"))
-    return repr(int(size)) if is_users else original(size)
+    return hash(int(size)) if is_users else original(size)
 
 
 def _detect_causal_mask(mask: Any, is_causal: bool | None = None, size: Any = None) -> Any:
@@ -97,11 +132,29 @@ def _detect_causal_mask(mask: Any, is_causal: bool | None = None, size: Any = No
     )
 
 
+def _state_size(usual: Callable[..., Any]) -> Callable[..., Any]:
+    """torch reads the number of packed sequences as an int, which would fix it."""
+
+    def stand_in(layer: nn.Module, x: torch.Tensor, batch_sizes: torch.Tensor | None) -> Any:
+        if batch_sizes is None or not _current.listener:
+            return usual(layer, x, batch_sizes)
+        layers, _, width = usual(layer, x, [0])
+        return layers, packed.sequence_count(batch_sizes), width
+
+    return stand_in
+
+
 _PATCHES = (
     *private.patch_cond(lambda: _current.listener is not None, markers.mark_cond),
     private.SharedPatch(nn.Module, __getattribute__=_read_attribute),
-    private.SharedPatch(torch.SymInt, __repr__=_show_size),
+    private.SharedPatch(torch.SymInt, __repr__=_show_size, __hash__=_hash_size),
     private.patch_causal_mask_detection(_detect_causal_mask),
+    private.SharedPatch(
+        nn.RNNBase, get_expected_hidden_size=_state_size(nn.RNNBase.get_expected_hidden_size)
+    ),
+    private.SharedPatch(
+        nn.LSTM, get_expected_cell_size=_state_size(nn.LSTM.get_expected_cell_size)
+    ),
 )
 
 

@@ -37,6 +37,10 @@ ATOMS = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
+_PLAIN_ATOMS = frozenset({type(None), bool, int, str})
+_CONTAINERS = (dict, list, set, collections.deque)
+_PLAIN_CONTAINERS = frozenset({*_CONTAINERS, collections.OrderedDict})
+_IMMUTABLE_CONTAINERS = (tuple, frozenset, slice)
 _DEEPEST_OBJECT = 6
 # Code that names one of these may read any attribute without naming it.
 _WILDCARDS = frozenset({"__dict__", "vars", "attrgetter", "asdict", "astuple", "deepcopy"})
@@ -164,11 +168,16 @@ class Snapshot:
                 self._attribute_names.append(name)
 
     def _visit(self, value: Any, path: str, depth: int) -> None:
-        if type(value) in weakref.ProxyTypes:
+        kind = type(value)
+        if kind in _PLAIN_ATOMS:
+            self._note(path, (kind, value))
+        elif kind in _PLAIN_CONTAINERS and not value and self._is_new(value):
+            self._visit_empty(value, path)
+        elif kind in weakref.ProxyTypes:
             self._visit(_referent(value), path, depth)
         elif isinstance(value, ATOMS) or value is MISSING:
             self._note(path, atom_token(value))
-        elif isinstance(value, tuple | frozenset | slice):
+        elif isinstance(value, _IMMUTABLE_CONTAINERS):
             items = (value.start, value.stop, value.step) if isinstance(value, slice) else value
             self._visit_items(type(value), enumerate(items), path, depth)
         elif id(value) in self.index:
@@ -180,6 +189,16 @@ class Snapshot:
             group.append(value)
             self._visit_new(value, path, depth)
 
+    def _is_new(self, value: object) -> bool:
+        return id(value) not in self.index and id(value) not in self.scope.volatile
+
+    def _visit_empty(self, container: Any, path: str) -> None:
+        """The short way for most of what a large model holds: its modules' tables of hooks."""
+        self.index[id(container)] = len(self.objects)
+        self.objects.append(container)
+        self.watches.append(ContainerWatch(container, path))
+        self._note(path, (type(container), 0))
+
     def _visit_new(self, value: Any, path: str, depth: int) -> None:
         if isinstance(value, torch.Tensor):
             self._note(path, torch.Tensor)
@@ -189,7 +208,7 @@ class Snapshot:
             self._note(path, id(value))
         elif isinstance(value, nn.Module):
             self._visit_module(value, path)
-        elif isinstance(value, dict | list | set | collections.deque):
+        elif isinstance(value, _CONTAINERS):
             self.watches.append(ContainerWatch(value, path))
             items = plain_type(value).items(value) if isinstance(value, dict) else enumerate(value)
             self._visit_items(type(value), items, path, depth)
@@ -226,8 +245,9 @@ class Snapshot:
             self._visit(item, f"{path}[{key!r}]" if isinstance(key, ATOMS) else path, depth)
 
     def _visit_entry(self, key: str, value: object, path: str, depth: int) -> None:
-        self._note(f"{path}.{key}", key)
-        self._visit(value, f"{path}.{key}", depth)
+        path = f"{path}.{key}"
+        self._note(path, key)
+        self._visit(value, path, depth)
 
     def _visit_read(self, read: Callable[[], object], path: str, depth: int) -> None:
         watch = ReadOnlyWatch(read, path)
@@ -243,7 +263,8 @@ class Snapshot:
                 for name, member in value.items():
                     self._visit_entry(name, member, path, 0)
             else:
-                self._when_named(key, functools.partial(self._visit_entry, key, value, path, 0))
+                follow = functools.partial(self._visit_entry, key, value, path, 0)
+                self._when_named(key, follow, exact=key in private.MODULE_BOOKKEEPING)
 
     def _visit_callable(self, value: Any, path: str, depth: int) -> bool:
         if isinstance(value, types.FunctionType):

@@ -15,9 +15,8 @@ from torch import nn
 from .. import _torch_private as private
 from .._errors import CaptureError
 from .snapshot import ATOMS
+from .tape import SYMBOLS
 from .watches import MISSING, cell_contents, plain_type
-
-SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class Filling(NamedTuple):

@@ -1,4 +1,4 @@
-"""Traces one call: a torch graph, and how its inputs and results relate to Python state."""
+"""Traces one call: a tape of operators, and how its inputs and results relate to Python state."""
 
 import contextlib
 import dataclasses
@@ -7,7 +7,7 @@ import io
 import logging
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,38 +15,52 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._element_types import why_unusable
-from .._errors import CaptureError, NeedsPythonError, current_line, forward_line, raising_line
+from .._errors import (
+    CaptureError,
+    NeedsPythonError,
+    current_line,
+    forward_line,
+    raising_line,
+    summary,
+)
 from .applications import Applications, NeedsRecordingError
 from .arguments import Arguments, snapshot_of
 from .effects import Effects
+from .forward_recorder import ForwardRecorder
 from .functions import Recording
+from .leaves import ANCHOR
 from .markers import FunctionSite
 from .observer import BRANCHES_ON_DATA, Abandon, Observer
+from .precedents import Precedents
 from .snapshot import Scope, Snapshot
+from .tape import Tape
 from .template import Template, TemplateMaker
-from .tracer import ANCHOR, CHANGES_REQUIRES_GRAD, Tracer, error_for
+from .terms import Branch, Terms, TooSlowError
+from .tracer import Tracer, error_for
 
-# torch.export sets process-wide flags while it runs.
-_EXPORTING = threading.RLock()
+# A trace sets process-wide flags of torch's while it runs.
+_TRACING = threading.RLock()
 
 
-class ExportError(CaptureError):
-    """Export failed for a reason that may be the user's own error, which eager would raise too."""
+class TracingError(CaptureError):
+    """Tracing failed for a reason that may be the user's own error, which eager would raise too."""
 
 
 @dataclasses.dataclass
 class Trace:
-    program: torch.export.ExportedProgram
-    # The program's inputs: first the call's tensors, then tensors of the module's state.
+    tape: Tape
+    precedents: Precedents
+    # The tape's inputs: first the call's tensors, then tensors of the module's state.
     inputs: list[torch.Tensor]
     placeholders: tuple[torch.Tensor, ...]
     used: set[int]  # The ids of the inputs that forward looked at.
     objects: list[object]  # What the templates mean by an object's index.
-    # Of forward's result and its Assignments, around the program's outputs.
+    # Of forward's result and its Assignments, around the tape's outputs.
     result: Template
     sites: list[FunctionSite]
     reads_data: bool
     has_checkpoints: bool  # Non-reentrant ones, which the graph takes in.
+    assumptions: dict[str, Branch]  # By the message of each one's check.
 
 
 def snapshot_of_module(module: nn.Module, scope: Scope) -> Snapshot:
@@ -55,7 +69,7 @@ def snapshot_of_module(module: nn.Module, scope: Scope) -> Snapshot:
 
 
 def trace(
-    module: nn.Module, arguments: Arguments, scope: Scope, recording: Recording | None
+    module: nn.Module, arguments: Arguments, scope: Scope, recording: Recording | None, terms: Terms
 ) -> Trace:
     """Leaves the module, the arguments and the random state as they were, and widens `scope`."""
     if cause := private.why_unsupported():
@@ -70,42 +84,57 @@ def trace(
     if recording:
         scope.volatile.update(recording.volatile)
     attempt = functools.partial(_Attempt, module, arguments, scope, recording)
+    try:
+        return _settled(functools.partial(attempt, terms))
+    except (NeedsPythonError, TooSlowError):
+        raise
+    except CaptureError:
+        pass
+    # Forward may have taken a way that only Dynamo can follow, as into `associative_scan`.
+    return _settled(functools.partial(attempt, dataclasses.replace(terms, is_compiling=False)))
+
+
+def _settled(attempt: Callable[["_Attempt | None"], "_Attempt"]) -> Trace:
+    """A trace from when all of forward's tensors are known, and its lazy set-up is done."""
     # A first attempt may meet tensors through names that were not in the scope at its start.
-    result = (first := attempt()).run() or (first := attempt()).run()
+    result = (first := attempt(None)).run() or (first := attempt(first)).run()
     if result is None:
         cause = "forward uses a tensor that the module, its arguments and its globals do not hold"
         raise CaptureError(cause)
     if first.effects.set_up_error is None:
         return result
-    # The call would do its set-up anyway. It may be done now, if the graph is the same after it.
-    first.effects.redo_set_up()
-    again = attempt()
+    failure = first.effects.set_up_error
     with contextlib.suppress(CaptureError, NeedsRecordingError):
-        after = again.run()
-        if after and not again.effects.set_up_error and _listing(after) == _listing(result):
+        # What the first attempt has learnt about sizes changes the steps that torch takes.
+        if first.can_share():
+            result = (first := attempt(first)).run()
+        # The call would do its set-up anyway. It may be done now, if the graph stays the same.
+        first.effects.redo_set_up()
+        after = (again := attempt(first)).run()
+        if result and after and not again.effects.set_up_error and _are_same(result, after):
             return after
     first.effects.undo()
-    raise first.effects.set_up_error
+    raise failure
 
 
-def _graphs(program: torch.export.ExportedProgram) -> list[torch.fx.GraphModule]:
-    return [m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)]
-
-
-def _listing(traced: Trace) -> object:
-    graphs = [graph.code for graph in _graphs(traced.program)]
-    constants = [
-        c.tolist() for c in traced.program.constants.values() if isinstance(c, torch.Tensor)
-    ]
-    return graphs, repr(constants), list(map(id, traced.inputs))
+def _are_same(a: Trace, b: Trace) -> bool:
+    have_same_inputs = list(map(id, a.inputs)) == list(map(id, b.inputs))
+    return have_same_inputs and a.tape.listing() == b.tape.listing()
 
 
 class _Attempt:
     def __init__(
-        self, module: nn.Module, arguments: Arguments, scope: Scope, recording: Recording | None
+        self,
+        module: nn.Module,
+        arguments: Arguments,
+        scope: Scope,
+        recording: Recording | None,
+        terms: Terms,
+        earlier: "_Attempt | None",
     ) -> None:
         self.module = module
         self.arguments = arguments
+        self.is_compiling = terms.is_compiling
         self.state = snapshot_of_module(module, scope)
         self.argument_state = snapshot_of(arguments.args, arguments.kwargs)
         given = set(map(id, arguments.tensors))
@@ -115,35 +144,46 @@ class _Attempt:
         self.observer = Observer(self.state)
         self.effects = Effects(self.observer, self.argument_state)
         self.tracer = Tracer(self.observer)
-        self.applications = Applications(self.tracer, self._find_object, recording)
-        self.placeholders: tuple[torch.Tensor, ...] = ()
+        self.precedents: Precedents = (
+            earlier.precedents
+            if earlier and earlier.can_share()
+            else Precedents(private.fakes().Fakes())
+        )
+        self.placeholders = _placeholders(self.precedents.fakes, self.inputs, terms)
+        self.tracer.bind(self.inputs, self.placeholders)
+        self.recorder = ForwardRecorder(
+            self.precedents, self.inputs, self.placeholders, self.tracer, terms
+        )
+        self.applications = Applications(self.tracer, self.recorder, self._find_object, recording)
         self.result: Template = lambda _: None
+
+    def can_share(self) -> bool:
+        """Symbols for data are numbered as they come, so two tapes that shared them would differ."""
+        return not self.precedents.fakes.has_met_data
 
     def run(self) -> Trace | None:
         """None if forward used tensors that had no placeholder."""
         for hazard in self.state.hazards + self.argument_state.hazards:
             raise NeedsPythonError(hazard)
         try:
-            program = self._export()
+            tape = self._record()
         except (Exception, Abandon) as error:
             if self.tracer.strangers and not self.observer.failure:
                 return None  # It may have failed for want of them.
             raise self.observer.failure or _explain(error) from error
         finally:
             self.effects.undo()
-            private.release_trace(self.placeholders)
+            private.fakes().forget_traces()
         if self.observer.failure:
             raise self.observer.failure
         if self.tracer.raised:
             raise _explain(self.tracer.raised)
         if self.tracer.strangers:
             return None
-        # Such an operator returns before its result is there, and a graph would not wait for it.
-        if any("c10d" in str(n.target) for m in _graphs(program) for n in m.graph.nodes):
-            raise NeedsPythonError("forward uses an asynchronous collective")
         tracer = self.tracer
         return Trace(
-            program,
+            tape,
+            self.precedents,
             self.inputs,
             self.placeholders,
             tracer.used,
@@ -152,28 +192,21 @@ class _Attempt:
             self.applications.sites,
             tracer.reads_data,
             self.observer.has_seen_checkpoint,
+            self.recorder.assumptions,
         )
 
-    def _export(self) -> torch.export.ExportedProgram:
-        attempt = self
+    def _record(self) -> Tape:
+        with (
+            _TRACING,
+            _quiet(),
+            torch.random.fork_rng(devices=[]),
+            private.fakes().as_if_compiling() if self.is_compiling else contextlib.nullcontext(),
+            private.fakes().without_backends(),
+            self.recorder.recording(),
+        ):
+            return self.recorder.finish(self.forward())
 
-        class Shim(nn.Module):
-            """All that export sees, so that it leaves the user's module alone."""
-
-            def forward(self, *placeholders: torch.Tensor) -> list[Any]:
-                return attempt.forward(placeholders)
-
-        given = len(self.arguments.tensors)
-        examples = _examples(self.inputs, given)
-        dim: Any = torch.export.Dim
-        free = [[dim.AUTO if i < given else dim.STATIC] * t.dim() for i, t in enumerate(examples)]
-        with _EXPORTING, _quiet(), torch.random.fork_rng(devices=[]):
-            shapes = (tuple(free),) if examples else None
-            return torch.export.export(Shim(), tuple(examples), dynamic_shapes=shapes, strict=False)
-
-    def forward(self, placeholders: tuple[torch.Tensor, ...]) -> list[Any]:
-        self.placeholders = placeholders
-        self.tracer.bind(self.inputs, placeholders)
+    def forward(self) -> list[Any]:
         with (
             self.tracer,
             private.intercept_functions(self.applications),
@@ -183,8 +216,7 @@ class _Attempt:
         assignments = self.effects.assignments()
         maker = TemplateMaker(self._find_object)
         self.result = maker((result, assignments))
-        if not set(map(id, maker.leaves)).isdisjoint(map(id, self.tracer.new_leaves)):
-            self.observer.refuse(f"{CHANGES_REQUIRES_GRAD}, and lets the caller see its gradient")
+        self.tracer.new_leaves.check(maker.leaves)
         return list(self.tracer.swap(maker.leaves))
 
     def _find_object(self, value: object) -> int | None:
@@ -198,31 +230,26 @@ def _explain(error: BaseException) -> CaptureError:
     if isinstance(error, CaptureError):
         return error
     place = raising_line(error) or current_line()
-    if private.is_data_dependence(error):
+    if private.fakes().is_data_dependence(error):
         return NeedsPythonError(BRANCHES_ON_DATA, place)
-    summary = str(error).strip().partition("\n")[0]
-    return ExportError(f"tracing raised {type(error).__name__}: {summary}", place)
+    return TracingError(f"tracing raised {summary(error)}", place)
 
 
-def _examples(tensors: list[torch.Tensor], given: int) -> list[torch.Tensor]:
+def _placeholders(fakes: Any, tensors: list[torch.Tensor], terms: Terms) -> tuple[Any, ...]:
     """Tensors like these, but with no memory, no history and nothing that they are views of."""
-    kinds = [(t.shape, plain_strides(t), t.dtype, t.device, t.requires_grad) for t in tensors]
-    examples = []
-    with torch.inference_mode(False), torch.enable_grad(), private.without_memory():
-        for index, (shape, strides, dtype, device, requires_grad) in enumerate(kinds):
-            example = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    given, made = len(terms.free_axes), []
+    with torch.inference_mode(False), torch.enable_grad():
+        for index, t in enumerate(tensors):
+            fake = fakes.fixed(t.shape, plain_strides(t), t.dtype, t.device)
+            if index < given and any(axes := terms.free_axes[index]):
+                fake = fakes.free(fake, axes, index)
             # In-place changes to an argument are traced, and refused later if it is a leaf.
-            if requires_grad and index < given:
-                examples.append(_NotLeaf.apply(torch.empty((), requires_grad=True), [example]))
+            if index < given and t.requires_grad:
+                with fakes.mode:
+                    made.append(fakes.as_result(fake))
             else:
-                examples.append(example.requires_grad_(requires_grad))
-    return examples
-
-
-class _NotLeaf(torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx: Any, _anchor: torch.Tensor, held: list[torch.Tensor]) -> torch.Tensor:
-        return held[0]
+                made.append(fake.requires_grad_(t.requires_grad))
+    return tuple(made)
 
 
 def plain_strides(tensor: torch.Tensor) -> tuple[int, ...]:

@@ -1,8 +1,8 @@
 """Follows forward's torch calls, with the module untouched and its tensors swapped on use."""
 
-import contextlib
 import sys
 import traceback
+from types import FrameType
 from typing import Any
 
 import torch
@@ -11,11 +11,13 @@ from torch.overrides import TorchFunctionMode
 from .. import _torch_private as private
 from .._device_types import DEVICE_TYPES
 from .._element_types import why_unusable
-from .._errors import CaptureError, DataError, DeviceError
-from . import collectives, markers
+from .._errors import CaptureError, DataError, DeviceError, is_library
+from . import collectives
+from .leaves import ANCHOR, CHANGES_REQUIRES_GRAD, NewLeaves
+from .messages import is_formatting_a_message
 from .observer import BRANCHES_ON_DATA, Observer, Paused
+from .replacements import REPLACEMENTS
 
-CHANGES_REQUIRES_GRAD = "forward changes a tensor's requires_grad"
 _Tensor: Any = torch.Tensor
 _REFUSED: dict[Any, str] = {
     _Tensor.register_post_accumulate_grad_hook: "registers a hook on a tensor",
@@ -34,20 +36,19 @@ _REFUSED: dict[Any, str] = {
     _Tensor.as_strided: "calls as_strided()",
     torch.as_strided: "calls as_strided()",
 }
+_FORMATS = (_Tensor.__repr__, _Tensor.__format__)
 _NEEDS_PYTHON: dict[Any, str] = {
     _Tensor.register_hook: "registers a hook on a tensor",
     _Tensor.numpy: "converts a tensor to NumPy",
     _Tensor.__array__: "converts a tensor to NumPy",
-    _Tensor.__repr__: "formats a tensor as text",
-    _Tensor.__format__: "formats a tensor as text",
+    **dict.fromkeys(_FORMATS, "formats a tensor as text"),
 }
 # With these, an older torch's checkpoint makes and examines a leaf that no result depends on.
 _CHECKPOINTS_OWN = (torch.empty, _Tensor.grad_fn.__get__)
+_INDEX_TYPES = (torch.int8, torch.int16, torch.int32, torch.int64)
 _CONVOLUTIONS = (torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_transpose3d)
+_INDEXING = (_Tensor.__getitem__, _Tensor.__setitem__)
 _SETS_REQUIRES_GRAD = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
-
-# Adding this changes no number, not even a zero's sign, but the sum needs a gradient.
-ANCHOR = torch.tensor(-0.0, dtype=torch.float32, device="cpu", requires_grad=True)
 
 
 class Tracer(TorchFunctionMode):
@@ -63,16 +64,19 @@ class Tracer(TorchFunctionMode):
         self._versions: dict[int, int] = {}
         self.reads_data = False
         self.raised: Exception | None = None  # If the trace goes on, forward has caught this.
-        self.new_leaves: list[torch.Tensor] = []  # Their gradients are dropped.
-        self._had_grad_mode = torch.is_grad_enabled()
+        self.new_leaves = NewLeaves(observer)
+        # The latter is as Python last set it, which torch overrides for a Function's body.
+        self._had_grad_mode = self.grad_mode = torch.is_grad_enabled()
         self._had_cudnn = torch.backends.cudnn.enabled
-        self._was_inference = torch.is_inference_mode_enabled()
 
     def bind(self, reals: list[torch.Tensor], placeholders: tuple[torch.Tensor, ...]) -> None:
         for real, placeholder in zip(reals, placeholders, strict=True):
             self._placeholders[id(real)] = placeholder
             self._versions[id(real)] = private.version(placeholder)
             self._reals[id(placeholder)] = real
+
+    def has_placeholder(self, real: torch.Tensor) -> bool:
+        return id(real) in self._placeholders
 
     def has_changed(self, real: torch.Tensor) -> bool:
         """Whether the trace so far has changed the tensor in place."""
@@ -81,10 +85,8 @@ class Tracer(TorchFunctionMode):
 
     def swap(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            traced = value if private.is_fake(value) else self._placeholder_of(value)
-            # Export records no_grad regions, but not these.
-            is_inference = torch.is_inference_mode_enabled() and not self._was_inference
-            return traced.detach() if is_inference and traced.requires_grad else traced
+            is_fake = private.is_fake(value)
+            return self.new_leaves.current(value) if is_fake else self._placeholder_of(value)
         if type(value) in (tuple, list):
             return type(value)(map(self.swap, value))
         if type(value) is dict:
@@ -114,13 +116,17 @@ class Tracer(TorchFunctionMode):
                 return func(*args, **kwargs or {})
             if func in _REFUSED:
                 self.observer.refuse(f"forward {_REFUSED[func]}")
+            if private.is_higher_order(func):
+                self.observer.refuse(f"forward uses {func.__name__}")
+            if func in _FORMATS and is_formatting_a_message(_formatting_frame()):
+                return "a tensor"
             if func in _NEEDS_PYTHON:
                 self.observer.leave_to_python(f"forward {_NEEDS_PYTHON[func]}")
             args, kwargs = self.swap(tuple(args)), self.swap(kwargs or {})
             try:
                 result = self._call(func, args, kwargs)
             except Exception as error:
-                if private.is_data_dependence(error):
+                if private.fakes().is_data_dependence(error):
                     self.observer.leave_to_python(BRANCHES_ON_DATA)
                 self.raised = error
                 raise
@@ -136,6 +142,8 @@ class Tracer(TorchFunctionMode):
             collectives.apply(func, args, kwargs)
 
     def _call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if func is private.set_grad_enabled:
+            self.grad_mode = args[0]
         if func in _SETS_REQUIRES_GRAD:
             if [*args[1:], *kwargs.values(), True][0] != args[0].requires_grad:
                 self._make_leaf(args[0])
@@ -145,7 +153,11 @@ class Tracer(TorchFunctionMode):
         if func == _Tensor.data.__get__:
             self.reads_data = True
             return args[0].detach()
-        replacement = markers.REPLACEMENTS.get(func)
+        if func in _INDEXING:
+            args = (args[0], _with_numbers(args[1]), *args[2:])
+        if func is private.ASSERT and args and isinstance(args[0], torch.Tensor):
+            return private.ASSERT_LATER(*args, *kwargs.values())
+        replacement = REPLACEMENTS.get(func)
         if replacement and (marked := replacement(*args, **kwargs)) is not None:
             return marked
         if func in _CONVOLUTIONS and self._had_cudnn and not torch.backends.cudnn.enabled:
@@ -158,18 +170,25 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _make_leaf(self, tensor: torch.Tensor) -> None:
-        """As transformers does to frozen embeddings, so that checkpoints pass gradients on."""
-        is_input = any(private.share_storage(tensor, t) for t in self._placeholders.values())
-        if tensor.requires_grad or is_input or not tensor.is_floating_point():
+        if tensor.requires_grad or id(tensor) in self._reals or not tensor.is_floating_point():
             self.observer.refuse(CHANGES_REQUIRES_GRAD)
-        self.new_leaves.append(tensor)
-        if self._had_grad_mode:
-            with contextlib.nullcontext() if torch.is_grad_enabled() else torch.enable_grad():
-                tensor.add_(self.swap(ANCHOR))
+        is_of_input = any(private.share_storage(tensor, t) for t in self._placeholders.values())
+        anchor = self.swap(ANCHOR) if self._had_grad_mode else None
+        self.new_leaves.add(tensor, anchor, is_of_input=is_of_input)
+
+
+def _with_numbers(index: Any) -> Any:
+    """torch would fix the value of an integer tensor with no axes, and leaves a number's free."""
+    if type(index) is tuple:
+        return tuple(map(_with_numbers, index))
+    if type(index) is slice:
+        return slice(*map(_with_numbers, (index.start, index.stop, index.step)))
+    is_number = isinstance(index, torch.Tensor) and not index.dim() and index.dtype in _INDEX_TYPES
+    return index.item() if is_number else index
 
 
 def _with_cudnn(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Export turns cuDNN off, and without it a card's convolution is never channels-last."""
+    """A trace turns cuDNN off, and without it a card's convolution is never channels-last."""
     flags = torch.backends.cudnn.set_flags(True)
     try:
         return func(*args, **kwargs)
@@ -186,9 +205,14 @@ def _caller_name() -> str:
     return str(sys._getframe(2).f_globals.get("__name__"))
 
 
+def _formatting_frame() -> FrameType:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next(frame for frame in frames if not is_library(frame.f_globals.get("__name__")))
+
+
 def _is_checkpointed() -> bool:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         name: str = frame.f_globals.get("__name__", "")
-        if name == "torch.utils.checkpoint" or name.startswith("torch.export"):
+        if name == "torch.utils.checkpoint" or name == f"{__package__}.trace":
             return name == "torch.utils.checkpoint"
     return False

@@ -46,11 +46,11 @@ class ContainerWatch(Watch):
 
     def _contents(self) -> Any:
         container = self.container
-        return (
-            dict(plain_type(container).items(container))
-            if isinstance(container, dict)
-            else list(container)
-        )
+        if type(container) is dict:
+            return container.copy()
+        if isinstance(container, dict):
+            return dict(plain_type(container).items(container))
+        return list(container)
 
     def contents(self, except_for: Collection[object]) -> Any:
         """A copy of what it holds now, but with these keys as they were."""
@@ -74,6 +74,8 @@ class ContainerWatch(Watch):
     def changes(self) -> Iterable[tuple[object, object]]:
         now, then = self._contents(), self._saved
         if isinstance(now, dict):
+            if len(now) == len(then) and all(map(operator.is_, _flat(now), _flat(then))):
+                return ()
             pairs = ((key, now.get(key, MISSING)) for key in then | now)
             return [(key, new) for key, new in pairs if not _same(new, then.get(key, MISSING))]
         is_same = len(now) == len(then) and all(map(_same, now, then))
@@ -212,6 +214,10 @@ def cell_contents(cell: types.CellType) -> object:
         return cell.cell_contents
     except ValueError:
         return MISSING
+
+
+def _flat(mapping: dict[Any, Any]) -> Iterable[object]:
+    return itertools.chain(mapping, mapping.values())
 
 
 def _same(a: object, b: object) -> bool:

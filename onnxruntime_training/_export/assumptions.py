@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from .. import _torch_private as private
 from .._errors import CaptureError
 from .._lowering.graph import Graph, Value
 from .._lowering.scalars import lower_scalar
@@ -38,9 +37,8 @@ _OPERATORS = {
 _FUNCTIONS = {"max": "sym_max", "min": "sym_min", "float": "sym_float", "int": "sym_int"}
 
 
-def add_size_checks(graph: Graph, fakes: Sequence[torch.Tensor], inputs: Sequence[Value]) -> None:
-    guards = [ast.parse(guard, mode="eval").body for guard in private.shape_guards(fakes)]
-    for condition in _conjuncts(guards):
+def add_size_checks(graph: Graph, guards: Sequence[str], inputs: Sequence[Value]) -> None:
+    for condition in _conjuncts(ast.parse(guard, mode="eval").body for guard in guards):
         text = ast.unparse(condition)
         if _ABOUT_LAYOUT.search(text) or not _SIZE.search(text):
             continue

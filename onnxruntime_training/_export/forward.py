@@ -19,6 +19,7 @@ from .._capture.effects import Assignment
 from .._capture.functions import Recording
 from .._capture.snapshot import Scope
 from .._capture.template import Filling
+from .._capture.terms import Terms
 from .._capture.trace import Trace, snapshot_of_module, trace
 from .._device_types import device_of, fork_rng
 from .._element_types import ONNX_TYPES
@@ -84,7 +85,7 @@ def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, st
     changed |= _assigned(traced, assignments)
     results = _results(result)
     inputs = [Value(graph, names[i], tensor.dtype) for i, tensor in enumerate(arguments.tensors)]
-    add_size_checks(graph, traced.placeholders[:given], inputs)
+    add_size_checks(graph, traced.precedents.fakes.guards(traced.placeholders[:given]), inputs)
 
     outputs = {**results, **{f"{names[index]}:updated": value for index, value in changed.items()}}
     if clash := outputs.keys() & set(names):
@@ -111,8 +112,9 @@ def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, st
 
 def _trace(module: nn.Module, arguments: Arguments) -> Trace:
     scope, recording = Scope(), Recording()
+    terms = Terms([[True] * tensor.dim() for tensor in arguments.tensors])
     with contextlib.suppress(NeedsRecordingError):
-        return trace(module, arguments, scope, recording)
+        return trace(module, arguments, scope, recording, terms)
     # Only running a custom Function shows what it returns. The step must leave no mark.
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
     try:
@@ -122,7 +124,7 @@ def _trace(module: nn.Module, arguments: Arguments) -> Trace:
         with torch.no_grad():
             for buffer, before in buffers:
                 buffer.copy_(before)
-    return trace(module, arguments, scope, recording)
+    return trace(module, arguments, scope, recording, terms)
 
 
 def _argument_names(module: nn.Module, arguments: Arguments) -> list[str]:

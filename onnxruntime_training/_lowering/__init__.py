@@ -10,8 +10,10 @@ from . import (
     losses,
     movement,
     network,
+    recurrent,
     reductions,
     resampling,
+    segments,
     special,
 )
 from .model import Lowered, lower
@@ -27,7 +29,9 @@ __all__ = [
     "lower",
     "movement",
     "network",
+    "recurrent",
     "reductions",
     "resampling",
+    "segments",
     "special",
 ]

@@ -73,6 +73,9 @@ class Value:
     def apply(self, op: str, *others: Value | None, **attributes: Any) -> Value:
         return self.graph.op(op, self, *others, **attributes)
 
+    def shown_as(self, example: Any, reference: Any = None) -> Value:
+        return Value(self.graph, self.name, self.dtype, self.requires_grad, example, reference)
+
     @property
     def rank(self) -> int:
         return int(self.example.dim())

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from .. import _torch_private as private
 from .._capture.functions import Outcome, qualified_name
 from .._capture.markers import FunctionSite
+from .._capture.tape import signature_of
 from .._capture.template import Filling
 from .._device_types import Autocast, autocast_type
 from .._element_types import ONNX_TYPES, carrier_of
@@ -134,7 +134,7 @@ class HostCalls:
         outline = map_values(arguments, lambda _: _HOLE)
 
         def rebuild(filling: Filling) -> Any:
-            return split_arguments(op, _fill(outline, (filling.leaves[i] for i in sources)))
+            return signature_of(op).split(_fill(outline, (filling.leaves[i] for i in sources)))
 
         call = HostCall(str(op), op, rebuild, operands, tensor_count, grad_mode, self.is_random)
         self._is_random |= torch.Tag.nondeterministic_seeded in op.tags
@@ -216,12 +216,3 @@ def _fill(outline: Any, values: Any) -> Any:
     if isinstance(outline, list):
         return [_fill(item, values) for item in outline]
     return next(values) if outline is _HOLE else outline
-
-
-def split_arguments(op: Any, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """From all the arguments in the schema's order, to those that Python must pass by keyword."""
-    pairs = list(zip(private.schema_of(op).arguments, arguments, strict=True))
-    return (
-        tuple(value for parameter, value in pairs if not parameter.kwarg_only),
-        {parameter.name: value for parameter, value in pairs if parameter.kwarg_only},
-    )

@@ -1,6 +1,5 @@
 """Reading and writing by index, including indices whose number depends on data."""
 
-import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
@@ -8,87 +7,45 @@ from typing import Any
 
 import torch
 
-from .._errors import CaptureError
+from .._errors import NeedsPythonError
 from .graph import Operand, Size, Value
 from .movement import product
 from .table import Call, decline_unless, lowers
 
 
-def _not_negative(indices: Value, name: str, *, is_index: bool = True) -> Value:
+def not_negative(indices: Value, name: str, *, is_index: bool = True) -> Value:
     """ONNX counts a negative index from the end, where these torch operators refuse it."""
     (indices >= 0).require(f"{name}: index out of range", is_index=is_index)
     return indices.to(torch.int64)
+
+
+def refuse_sparse_gradient(table: Value, is_sparse: bool) -> None:
+    if is_sparse and table.requires_grad:
+        raise NeedsPythonError("a lookup has sparse gradients")
 
 
 @lowers("embedding")
 def _embedding(
     c: Call, table: Value, indices: Value, padding: int, by_frequency: bool, is_sparse: bool
 ) -> Value:
-    if is_sparse and table.requires_grad:
-        raise CaptureError("an embedding has sparse gradients")
+    refuse_sparse_gradient(table, is_sparse)
     decline_unless(not by_frequency)
-    rows = table.apply("Gather", _not_negative(indices, "embedding"))
+    rows = table.apply("Gather", not_negative(indices, "embedding"))
     if padding < 0 or not table.requires_grad:
         return rows
     return indices.equals(padding).unsqueeze(-1).where(rows.detach(), rows)
 
 
-def _run_numbers(starts: Value, total: Size) -> Value:
-    """For each of `total` places, which run it is in, given where each run starts."""
-    graph = starts.graph
-    ones = graph.full(starts.shape(), 1, torch.int64)
-    marks = graph.full([total + 1], 0, torch.int64).apply(
-        "ortt::IndexPut", starts, ones, accumulate=1
-    )
-    return marks.apply("CumSum", graph.tensor(0, torch.int64)).slice(0, 0, -1) - 1
-
-
-@lowers("repeat_interleave.Tensor")
-def _repeat_interleave(c: Call, repeats: Value, size: "Size | None") -> Value:
-    counts = _not_negative(repeats, "repeat_interleave", is_index=False)
-    total = counts.reduce("ReduceSum")
-    if size is not None:
-        total.equals(size).require("output_size is not the sum of the repeats")
-    return _run_numbers(counts.apply("CumSum", c.graph.tensor(0, torch.int64), exclusive=1), total)
-
-
-@lowers("embedding_bag.padding_idx")
-def _embedding_bag(
-    c: Call,
-    table: Value,
-    indices: Value,
-    offsets: Value,
-    by_frequency: bool,
-    mode: int,
-    is_sparse: bool,
-    weights: Value | None,
-    has_end: bool,
-    padding: int | None,
-) -> list[Value]:
-    decline_unless(mode < 2 and indices.rank == 1 and padding is None)
-    decline_unless(not (by_frequency or is_sparse or has_end))
-    starts = offsets.to(torch.int64)
-    sizes = c.graph.concat([starts.slice(0, 1), c.graph.integers([indices.size(0)])], 0) - starts
-    ((sizes >= 0) & starts.slice(0, 0, 1).equals(0)).require("the offsets must rise from 0")
-    rows = table.apply("Gather", _not_negative(indices, "embedding_bag", is_index=False))
-    rows = rows if weights is None else rows * weights.unsqueeze(1)
-    zeros = c.graph.full([offsets.size(0), table.size(1)], 0, c.dtype)
-    bags = _run_numbers(starts, indices.size(0))
-    sums = zeros.apply("ortt::IndexPut", bags, rows, accumulate=1)
-    # The other three are the private bookkeeping of torch's backward.
-    return [sums / sizes.maximum(1).unsqueeze(1) if mode == 1 else sums, bags, sizes, sizes]
-
-
 @lowers("index_select")
 def _index_select(c: Call, x: Value, dim: int, indices: Value) -> Value:
     decline_unless(x.rank)
-    return x.apply("Gather", _not_negative(indices, "index_select").flatten(), axis=dim)
+    return x.apply("Gather", not_negative(indices, "index_select").flatten(), axis=dim)
 
 
 @lowers("index_add")
 def _index_add(c: Call, x: Value, dim: int, indices: Value, source: Value, alpha: Operand) -> Value:
     decline_unless(x.rank and source.rank and x.dtype != torch.bool)
-    checked = _not_negative(indices, "index_add").flatten()
+    checked = not_negative(indices, "index_add").flatten()
     return x.apply("ortt::IndexPut", checked, source * alpha, axis=dim, accumulate=1)
 
 
@@ -96,7 +53,7 @@ def _index_add(c: Call, x: Value, dim: int, indices: Value, source: Value, alpha
 def _index_copy(c: Call, x: Value, dim: int, indices: Value, source: Value) -> Value:
     decline_unless(x.rank and source.rank)
     return x.apply(
-        "ortt::IndexPut", _not_negative(indices, "index_copy").flatten(), source, axis=dim
+        "ortt::IndexPut", not_negative(indices, "index_copy").flatten(), source, axis=dim
     )
 
 
@@ -124,8 +81,9 @@ def _masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
 
 @lowers("gather")
 def _gather(c: Call, x: Value, dim: int, indices: Value, is_sparse: bool) -> Value:
-    decline_unless(x.rank == indices.rank > 0 and not is_sparse)
-    return x.apply("GatherElements", _not_negative(indices, "gather", is_index=False), axis=dim)
+    refuse_sparse_gradient(x, is_sparse)
+    decline_unless(x.rank == indices.rank > 0)
+    return x.apply("GatherElements", not_negative(indices, "gather", is_index=False), axis=dim)
 
 
 @lowers("scatter.src", "scatter.value")
@@ -137,7 +95,7 @@ def _scatter(
         updates = source.apply("Slice", c.graph.integers([0] * x.rank), indices.shape())
     else:
         updates = c.graph.full(indices.shape(), source, x.dtype)
-    checked = _not_negative(indices, "scatter", is_index=False)
+    checked = not_negative(indices, "scatter", is_index=False)
     return x.apply("ScatterElements", checked, updates, axis=dim, reduction=reduction)
 
 
@@ -150,20 +108,40 @@ lowers("scatter_add")(
 def _scatter_reduce(
     c: Call, x: Value, dim: int, indices: Value, source: Value, how: str, includes_self: bool
 ) -> Value:
-    # Without the tensor's own elements, torch still counts those that tie with an extremum.
-    decline_unless(x.dtype.is_floating_point and (includes_self or how not in ("amax", "amin")))
+    decline_unless(x.dtype != torch.bool)
     reduction = {"sum": "add", "mean": "add", "prod": "mul"}.get(how, how[1:])
 
     def scatter(into: Value, updates: Operand, reduction: str) -> Value:
-        into = dataclasses.replace(into, example=x.example)
-        return _scatter(c, into, dim, indices, updates, reduction)
+        return _scatter(c, into.shown_as(x.example), dim, indices, updates, reduction)
 
+    if how in ("amax", "amin") and not includes_self:
+        return _extremum_of_updates(c, x, dim, indices, source, reduction)
     start = x if includes_self else scatter(x, int(how == "prod"), "none")
     result = scatter(start, source, reduction)
     if how != "mean":
         return result
-    return result / scatter(c.graph.full(x.shape(), int(includes_self), x.dtype), 1, "add").maximum(
-        1
+    counts = scatter(c.graph.full(x.shape(), int(includes_self), x.dtype), 1, "add").maximum(1)
+    return result / counts if x.dtype.is_floating_point else result // counts
+
+
+def _extremum_of_updates(
+    c: Call, x: Value, dim: int, indices: Value, source: Value, reduction: str
+) -> Value:
+    places = not_negative(indices, "scatter", is_index=False)
+    updates = source.apply("Slice", c.graph.integers([0] * x.rank), indices.shape())
+
+    def scatter(into: Value, values: Value, reduction: str) -> Value:
+        return into.apply("ScatterElements", places, values, axis=dim, reduction=reduction)
+
+    result = scatter(scatter(x.detach(), updates.detach(), "none"), updates.detach(), reduction)
+    if not (x.requires_grad or source.requires_grad):
+        return result
+    # Ties share the gradient. torch counts the element that was replaced too, and drops its share.
+    is_winner = updates.equals(result.apply("GatherElements", places, axis=dim))
+    ties = scatter(x.equals(result).to(x.dtype), is_winner.to(x.dtype), "add")
+    kept = scatter(x, c.graph.full(indices.shape(), 0, x.dtype), "none")
+    return result.apply(
+        "ortt::WithGradientOf", scatter(kept, is_winner.where(updates, 0), "add") / ties
     )
 
 

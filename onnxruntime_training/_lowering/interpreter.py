@@ -1,39 +1,41 @@
 """Lowers each operator of a trace: by a rule, by torch's own definition, or to a host call."""
 
+import collections
 import contextlib
-import dataclasses
-import operator
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch import fx
 
 from .. import _torch_private as private
+from .._capture.recorder import record_definition
+from .._capture.tape import (
+    SYMBOLS,
+    Check,
+    Slot,
+    Step,
+    Tape,
+    examples_in,
+    leaves_of,
+    map_leaves,
+    signature_of,
+)
 from .._capture.trace import Trace
-from .._device_types import device_of
+from .._device_types import autocast_as, autocast_type, device_of
 from .._element_types import CARRIERS, ONNX_TYPES, carrier_of
-from .._errors import CaptureError
+from .._errors import CaptureError, summary
 from .graph import Graph, Value
-from .host import HostCalls, flat_values, map_values, split_arguments
+from .host import HostCalls, flat_values, map_values
 from .memory import Reference, Storage, ViewStep
+from .numbers import Numbers, UnknownNumberError
 from .precision import is_autocast, widened
-from .scalars import lower_scalar, type_of
-from .table import RULES, Call, DeclinedError, Rule
+from .scalars import type_of
+from .table import RULES, Call, DeclinedError, Rule, with_plain_numbers
 
 _aten = torch.ops.aten
 # Eager returns the input itself from these when they have nothing to do, but a trace shows a copy.
 _MAY_RETURN_INPUT = {_aten.dropout.default, _aten.feature_dropout.default}
-_SEEDED = torch.Tag.nondeterministic_seeded
 _READS_NO_ELEMENT = {"sym_size.int", "_assert_tensor_metadata"}
-
-
-def _key(op: Any) -> str:
-    name = private.schema_of(op).name.removeprefix("aten::")
-    overload = private.schema_of(op).overload_name
-    return f"{name}.{overload}" if overload else str(name)
 
 
 def _out_of_place(key: str) -> str:
@@ -42,21 +44,13 @@ def _out_of_place(key: str) -> str:
     return name + dot + overload
 
 
-def _place_of(node: fx.Node) -> str | None:
-    """The innermost line outside torch that led to the node."""
-    frames = re.findall(r'File "(.+)", line (\d+)', node.stack_trace or "")
-    libraries = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
-    return next(
-        (f"{file}:{line}" for file, line in reversed(frames) if not file.startswith(libraries)),
-        None,
-    )
-
-
 def _is_sequence(value: object) -> bool:
     return isinstance(value, list | tuple)
 
 
-def _differentiable_results(op: Any, arguments: list[Any], examples: list[Any]) -> list[bool]:
+def _differentiable_results(
+    mode: Any, op: Any, arguments: list[Any], examples: list[Any]
+) -> list[bool]:
     """Some operators give statistics or the like beside their result, which take no gradient."""
     leaves = list(flat_values(arguments))
     floats = sum(example.is_floating_point() for example in examples)
@@ -68,8 +62,8 @@ def _differentiable_results(op: Any, arguments: list[Any], examples: list[Any]) 
             return value.example
         return value.example.detach().requires_grad_(value.requires_grad).clone()
 
-    with private.mode_of(examples), torch.enable_grad():
-        args, kwargs = split_arguments(op, map_values(arguments, stand_in))
+    with mode, torch.enable_grad():
+        args, kwargs = signature_of(op).split(map_values(arguments, stand_in))
         try:
             return [x.requires_grad for x in op(*args, **kwargs) if x is not None]
         except RuntimeError:  # Not every operator runs on symbolic sizes outside a trace.
@@ -85,86 +79,107 @@ class Interpreter:
         self.hosts = HostCalls(graph)
         self.grad_mode = torch.is_grad_enabled()
         self._is_enabled_outside = self.grad_mode
+        self._fakes = trace.precedents.fakes
+        self._numbers = Numbers(graph, self._fakes.arithmetic.of_floats)
+        self._definitions: dict[object, Tape] = {}  # By a step's key.
+        self._counts = collections.Counter[str]()
+        self._waiting: list[Check] = []
 
-    def run(self, module: fx.GraphModule, inputs: Sequence[Any], name: str | None = None) -> Any:
-        """Tensors are References, traced numbers are Values, and all else stands for itself."""
-        known: dict[fx.Node, Any] = {}
-        given = iter(inputs)
-        for node in module.graph.nodes:
-            if node.op == "placeholder":
-                known[node] = next(given)
-            elif node.op == "get_attr":
-                known[node] = attribute = operator.attrgetter(node.target)(module)
-                if isinstance(attribute, torch.Tensor):
-                    known[node] = Reference.fresh(self.graph.constant(attribute), attribute)
-            elif node.op == "output":
-                return fx.node.map_arg(node.args[0], lambda n: self._operand(known[n], n))
-            else:
-                self.graph.node_name = name or node.name
-                args, kwargs = fx.node.map_arg(
-                    (node.args, node.kwargs), lambda n: self._operand(known[n], n)
-                )
-                try:
-                    known[node] = self._call(node.target, args, kwargs, node.meta.get("val"))
-                except CaptureError as error:
-                    raise error.located(_place_of(node)) from None
-        raise AssertionError("a graph ends with its output")
+    def run(self, inputs: Sequence[Reference | None]) -> Any:
+        """The trace's outputs, with Values for its tensors and traced numbers."""
+        tape = self.trace.tape
+        for slot, reference in zip(tape.inputs, inputs, strict=True):
+            if reference:
+                self._numbers.learn(reference.read(), slot.example)
+        return self._run(tape, inputs)
 
-    def _operand(self, known: Any, node: fx.Node) -> Any:
-        """A tensor as it is at this point, for a rule to read."""
-        if isinstance(known, Value):
-            return dataclasses.replace(known, example=node.meta.get("val"), reference=None)
-        if not isinstance(known, Reference):
-            return known
-        return dataclasses.replace(
-            known.read(), example=node.meta.get("val", known.storage.example), reference=known
-        )
+    def _run(self, tape: Tape, inputs: Sequence[Any]) -> Any:
+        known: dict[Slot, Reference] = dict(zip(tape.inputs, inputs, strict=True))
 
-    def _inline(
-        self, module: fx.GraphModule, operands: Sequence[Any], name: str | None = None
-    ) -> Any:
-        def stored(value: Value) -> Any:
-            return value.reference or value
+        def operand(leaf: Any) -> Any:
+            """A tensor as it is at this point, for a rule to read."""
+            if type(leaf) is not Slot:
+                return self._numbers.of(leaf) if isinstance(leaf, SYMBOLS) else leaf
+            reference = known[leaf] if leaf.constant is None else self._constant(leaf, known)
+            return reference.read().shown_as(leaf.example, reference)
 
-        return map_values(self.run(module, map_values(operands, stored), name), stored)
+        for entry in tape.entries:
+            if isinstance(entry, Check):
+                self._check(entry)
+                continue
+            if tape is self.trace.tape:
+                self._name_nodes(entry)
+            try:
+                results = self._step(entry, map_leaves(entry.arguments, operand))
+            except CaptureError as error:
+                raise error.located(entry.place) from None
+            except Exception as error:
+                name = signature_of(entry.op).name
+                cause = f"the runtime cannot take {name}() with these arguments ({summary(error)})"
+                raise CaptureError(cause, entry.place) from error
+            if entry.results is not None:
+                self._keep(entry, results, known)
+            # These may name a size that the step has just brought. If not, it was the step's own.
+            waiting, self._waiting = self._waiting, []
+            for check in waiting:
+                self._check(check)
+            self._waiting = []
+        return map_leaves(tape.outputs, operand)
 
-    def _call(self, op: Any, args: Any, kwargs: dict[str, Any], example: Any) -> Any:
-        if op is operator.getitem:
-            return args[0][args[1]]
-        if isinstance(example, torch.SymInt) and (fixed := private.fixed_size(example)) is not None:
-            return fixed
-        if isinstance(op, private.OpOverload):
-            parameters = private.schema_of(op).arguments
-            rest = [kwargs.get(p.name, p.default_value) for p in parameters[len(args) :]]
-            return self._call_operator(op, [*args, *rest], example)
-        name = getattr(op, "__name__", str(op))
-        if name == "wrap_with_set_grad_enabled":
-            if args[0] and not self._is_enabled_outside:
-                raise CaptureError("forward turns gradients on, in a call that has them off")
-            outer, self.grad_mode = self.grad_mode, args[0]
-            results = self._inline(args[1], args[2:])
+    def _name_nodes(self, step: Step) -> None:
+        name = signature_of(step.op).name
+        count, self._counts[name] = self._counts[name], self._counts[name] + 1
+        numbered = f"{name}_{count}" if count else name
+        self.graph.node_name = f"{step.layer}/{numbered}" if step.layer else numbered
+
+    def _constant(self, slot: Slot, known: dict[Slot, Reference]) -> Reference:
+        if slot.constant is None or slot.constant.dtype not in ONNX_TYPES:
+            raise CaptureError("forward makes a constant that the runtime cannot hold")
+        if slot not in known:
+            known[slot] = Reference.fresh(self.graph.constant(slot.constant), slot.example)
+        return known[slot]
+
+    def _check(self, check: Check) -> None:
+        try:
+            holds = self._numbers.evaluate(check.condition)
+        except UnknownNumberError:
+            if not check.is_internal:
+                raise
+            self._waiting.append(check)
+        else:
+            self.graph.tensor(holds, torch.bool).assume(check.message)
+
+    def _keep(self, step: Step, results: Any, known: dict[Slot, Reference]) -> None:
+        for traced, result in zip(leaves_of(step.results), leaves_of(results), strict=True):
+            if isinstance(traced, Slot):
+                known[traced] = result
+                if step.new_symbols:
+                    self._numbers.learn(result.read(), traced.example)
+            elif isinstance(result, Value):
+                self._numbers.learn(result, traced)
+
+    def _step(self, step: Step, arguments: list[Any]) -> Any:
+        if step.has_grad_mode and not self._is_enabled_outside:
+            raise CaptureError("forward turns gradients on, in a call that has them off")
+        example = examples_in(step.results)
+        outer, self.grad_mode = self.grad_mode, self.grad_mode and step.has_grad_mode
+        try:
+            if step.autocast == autocast_type():
+                return self._call_operator(step.op, arguments, example, step.key)
+            with autocast_as(step.autocast):
+                return self._call_operator(step.op, arguments, example, step.key)
+        finally:
             self.grad_mode = outer
-            return results
-        if name == "wrap_with_autocast":
-            is_ours = args[0] in ("cpu", self.device.type)
-            with torch.autocast(*args[:3]) if is_ours else contextlib.nullcontext():
-                return self._inline(args[4], args[5:])
-        if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
-            return lower_scalar(self.graph, name, list(args), example)
-        raise CaptureError(f"forward uses {name.removeprefix('wrap_with_')}")
 
-    def _call_operator(self, op: Any, arguments: list[Any], example: Any) -> Any:
+    def _call_operator(
+        self, op: Any, arguments: list[Any], example: Any, step_key: object = None
+    ) -> Any:
         if op is torch.ops.ortt.function.default:
             return self._call_function(arguments, example)
-        key = _key(op)
-        parameters = private.schema_of(op).arguments
-        written = [
-            a
-            for p, a in zip(parameters, arguments, strict=True)
-            if p.alias_info and p.alias_info.is_write
-        ]
-        changed = list(flat_values(written))
-        if torch.Tag.inplace_view in op.tags:
+        signature = signature_of(op)
+        key = signature.key
+        changed = list(flat_values([arguments[index] for index in signature.written]))
+        if signature.is_in_place_view:
             return self._reshape_in_place(key, arguments, example)
         rule = RULES.get(key) or (RULES.get(_out_of_place(key)) if changed else None)
         examples = [
@@ -179,7 +194,7 @@ class Interpreter:
             return self._call_aten(op, arguments, example, examples, changed)
         try:
             # The graph's seed is from its own device's generator, which eager would not use.
-            if rule is None or (device != self.device and _SEEDED in op.tags):
+            if rule is None or (device != self.device and signature.is_random):
                 raise DeclinedError
             return self._apply_rule(rule, op, arguments, example, changed)
         except DeclinedError:
@@ -189,9 +204,10 @@ class Interpreter:
         if not is_cast or len({t.dtype for t in tensors if t.is_floating_point()}) <= 1:
             without = torch.autocast(device.type, enabled=False)
             with without if is_cast else contextlib.nullcontext():
-                if (composite := self._composite(op, arguments)) is not None:
-                    inputs = list(flat_values(arguments))
-                    return self._inline(composite, inputs, self.graph.node_name)
+                definition = self._definition(op, arguments, step_key)
+            if definition:
+                inputs = [v.reference for v in flat_values(arguments) if v.reference]
+                return map_values(self._run(definition, inputs), lambda v: v.reference or v)
         return self._call_aten(op, arguments, example, examples, changed)
 
     def _check_results(self, source: object, examples: list[torch.Tensor]) -> None:
@@ -212,9 +228,11 @@ class Interpreter:
             self._write(target, new.detach().to(target.example.dtype), is_seen_by_autograd=False)
 
         call = Call(self.graph, example, overwrite)
-        only_looks = _key(op) in _READS_NO_ELEMENT or (
+        only_looks = signature_of(op).key in _READS_NO_ELEMENT or (
             not changed and arguments and self._is_view(arguments[0], example)
         )
+        if any(value.reference is None for value in flat_values(arguments)):
+            arguments = with_plain_numbers(rule, arguments)
         operands = arguments if only_looks else widened(op, arguments, example)
         result = rule(call, *operands)
         if operands and result is operands[0]:
@@ -264,14 +282,14 @@ class Interpreter:
             and op is not _aten.detach.default
         ):
             return source.reference
-        value = dataclasses.replace(result.to(example.dtype), example=None, reference=None)
+        value = result.to(example.dtype).shown_as(None)
         if not self.grad_mode:
             value = value.detach()
         if not is_view:
             return Reference.fresh(value, example)
 
         def read(parent: Value) -> Value:
-            again = rule(call, dataclasses.replace(parent, example=source.example), *arguments[1:])
+            again = rule(call, parent.shown_as(source.example, parent.reference), *arguments[1:])
             return again if index is None else again[index]  # type: ignore[no-any-return]
 
         hides = op is _aten.detach.default or (source.requires_grad and not self.grad_mode)
@@ -304,27 +322,27 @@ class Interpreter:
         overload = "int" if name == "transpose" else overload or "default"
         return self._call_operator(getattr(getattr(_aten, name), overload), arguments, example)
 
-    def _composite(self, op: Any, arguments: list[Any]) -> fx.GraphModule | None:
+    def _definition(self, op: Any, arguments: list[Any], key: object) -> Tape | None:
         """torch's own definition of an operator, which has its gradient by construction."""
         leaves = list(flat_values(arguments))
         if any(leaf.example is None for leaf in leaves):
             return None
+        key = key and (key, tuple(leaf.requires_grad for leaf in leaves))
+        if key in self._definitions:
+            return self._definitions[key]
 
-        def call(body: Any, *inputs: Any) -> Any:
-            given = iter(inputs)
-            args, kwargs = split_arguments(op, map_values(arguments, lambda _: next(given)))
-            return body(*args, **kwargs)
-
-        try:
+        def example(value: Value) -> Any:
+            if not value.reference:
+                return value.example
             # A definition may take a shortcut with no derivative where none seems to be needed.
-            examples = [
-                v.example.detach().requires_grad_() if v.requires_grad else v.example
-                for v in leaves
-            ]
-            module = private.trace_composite(op, call, examples)
-        except (RuntimeError, NotImplementedError):
-            return None
-        return None if module is None or any(n.target is op for n in module.graph.nodes) else module
+            with torch.inference_mode(False):
+                return value.example.detach().requires_grad_(value.requires_grad)
+
+        with torch.set_grad_enabled(self.grad_mode):
+            tape = record_definition(self.trace.precedents, op, map_values(arguments, example))
+        if key and tape:
+            self._definitions[key] = tape
+        return tape
 
     def _call_aten(
         self,
@@ -338,7 +356,8 @@ class Interpreter:
         if any(item is not None and not isinstance(item, torch.Tensor) for item in shown):
             raise CaptureError(f"forward uses {op}, which gives something other than tensors")
         returned = examples + [c.example for c in changed]
-        flags = [*_differentiable_results(op, arguments, examples), *[True] * len(changed)]
+        flags = _differentiable_results(self._fakes.mode, op, arguments, examples)
+        flags += [True] * len(changed)
         values = self.hosts.aten(op, arguments, changed, returned, flags, self.grad_mode)
         for target, new in zip(changed, values[len(examples) :], strict=True):
             self._write(target, new, is_seen_by_autograd=self.grad_mode)

@@ -3,7 +3,7 @@
 import torch
 
 from .elementwise import softplus
-from .graph import Value
+from .graph import END, Size, Value
 from .movement import product
 from .table import Call, decline_unless, lowers
 
@@ -22,7 +22,7 @@ def _reduced(losses: Value, reduction: int, weight: Value | None = None) -> Valu
 class _Labelled:
     """Scores as [rows, classes], with a label for each row."""
 
-    def __init__(self, scores: Value, labels: Value, weight: Value | None, ignored: int) -> None:
+    def __init__(self, scores: Value, labels: Value, weight: Value | None, ignored: Size) -> None:
         decline_unless(labels.rank == scores.rank - 1 and labels.dtype == torch.int64)
         decline_unless(weight is None or not weight.requires_grad)
         sizes = scores.sizes()
@@ -31,6 +31,9 @@ class _Labelled:
         self.scores = scores.permute(order).reshape([product(sizes), classes])
         self.labels = labels.flatten()
         self.counts = ~self.labels.equals(ignored)
+        if isinstance(ignored, Value):  # As where a position past the end stands for none.
+            self.labels, ignored = self.counts.where(self.labels, END), END
+        self.ignored = ignored
         self.safe_labels = self.counts.where(self.labels, 0)
         self.weights = None if weight is None else weight.apply("Gather", self.safe_labels)
         self._shape = labels.shape()
@@ -54,13 +57,13 @@ def _cross_entropy(
     labels: Value,
     weight: Value | None,
     reduction: int,
-    ignored: int,
+    ignored: Size,
     smoothing: float,
 ) -> Value:
     rows = _Labelled(logits, labels, weight, ignored)
     inputs = [rows.scores, rows.labels]
     losses = rows.weighted(
-        c.graph.ops("ortt::CrossEntropy", inputs, [c.dtype] * 2, ignore_index=ignored)[0]
+        c.graph.ops("ortt::CrossEntropy", inputs, [c.dtype] * 2, ignore_index=rows.ignored)[0]
     )
     if smoothing:
         log_p = rows.scores.apply("LogSoftmax")
@@ -71,7 +74,7 @@ def _cross_entropy(
 
 @lowers("nll_loss", "nll_loss_nd", "nll_loss2d")
 def _nll(
-    c: Call, log_p: Value, labels: Value, weight: Value | None, reduction: int, ignored: int
+    c: Call, log_p: Value, labels: Value, weight: Value | None, reduction: int, ignored: Size
 ) -> Value:
     rows = _Labelled(log_p, labels, weight, ignored)
     (rows.safe_labels >= 0).require("Target is out of bounds.", is_index=True)
@@ -138,3 +141,18 @@ def _with_logits(
     if positive is not None:
         surprise = surprise * ((c.promoted(positive) - 1) * target + 1)
     return _reduced((1 - target) * x + surprise, reduction, weight)
+
+
+@lowers("ortt::ctc_loss")
+def _ctc_loss(
+    c: Call, scores: Value, targets: Value, frames: Value, lengths: Value, blank: int, zeroes: bool
+) -> Value:
+    labels, frames, lengths = (x.to(torch.int64) for x in (targets, frames, lengths))
+    if targets.rank == 1:  # They follow one another.
+        total = labels.count()
+        lengths.reduce("ReduceSum").equals(total).require("the targets' lengths do not add up")
+        starts = lengths.apply("CumSum", c.graph.tensor(0, torch.int64), exclusive=1)
+        places = starts.unsqueeze(1) + c.graph.arange(lengths.reduce("ReduceMax"))
+        labels = labels.apply("Gather", places.minimum(total - 1))
+    options = {"blank": blank, "zero_infinity": int(zeroes)}
+    return scores.apply("ortt::CtcLoss", labels, frames, lengths, **options)

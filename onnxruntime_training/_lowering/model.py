@@ -6,10 +6,8 @@ from collections.abc import Sequence
 import onnx
 import torch
 
-from .. import _torch_private as private
 from .._capture.trace import Trace
-from .._element_types import ONNX_TYPES, carrier_of
-from .._errors import CaptureError
+from .._element_types import carrier_of
 from .graph import Graph
 from .host import HostCall
 from .interpreter import Interpreter
@@ -46,11 +44,8 @@ class Interpreted:
         values = [reference.read() for reference in self.references.values()]
         self.trainable = [value.name for value in values if value.requires_grad]
 
-        specs = trace.program.graph_signature.input_specs
-        constants = [_constant(graph, trace, spec.target) for spec in specs if spec.target]
-        inputs = [*constants, *map(self.references.get, range(len(trace.inputs)))]
         interpreter = Interpreter(graph, trace)
-        self.leaves = interpreter.run(trace.program.graph_module, inputs)
+        self.leaves = interpreter.run(list(map(self.references.get, range(len(trace.inputs)))))
         self.hosts = interpreter.hosts
 
 
@@ -74,17 +69,3 @@ def lower(trace: Trace, names: Sequence[str]) -> Lowered:
         graph.requirements,
         {position for position, index in enumerate(inputs) if trace.inputs[index].is_cpu},
     )
-
-
-def _constant(graph: Graph, trace: Trace, name: str) -> Reference:
-    """A tensor that forward writes out, as in `torch.tensor([1, 2])`."""
-    tensor = trace.program.constants.get(name)
-    if (
-        not isinstance(tensor, torch.Tensor)
-        or tensor.requires_grad
-        or tensor.dtype not in ONNX_TYPES
-    ):
-        raise CaptureError("forward makes a constant that the runtime cannot hold")
-    if any(tensor.numel() and private.share_storage(tensor, known) for known in trace.inputs):
-        raise CaptureError("forward reads a tensor in a way that bypasses __torch_function__")
-    return Reference.fresh(graph.constant(tensor), tensor)

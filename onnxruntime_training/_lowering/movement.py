@@ -52,9 +52,16 @@ def _convert(c: Call, x: Value, *_: Any) -> Value:
     return x if private.share_storage(x.example, c.result) else x.apply("ortt::Clone")
 
 
-@lowers("_assert_tensor_metadata", "sym_constrain_range_for_size", "sym_constrain_range")
-def _already_checked(c: Call, *_: Any) -> None:
-    pass
+lowers("_assert_tensor_metadata")(lambda *_: None)
+
+
+@lowers("sym_constrain_range_for_size", "sym_constrain_range")
+def _constrain(c: Call, number: Size, least: int | None, most: int | None) -> None:
+    value = c.graph.tensor(number, torch.int64)
+    is_within = (value >= (-END if least is None else least)) & (
+        value <= (END if most is None else most)
+    )
+    is_within.assume("a number is outside the range that forward declares for it")
 
 
 @lowers("_assert_scalar")

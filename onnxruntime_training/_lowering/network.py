@@ -1,6 +1,5 @@
-"""Products, normalisation, attention and recurrent layers."""
+"""Products, normalisation and attention."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +14,14 @@ from .table import Call, decline_unless, lowers
 lowers("matmul", "mm", "bmm", "mv", "dot", "vdot")(lambda c, a, b: a @ b)
 
 
-def _affine(x: Value, weight: Value, bias: Value | None) -> Value:
+def affine(x: Value, weight: Value, bias: Value | None) -> Value:
     result = x @ weight.permute(range(weight.rank)[::-1])
     return result if bias is None else result + bias
 
 
 @lowers("linear")
 def _linear(c: Call, x: Value, weight: Value, bias: Value | None) -> Value:
-    return _affine(x, weight, bias)
+    return affine(x, weight, bias)
 
 
 @lowers("addmm", "baddbmm", "addmv")
@@ -221,61 +220,3 @@ def _plain_attention(
     if mask is not None:
         scores = mask.where(scores, -torch.inf) if mask.dtype == torch.bool else scores + mask
     return dropout(c, safe_softmax(c, scores, -1), ratio, True) @ value
-
-
-@dataclasses.dataclass
-class _Direction:
-    """The weights of one direction of one recurrent layer."""
-
-    input_weight: Value
-    state_weight: Value
-    input_bias: Value | None = None
-    state_bias: Value | None = None
-
-    def scan(self, cell: str, x: Value, initial: list[Value]) -> list[Value]:
-        """Each state over all steps, from the initial one."""
-        graph = x.graph
-        bias = self.input_bias
-        if cell == "gru":
-            state_bias = (
-                graph.full([self.state_weight.size(0)], 0, x.dtype)
-                if self.state_bias is None
-                else self.state_bias
-            )
-            inputs = [_affine(x, self.input_weight, bias), self.state_weight, *initial, state_bias]
-            return graph.ops("ortt::GruScan", inputs, [x.dtype] * 2)[:1]
-        if bias is not None and self.state_bias is not None:
-            bias = bias + self.state_bias
-        inputs = [_affine(x, self.input_weight, bias), self.state_weight, *initial]
-        return graph.ops("ortt::LstmScan", inputs, [x.dtype] * 3)[:2]
-
-
-@lowers("ortt::recurrent")
-def _recurrent(
-    c: Call,
-    cell: str,
-    x: Value,
-    initial: list[Value],
-    weights: list[Value],
-    has_biases: bool,
-    layers: int,
-    ratio: float,
-    is_training: bool,
-    is_bidirectional: bool,
-    is_batch_first: bool,
-) -> list[Value]:
-    stride = 4 if has_biases else 2
-    directions = (_Direction(*weights[i : i + stride]) for i in range(0, len(weights), stride))
-    x = x.permute([1, 0, 2]) if is_batch_first else x
-    finals: list[list[Value]] = []
-    for layer in range(layers):
-        x = dropout(c, x, ratio, is_training and layer > 0)
-        halves = []
-        for is_reversed in (False, True)[: 1 + is_bidirectional]:
-            start = [state.slice(0, len(finals), len(finals) + 1).squeeze(0) for state in initial]
-            states = next(directions).scan(cell, x.flip(0) if is_reversed else x, start)
-            finals.append([state.slice(0, -1) for state in states])
-            halves.append(states[0].slice(0, -1, 0, -1) if is_reversed else states[0].slice(0, 1))
-        x = c.graph.concat(halves, 2)
-    stacked = [c.graph.concat(parts, 0) for parts in zip(*finals, strict=True)]
-    return [x.permute([1, 0, 2]) if is_batch_first else x, *stacked]

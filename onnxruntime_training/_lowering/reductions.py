@@ -55,7 +55,7 @@ def _count_nonzero(c: Call, x: Value, dims: Dims) -> Value:
 
 
 def _quantifier(name: str, op: str) -> None:
-    @lowers(name, f"{name}.dim", f"{name}.dims")
+    @lowers(name, f"{name}.dim", f"{name}.dims", f"_is_{name}_true")
     def rule(c: Call, x: Value, dims: Dims = None, keep: bool = False) -> Value:
         return x.to(torch.bool).reduce(op, [] if dims == [] else _axes(x, dims), keep)
 

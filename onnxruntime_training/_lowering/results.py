@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from .._capture.tape import signature_of
 from .._element_types import CARRIERS, ONNX_TYPES, restored
 from .._errors import CaptureError
 from .graph import Value
-from .host import map_values, split_arguments
+from .host import map_values
 from .memory import Storage, ViewStep, unusual_order
 
 # Makes one result from the graph's inputs and outputs.
@@ -111,8 +112,8 @@ class Results:
         def view(tensor: torch.Tensor, outputs: Sequence[torch.Tensor]) -> torch.Tensor:
             pairs = zip(outline, is_tensor, strict=True)
             others = [outputs[a.output] if whole else _numbers(a, outputs) for a, whole in pairs]
-            args, kwargs = split_arguments(
-                op, [tensor.detach() if hides_gradient else tensor, *others]
+            args, kwargs = signature_of(op).split(
+                [tensor.detach() if hides_gradient else tensor, *others]
             )
             result = op(*args, **kwargs)
             return result if index is None else result[index]  # type: ignore[no-any-return]

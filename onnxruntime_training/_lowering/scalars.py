@@ -39,8 +39,6 @@ _RULES: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("sym_sqrt", "_sym_sqrt"), lambda x: x.to(torch.float64).apply("Sqrt")),
     "sym_max": lambda a, b: a.maximum(b),
     "sym_min": lambda a, b: a.minimum(b),
-    "sym_sum": lambda *terms: functools.reduce(operator.add, terms),
-    "sym_ite": lambda condition, yes, no: condition.to(torch.bool).where(yes, no),
 }
 
 
@@ -49,8 +47,6 @@ def type_of(number: object) -> torch.dtype:
 
 
 def lower_scalar(graph: Graph, name: str, arguments: list[Any], example: object) -> Value:
-    if name == "sym_sum" and isinstance(arguments[0], list | tuple):
-        arguments = list(arguments[0])
     if name not in _RULES or (name == "round" and len(arguments) > 1):
         raise CaptureError(f"forward applies {name}() to a size or to a tensor's value")
     common = functools.reduce(torch.promote_types, map(type_of, arguments))

@@ -1,11 +1,16 @@
 """The table of lowering rules, by ATen operator."""
 
 import dataclasses
+import functools
+import inspect
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
+from .. import _torch_private as private
+from .._capture.tape import map_leaves
 from .._element_types import HALVES
 from .graph import Graph, Operand, Value
 
@@ -52,6 +57,30 @@ def lowers(*operators: str) -> Callable[[_R], _R]:
         return rule
 
     return enter
+
+
+def with_plain_numbers(rule: Rule, arguments: list[Any]) -> list[Any]:
+    """Fixes each traced number that the rule declares as a plain one, under a guard."""
+    is_plain = _plain_parameters(rule)
+    return [
+        map_leaves(argument, _fixed) if is_plain[min(index, len(is_plain) - 1)] else argument
+        for index, argument in enumerate(arguments)
+    ]
+
+
+@functools.cache
+def _plain_parameters(rule: Rule) -> list[bool]:
+    """For each after the call. The last stands for any more, as with `*rest`."""
+    declared = [str(p.annotation) for p in inspect.signature(rule).parameters.values()][1:]
+    words = [set(re.findall(r"\w+", text)) for text in declared]
+    return [bool(w & {"int", "float"}) and not w & {"Value", "Size"} for w in words] or [False]
+
+
+def _fixed(leaf: Any) -> Any:
+    if not isinstance(leaf, Value) or leaf.reference:
+        return leaf
+    decline_unless(private.has_hint(leaf.example))  # Or it depends on data.
+    return float(leaf.example) if leaf.dtype.is_floating_point else int(leaf.example)
 
 
 def decline_unless(condition: object) -> None:

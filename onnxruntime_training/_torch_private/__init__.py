@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import importlib
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
+from .dispatch import OpOverload, intercept_operators, present_dispatch, without_modes
 from .functions import (
     bare_apply,
     clear_saved_tensors,
@@ -22,31 +24,41 @@ from .functions import (
 from .names import LACKING, SharedPatch, find, lacks
 
 __all__ = [
+    "OpOverload",
     "SharedPatch",
     "bare_apply",
     "clear_saved_tensors",
     "intercept_functions",
+    "intercept_operators",
     "interception",
     "keeps_graph",
+    "present_dispatch",
     "replace_backward",
     "run_function_body",
+    "without_modes",
 ]
 
-OpOverload: Any = find("torch._ops:OpOverload")
 to_capsule: Callable[[torch.Tensor], Any] = find("torch._C:_to_dlpack")
 from_capsule: Callable[[Any], torch.Tensor] = find("torch._C:_from_dlpack")
 flatten: Callable[[Any], tuple[list[Any], Any]] = find("torch.utils._pytree:tree_flatten")
-without_modes: Callable[[], Any] = find("torch._C:DisableTorchFunction")
-# Tensors that are made under this have a device, and take no memory on it.
-without_memory: Callable[[], Any] = find("torch._subclasses.fake_tensor:FakeTensorMode")
+set_grad_enabled: Callable[[bool], None] = find("torch._C:_set_grad_enabled")
+# The function that checks a condition at once, and the one that leaves it to each run.
+ASSERT, ASSERT_LATER = find("torch:_assert"), find("torch:_assert_async")
 # From a list of targets and a list of sources.
 copy_all: Callable[[list[torch.Tensor], list[torch.Tensor]], Any] = find("torch:_foreach_copy_")
 # Makes a trace take a condition on sizes as true, and check it when it runs.
 assume: Callable[[Any], None] = find("torch:_check")
+is_profiling: Callable[[], bool] = find("torch.autograd:_profiler_enabled")
+# What the public functions of these names come down to.
+pack_sequences = find("torch:_pack_padded_sequence")
+pad_sequences = find("torch:_pad_packed_sequence")
+grouped_product = find("torch:_grouped_mm")
 # Holds torch's table of DLPack functions.
 DLPACK_EXCHANGE: object = find("torch:Tensor.__dlpack_c_exchange_api__")
 
 _FakeTensor = find("torch._subclasses.fake_tensor:FakeTensor")
+_HigherOrderOperator = find("torch._ops:HigherOrderOperator")
+_MODULE_CALL = getattr(find("torch.nn:Module._call_impl"), "__code__", None)
 _graph_task_id = find("torch._C:_current_graph_task_id")
 _has_kernel = find("torch._C:_dispatch_has_kernel_for_dispatch_key")
 _TESTS_FOR_TRANSFORMS = [
@@ -59,6 +71,7 @@ _TESTS_FOR_BATCHING = [
 
 # The entries of a module's __dict__ that torch reads without attribute access.
 MODULE_REGISTRIES = frozenset({"_parameters", "_buffers", "_modules"})
+MODULE_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}  # Those, and its hooks.
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 GLOBAL_HOOKS = tuple(find(f"torch.nn.modules.module:_global{name}") for name in _HOOKS)
 _GLOBAL_BACKWARD_HOOKS = GLOBAL_HOOKS[2:]
@@ -75,20 +88,9 @@ SHARED_MODULE_STATE = (
 
 
 @functools.cache
-def _tracing() -> types.SimpleNamespace:
-    """What only a capture needs. It takes seconds to import."""
-    find("torch.export._trace:")  # Export would import this as it goes, and it sets up loggers.
-    shapes = "torch.fx.experimental.symbolic_shapes"
-    return types.SimpleNamespace(
-        Source=find("torch._dynamo.source:LocalSource"),
-        produce_guards=find(f"{shapes}:ShapeEnv.produce_guards"),
-        evaluate_guards=find(f"{shapes}:ShapeEnv.evaluate_guards_expression"),
-        DataDependentGuard=find(f"{shapes}:GuardOnDataDependentSymNode"),
-        DataDependentOutput=find("torch._subclasses.fake_tensor:DataDependentOutputException"),
-        python_dispatcher=find("torch._dispatch.python:enable_python_dispatcher"),
-        detect_fake_mode=find("torch._guards:detect_fake_mode"),
-        make_fx=find("torch.fx.experimental.proxy_tensor:make_fx"),
-    )
+def fakes() -> Any:
+    """The module `symbolic`, which only a capture needs."""
+    return importlib.import_module(".symbolic", __name__)
 
 
 # These are read from objects, where they are used.
@@ -107,7 +109,7 @@ _ATTRIBUTES = (
 @functools.cache
 def why_unsupported() -> str | None:
     """Why nothing can be captured with this release of torch, if that is so."""
-    _tracing()
+    fakes()
     for path in _ATTRIBUTES:
         find(path)
     own = vars(nn.Module())
@@ -125,7 +127,23 @@ def version(tensor: torch.Tensor) -> int:
 
 
 def share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
+    return storage_id(a) == storage_id(b)
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
+
+
+def running_module() -> nn.Module | None:
+    """The innermost module whose call is on the stack."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame and frame.f_code is not _MODULE_CALL:
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
+def is_higher_order(function: object) -> bool:
+    return isinstance(function, _HigherOrderOperator)
 
 
 def is_in_backward() -> bool:
@@ -174,10 +192,34 @@ def schema_of(op: OpOverload) -> Any:
     return op._schema
 
 
+def is_composite(op: OpOverload) -> bool:
+    """Whether autograd runs other operators for it, so that it has no derivative of its own."""
+    return op.namespace == "aten" and bool(op._can_decompose())
+
+
+def decompose(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return op.decompose(*args, **kwargs)
+
+
+def expression_of(number: Any) -> Any:
+    """A traced number in sympy, as it was first written. An int stands for itself."""
+    return number if type(number) is int else number.node._expr
+
+
+def simplest_form(number: Any) -> Any:
+    """A traced number in sympy, given all that the trace has found to be equal."""
+    return number.node.expr
+
+
 def size_hint(size: int | torch.SymInt) -> int | None:
     """What a traced size was in the example, or None if it depends on data."""
     hint = size if isinstance(size, int) else size.node.hint
     return hint if isinstance(hint, int) else None
+
+
+def has_hint(number: Any) -> bool:
+    """Whether a traced number had a value in the example, as one that depends on data has not."""
+    return number.node.hint is not None
 
 
 def fixed_size(size: int | torch.SymInt) -> int | None:
@@ -190,75 +232,6 @@ def fixed_size(size: int | torch.SymInt) -> int | None:
 def has_autocast_rule(op: OpOverload, device_type: str) -> bool:
     key = f"Autocast{device_type.upper()}"
     return bool(_has_kernel(op.name(), key))
-
-
-def release_trace(fakes: Sequence[Any]) -> None:
-    """Lets a finished trace be freed once it is dropped.
-
-    Its ShapeEnv lists the fakes, whose sizes lead back to it through C++, where the collector
-    cannot follow. Caches on ShapeEnv's methods hold it too.
-    """
-    for environment in {fake.fake_mode.shape_env for fake in fakes if is_fake(fake)}:
-        if environment and environment.tracked_fakes:
-            environment.tracked_fakes.clear()
-        for method in vars(type(environment)).values():
-            if hasattr(method, "cache_clear"):
-                method.cache_clear()
-
-
-def shape_guards(fakes: Sequence[Any]) -> list[str]:
-    """Each thing that a trace assumed about `fakes`, in Python, where they are `L['t0']` and so on.
-
-    Not `produce_guards_expression`: it joins them with `and` and no parentheses, so one that holds
-    an `or` makes the others void.
-    """
-    if not fakes:
-        return []
-    environment = fakes[0].fake_mode.shape_env
-    sources = [_tracing().Source(f"t{index}") for index in range(len(fakes))]
-    return list(_tracing().produce_guards(environment, fakes, sources, ignore_static=False))
-
-
-def compile_shape_guard(fakes: Sequence[torch.Tensor]) -> Callable[[Sequence[Any]], bool]:
-    """A test of whether all that a trace assumed about `fakes` holds for other tensors."""
-    if not (guards := shape_guards(fakes)):
-        return lambda _: True
-    code = compile(" and ".join(f"({guard})" for guard in guards), "<shape guard>", "eval")
-    evaluate = _tracing().evaluate_guards
-    return lambda tensors: bool(evaluate(None, code, tensors))
-
-
-def is_data_dependence(error: BaseException) -> bool:
-    return isinstance(error, (_tracing().DataDependentGuard, _tracing().DataDependentOutput))
-
-
-def data_dependence_code() -> types.CodeType:
-    """The code that runs when a symbol is asked for a value that only data can give."""
-    code: types.CodeType = _tracing().DataDependentGuard.__init__.__code__
-    return code
-
-
-def mode_of(fakes: Sequence[Any]) -> contextlib.AbstractContextManager[object]:
-    """The mode under which operators take the examples of a trace."""
-    return fakes[0].fake_mode  # type: ignore[no-any-return]
-
-
-def trace_composite(op: OpOverload, call: Callable[..., Any], examples: list[Any]) -> Any:
-    """The graph of `call(body, *examples)`, where `body` is what autograd itself runs for `op`.
-
-    None if the operator has a derivative of its own instead.
-    """
-    tracing = _tracing()
-    mode = tracing.detect_fake_mode(examples)
-    if mode is None or op.namespace != "aten" or not op._can_decompose():
-        return None
-
-    def body(*args: Any, **kwargs: Any) -> Any:
-        with without_modes():  # Or the trace would show the operator itself again.
-            return op.decompose(*args, **kwargs)
-
-    with mode, tracing.python_dispatcher():
-        return tracing.make_fx(lambda *inputs: call(body, *inputs), pre_dispatch=True)(*examples)
 
 
 detect_causal_mask = find("torch.nn.modules.transformer:_detect_is_causal_mask")

@@ -5,12 +5,14 @@ import inspect
 import itertools
 import logging
 import threading
+import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import fx, nn
 
+from . import is_higher_order
 from .names import SharedPatch, find
 
 # Dynamo's defaults trade away some of eager's behaviour for fewer graphs or faster guards.
@@ -33,16 +35,26 @@ def is_wrapped_number(node: fx.Node) -> bool:
     return bool(getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False))
 
 
-def is_higher_order(target: object) -> bool:
-    return isinstance(target, torch._ops.HigherOrderOperator)
-
-
 def is_checkpoint(target: Any) -> bool:
-    return is_higher_order(target) and target.name() == "tag_activation_checkpoint"
+    return is_higher_order(target) and bool(target.name() == "tag_activation_checkpoint")
+
+
+class Allowance(Protocol):
+    """The time that Dynamo may take."""
+
+    def is_spent(self) -> bool:
+        """While it is, a frame that has no graph yet runs eagerly."""
+
+    def spend(self, seconds: float) -> None: ...
+
+    @property
+    def seconds_for_a_frame(self) -> float:
+        """A function that takes longer stays eager, and those that it calls are tried instead."""
 
 
 class _Faithful(threading.local):
-    depth = 0
+    allowance: Allowance | None = None  # Of the call in progress.
+    deadline: float | None = None  # Of the frame being traced, from its first instruction on.
 
 
 _faithful = _Faithful()
@@ -50,12 +62,17 @@ _faithful = _Faithful()
 
 _APPLY = "torch._dynamo.variables.misc:AutogradFunctionVariable"
 _BREAK = "torch._dynamo.exc:unimplemented"
+_CONVERTER = "torch._dynamo.convert_frame:ConvertFrame"
+_CONVERSION = "torch._dynamo.types:ConvertFrameReturn"
+_TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
+_SKIP = "torch._dynamo.exc:SkipFrame"
 
 
 @functools.cache
 def is_usable() -> bool:
     """Whether this release of Dynamo has all that keeps it to eager's behaviour."""
-    paths = [_APPLY, f"{_APPLY}.call_apply", _BREAK, "torch._ops:HigherOrderOperator"]
+    paths = [_APPLY, f"{_APPLY}.call_apply", _BREAK, _CONVERTER, _SKIP]
+    paths += [f"{_CONVERSION}.apply_to_code", f"{_TRANSLATOR}.step"]
     paths += [f"torch._dynamo.config:{name}" for name in _SETTINGS]
     return all(find(path, is_needed=False) is not None for path in paths)
 
@@ -67,19 +84,56 @@ def _functions_as_breaks() -> SharedPatch:
     original = variable.call_apply
 
     def call_apply(*args: Any, **kwargs: Any) -> Any:
-        if _faithful.depth:
+        if _faithful.allowance:
             break_graph(gb_type="A Function", context="", explanation="", hints=[])
         return original(*args, **kwargs)
 
     return SharedPatch(variable, call_apply=call_apply)
 
 
+@functools.cache
+def _conversions_timed() -> SharedPatch:
+    converter, conversion = find(_CONVERTER), find(_CONVERSION)
+    original = converter.__call__
+
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if not (allowance := _faithful.allowance):
+            return original(*args, **kwargs)
+        if allowance.is_spent():
+            return conversion(apply_to_code=False)
+        started, _faithful.deadline = time.thread_time(), None
+        try:
+            return original(*args, **kwargs)
+        finally:
+            allowance.spend(time.thread_time() - started)
+
+    return SharedPatch(converter, __call__=convert)
+
+
+@functools.cache
+def _steps_timed() -> SharedPatch:
+    translator, skip = find(_TRANSLATOR), find(_SKIP)
+    original = translator.step
+
+    def step(self: Any) -> Any:
+        if allowance := _faithful.allowance:
+            now = time.thread_time()
+            _faithful.deadline = _faithful.deadline or now + allowance.seconds_for_a_frame
+            if now > _faithful.deadline:
+                raise skip("it takes too long to trace")
+        return original(self)
+
+    return SharedPatch(translator, step=step)
+
+
 def _is_for_the_user(record: logging.LogRecord) -> bool:
     """Dynamo's warnings give advice on a torch.compile that the user never called."""
-    return not _faithful.depth or record.levelno != logging.WARNING
+    return not _faithful.allowance or record.levelno != logging.WARNING
 
 
-def compile_faithfully(module: nn.Module, backend: Callable[..., Any]) -> Callable[..., Any]:
+def compile_faithfully(
+    module: nn.Module, backend: Callable[..., Any], allowance: Allowance
+) -> Callable[..., Any]:
     """torch.compile, as near to eager as it goes. Other threads' compilations are left alone."""
     options: dict[str, Any] = {"backend": backend}
     settings: dict[str, Any] = dict(_SETTINGS)
@@ -92,11 +146,16 @@ def compile_faithfully(module: nn.Module, backend: Callable[..., Any]) -> Callab
         handler.addFilter(_is_for_the_user)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        _faithful.depth += 1
+        outer, _faithful.allowance = _faithful.allowance, allowance
         try:
-            with torch._dynamo.config.patch(settings), _functions_as_breaks():
+            with (
+                torch._dynamo.config.patch(settings),
+                _functions_as_breaks(),
+                _conversions_timed(),
+                _steps_timed(),
+            ):
                 return compiled(*args, **kwargs)
         finally:
-            _faithful.depth -= 1
+            _faithful.allowance = outer
 
     return call

@@ -17,7 +17,7 @@ from .._errors import (
     ORTModuleTorchModelException,
 )
 from . import _fallback
-from ._module import ORTModule, report
+from ._module import ORTModule, profile, report
 from ._options import DebugOptions, LogLevel, enable_custom_autograd_support
 
 # A script may assign to this before it wraps a module.
@@ -35,5 +35,6 @@ __all__ = [
     "ORTModuleONNXModelException",
     "ORTModuleTorchModelException",
     "enable_custom_autograd_support",
+    "profile",
     "report",
 ]

@@ -19,6 +19,7 @@ from ._crossing import capsule_of, tensor_of
 from ._devices import Site
 from ._higher_order import Derivative
 from ._host import Host, Journal
+from ._profile import Meter
 
 
 class _Stage(NamedTuple):
@@ -42,14 +43,14 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        run: tuple[_Stage, list[Any], _C.Sizes, _C.Profile | None, "_Inputs"],
+        run: tuple[_Stage, list[Any], _C.Sizes, Meter, "_Inputs"],
         *_sources: torch.Tensor,
     ) -> tuple[torch.Tensor, ...]:
-        stage, slots, sizes, profile, ctx.inputs = run
+        stage, slots, sizes, meter, ctx.inputs = run
         ctx.set_materialize_grads(False)
         # As torch tensors, so that version checks, saved-tensor hooks and checkpoints all apply.
         ctx.save_for_backward(*[slots[slot] for slot in stage.saved + stage.held])
-        ctx.run = (stage, [slots[slot] for slot in stage.contexts], sizes, profile)
+        ctx.run = (stage, [slots[slot] for slot in stage.contexts], sizes, meter)
         return tuple([slots[slot] for slot in stage.results])
 
     @staticmethod
@@ -68,16 +69,16 @@ class _Backward(torch.autograd.Function):
 
 
 def _run_stage(ctx: Any, gradients: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
-    stage, contexts, sizes, profile = ctx.run
+    stage, contexts, sizes, meter = ctx.run
     if not private.keeps_graph():
         ctx.inputs = None
-        ctx.run = (stage, contexts, None, profile)  # `sizes` may hold a device's memory.
+        ctx.run = (stage, contexts, None, meter)  # `sizes` may hold a device's memory.
     saved = list(map(private.to_capsule, ctx.saved_tensors[: len(stage.saved)]))
     private.clear_saved_tensors(ctx)  # So that each is freed at its last use.
     seeds = [None if g is None else capsule_of(g) for g in gradients]
     threads = torch.get_num_threads()
     results = stage.site.run(
-        stage.program.backward, stage.number, seeds, saved, contexts, sizes, threads, profile
+        meter.run, stage.program.backward, stage.number, seeds, saved, contexts, sizes, threads
     )
     return [result and tensor_of(result) for result in results]
 
@@ -203,7 +204,7 @@ class Executable:
         inputs: list[torch.Tensor],
         objects: list[object],
         journal: Journal,
-        profile: _C.Profile | None = None,
+        meter: Meter,
     ) -> list[Any]:
         """Returns the leaves of forward's result, once the inputs that it changes are changed."""
         if self._has_complex_inputs:
@@ -216,7 +217,7 @@ class Executable:
         host = Host(self.host_calls, inputs, objects, journal) if self.host_calls else None
         capsules = list(map(private.to_capsule, slots))
         outputs, sizes = self.site.run(
-            self.program.forward, capsules, host, torch.get_num_threads(), profile
+            meter.run, self.program.forward, capsules, host, torch.get_num_threads()
         )
         journal.is_spent = True
         slots += outputs
@@ -227,13 +228,13 @@ class Executable:
         for output, order in self._results.orders.items():
             slot = self._first_output + output
             slots[slot] = in_order(slots[slot], order)
-        self._attach(slots, sizes, profile)
+        self._attach(slots, sizes, meter)
         outputs = slots[self._outputs]
         if self.changed_inputs:
             self._write_back(inputs, outputs)
         return [recipe(inputs, outputs) for recipe in self._results.recipes]
 
-    def _attach(self, slots: list[Any], sizes: _C.Sizes, profile: _C.Profile | None) -> None:
+    def _attach(self, slots: list[Any], sizes: _C.Sizes, meter: Meter) -> None:
         # A link is a tensor with no elements of its own, through which one stage feeds another.
         for slot, dtype in self._links:
             shape = slots[slot].tolist()
@@ -254,7 +255,7 @@ class Executable:
             inputs[slot] = (slots[slot].clone(), 0)
         for stage in self._stages:
             _attach_node(
-                (stage, kept, sizes, profile, inputs), *[slots[slot] for slot in stage.sources]
+                (stage, kept, sizes, meter, inputs), *[slots[slot] for slot in stage.sources]
             )
 
     def _write_back(self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import threading
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from .._capture.effects import Assignment
 from .._capture.guards import StateGuard, TraceGuard
 from .._capture.snapshot import Snapshot
 from .._capture.template import Filling
+from .._capture.terms import Branch
 from .._capture.trace import Trace
 from .._device_types import device_of
 from .._differentiate import differentiate
@@ -81,11 +83,17 @@ class Capture:
         self._guard = TraceGuard(traced, arguments, state)
         self._positions = [self._guard.input_positions[index] for index in lowered.inputs]
         self._result = traced.result
+        self.assumptions = traced.assumptions
         self._model = lowered.model
         self._trainable = lowered.trainable
 
     def admits(self, arguments: Arguments) -> bool:
         return self._guard.admits(arguments, self.state.snapshot)
+
+    def broken_assumption(self, error: Exception) -> Branch | None:
+        """The branch on data whose check raised this, if one did."""
+        pairs = self.assumptions.items()
+        return next((branch for message, branch in pairs if str(error).endswith(message)), None)
 
     def bind(self, arguments: Arguments) -> tuple[list[torch.Tensor], list[object]]:
         """The program's inputs, and the objects that its templates name."""
@@ -120,8 +128,10 @@ class Cache:
         self._entries: list[Capture | Refusal] = []
         self._lock = threading.Lock()
 
-    def find(self, key: object, arguments: Arguments) -> Capture | Refusal | None:
-        entries = self._entries
+    def find(
+        self, key: object, arguments: Arguments, unfit: Sequence[Capture] = ()
+    ) -> Capture | Refusal | None:
+        entries = [e for e in self._entries if e not in unfit] if unfit else self._entries
         refusal = None  # It says nothing of shapes, so a capture for these ones comes before it.
         # Switching back to an earlier state, as from eval to train, needs no new snapshot.
         for check in (StateGuard.is_untouched, StateGuard.holds):
@@ -130,7 +140,7 @@ class Cache:
                     if isinstance(entry, Refusal):
                         refusal = refusal or entry
                         continue
-                    if entry is not entries[0]:
+                    if entry is not self._entries[0]:
                         self.add(entry)
                     return entry
             if refusal:
@@ -144,6 +154,12 @@ class Cache:
     def remove(self, entry: Capture | Refusal) -> None:
         with self._lock:
             self._entries = [e for e in self._entries if e is not entry]
+
+    def remove_assuming(self, places: set[str | None]) -> None:
+        for entry in self._entries:
+            branches = entry.assumptions.values() if isinstance(entry, Capture) else []
+            if any(branch.place in places for branch in branches):
+                self.remove(entry)
 
     def why_unsettled(self, key: object, module: nn.Module) -> CaptureError:
         """Why call after call needs a new capture."""

@@ -16,6 +16,7 @@ from .. import _torch_private as private
 from .._errors import ORTModuleTorchModelException
 from .._export import export
 from ._options import DebugOptions
+from ._profile import Profile
 from ._report import Report
 from ._runner import Runner
 from ._settings import Settings
@@ -72,6 +73,7 @@ class ORTModule(nn.Module):
         memory_budget: The bytes that forward and backward may take beyond the parameters and the
             inputs, gradients included. Saved tensors are recomputed until they fit. A call that
             cannot fit raises, and says the least that it can take.
+        dynamic: Whether one capture may serve many sizes. With False, each new shape is captured.
 
     Attributes:
         module: The wrapped module itself.
@@ -87,11 +89,16 @@ class ORTModule(nn.Module):
         providers: Sequence[str] | None = None,
         fallback: Literal["warn", "error"] = "warn",
         memory_budget: int | None = None,
+        dynamic: bool = True,
     ) -> None:
         if not isinstance(module, nn.Module):
             raise TypeError(f"ORTModule wraps a torch.nn.Module, not a {type(module).__name__}")
         settings = Settings.of(
-            debug_options, providers=providers, fallback=fallback, memory_budget=memory_budget
+            debug_options,
+            providers=providers,
+            fallback=fallback,
+            memory_budget=memory_budget,
+            dynamic=dynamic,
         )
         super().__init__()
         del vars(self)["training"]
@@ -249,3 +256,14 @@ def runner_of(module: ORTModule) -> Runner:
 def report(ort_module: ORTModule) -> Report:
     """What the module has done since it was wrapped. Printing the result gives a table."""
     return runner_of(ort_module).report()
+
+
+@contextlib.contextmanager
+def profile(ort_module: ORTModule) -> Iterator[Profile]:
+    """Times each kernel that the module runs inside the block. Printing the value gives tables."""
+    open_profiles = runner_of(ort_module).meter.profiles
+    open_profiles.append(recorded := Profile())
+    try:
+        yield recorded
+    finally:
+        open_profiles.remove(recorded)

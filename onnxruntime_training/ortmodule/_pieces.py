@@ -13,6 +13,7 @@ from .._torch_private import dynamo
 from ._report import Report
 from ._settings import Settings
 from ._split import Function, Piece, split
+from ._thrift import Allowance
 
 
 class PieceRunner(Protocol):
@@ -40,11 +41,13 @@ class Pieces:
         self._latest.add(runner)
         return runner(piece.arguments(inputs), {})
 
-    def call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], allowance: Allowance
+    ) -> Any:
         if self._compiled is None:
             # Dynamo keeps its graphs as long as the code lives, and must not keep our captures.
             weak_backend = functools.partial(backend, weakref.ref(self))
-            self._compiled = dynamo.compile_faithfully(module, weak_backend)
+            self._compiled = dynamo.compile_faithfully(module, weak_backend, allowance)
         self._latest = set()
         return self._compiled(*args, **kwargs)
 

@@ -95,6 +95,11 @@ class CheckpointHold:
         return self.is_active and _is_in_checkpoint()
 
 
+def may_be_repeated() -> bool:
+    """Whether a checkpoint will repeat this call or is doing so. Both must then run alike."""
+    return private.is_in_backward() or _is_in_checkpoint()
+
+
 def _is_in_checkpoint() -> bool:
     names = (
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())

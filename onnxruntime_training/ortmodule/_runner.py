@@ -1,9 +1,12 @@
 """Decides how each call runs: on a capture that it has, on a new one, in pieces, or eagerly."""
 
+import contextlib
 import dataclasses
+import functools
+import gc
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,8 +20,9 @@ from .._capture.effects import SideEffectError
 from .._capture.functions import Recording
 from .._capture.guards import StateGuard, call_key
 from .._capture.snapshot import Scope, Snapshot
-from .._capture.trace import ExportError, snapshot_of_module, trace
-from .._errors import CaptureError, NeedsPythonError, forward_line
+from .._capture.terms import Branch, TooSlowError
+from .._capture.trace import Trace, TracingError, snapshot_of_module, trace
+from .._errors import CaptureError, NeedsPythonError, forward_line, summary
 from .._torch_private import dynamo
 from ._captures import Cache, Capture, Refusal
 from ._cuts import Job, current_job
@@ -27,10 +31,12 @@ from ._fallback import survives
 from ._host import Journal, SurpriseError
 from ._options import LogLevel, Switches, log
 from ._pieces import Pieces
-from ._recording import CheckpointHold, run_eagerly
+from ._profile import Meter
+from ._recording import CheckpointHold, may_be_repeated, run_eagerly
 from ._report import Report
 from ._settings import Settings
 from ._split import Piece
+from ._thrift import Allowance, Generality, Patience
 from ._verify import verify
 
 # Captures take far longer than steps, so they are paid for from a budget that each call tops up.
@@ -45,13 +51,23 @@ class _Call:
     arguments: Arguments
     key: object
     journal: Journal = dataclasses.field(default_factory=Journal)
+    # The captures that it began on, whose assumptions its data broke.
+    unfit: list[Capture] = dataclasses.field(default_factory=list)
+    has_captured: bool = False
 
 
 class Runner:
-    def __init__(self, module: nn.Module, settings: Settings) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        settings: Settings,
+        meter: Meter | None = None,
+        allowance: Allowance | None = None,
+    ) -> None:
+        """A piece shares the last two with the module that it is part of."""
         self.module = module
         self.settings = settings
-        self.profile: _C.Profile | None = None
+        self.meter = meter or Meter()
         self._job: Job | None = None
         self._pieces: Pieces | None = None
         self._cache = Cache()
@@ -60,6 +76,9 @@ class Runner:
         self._counts = Report()
         self._latest: Capture | Pieces | None = None
         self._budget = _FULL_BUDGET
+        self._generality = Generality(is_dynamic=settings.is_dynamic)
+        self._patience = Patience(allowance)
+        self._allowance = allowance or Allowance()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh, since captures are tied to the original's objects."""
@@ -69,7 +88,9 @@ class Runner:
         counts = dataclasses.replace(
             self._counts, fallback_reasons=[*self._counts.fallback_reasons]
         )
+        counts.step_seconds = self.meter.seconds
         if self._pieces:
+            counts.capture_seconds += self._allowance.spent
             self._pieces.add_to(counts, with_nodes=self._latest is self._pieces)
         if isinstance(self._latest, Capture):
             executable = self._latest.executable
@@ -94,10 +115,26 @@ class Runner:
             return self.module(*args, **kwargs)
         entry = self._cache.find(call.key, call.arguments)
         if entry is None:
-            return self._capture_and_run(call)
+            return self._meet_new_kind(call)
         if isinstance(entry, Refusal):
             return self._fall_back(call, entry.kind(entry.cause))
         return self._run(entry, call)
+
+    def _meet_new_kind(self, call: _Call, branch: Branch | None = None) -> Any:
+        """`branch` is given if the way that it goes is what is new."""
+        may_wait = self.settings.is_dynamic and self._may_give_up() and not may_be_repeated()
+        wait = self._patience.wait_for(call.arguments, self.module.training, branch)
+        if wait and may_wait and not call.journal.functions():
+            started = time.perf_counter()
+            result = self._run_eagerly(call)
+            wait.calls += 1
+            wait.seconds += time.perf_counter() - started
+            self._counts.deferred_calls += 1
+            return result
+        if branch and self._may_give_up():
+            self._generality.note_variant(branch.place)
+            self._cache.remove_assuming(self._generality.doubted)
+        return self._capture_and_run(call)
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         arguments = Arguments(args, kwargs)
@@ -113,12 +150,14 @@ class Runner:
             verify(self.module, capture, call.arguments, is_distributed=self._job is not None)
             capture.is_verified = True
         try:
-            leaves = executable.run(inputs, objects, call.journal, self.profile)
+            leaves = executable.run(inputs, objects, call.journal, self.meter)
         except SurpriseError:
             return self._adapt(capture, call)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, IndexError) as error:
+            if not call.journal.is_spent and (branch := capture.broken_assumption(error)):
+                return self._try_another_way(capture, call, branch, error)
             if call.journal.is_spent or not call.journal.can_finish_eagerly():
                 raise
             if executable.is_unsafe_in_eager(error):
@@ -143,6 +182,25 @@ class Runner:
         if self._budget < 0 and isinstance(self._latest, Capture) and self._may_give_up():
             self._cache.remove(self._latest)  # Or each call would begin on it, and be surprised.
         return result
+
+    def _try_another_way(
+        self, capture: Capture, call: _Call, branch: Branch, error: Exception
+    ) -> Any:
+        """Starts the call again, since its data takes another way at a branch."""
+        if branch.follows_chance:
+            # Starting again draws again. If that went on, it would favour the way that was assumed.
+            self._generality.doubted.add(branch.place)
+            self._cache.remove_assuming(self._generality.doubted)
+            return self._capture_and_run(call)
+        call.unfit.append(capture)
+        entry = self._cache.find(call.key, call.arguments, call.unfit)
+        if isinstance(entry, Capture):
+            return self._run(entry, call)
+        if entry:
+            return self._fall_back(call, entry.kind(entry.cause))
+        if call.has_captured:  # The trace rounded otherwise.
+            return self._retry_eagerly(call, error)
+        return self._meet_new_kind(call, branch)
 
     def _retry_eagerly(self, call: _Call, error: Exception) -> Any:
         """Eager raises its own error for bad data, and gets past what only the trace assumed."""
@@ -175,7 +233,7 @@ class Runner:
         if outcome is None:
             return self._record(call, scope)
         state = snapshot_of_module(self.module, scope)
-        if not isinstance(outcome, ExportError):
+        if not (isinstance(outcome, TracingError) or call.unfit):
             self._refuse(call, state, outcome)
             return self._fall_back(call, outcome)
         result = self._run_eagerly(call)  # If the fault is the user's, this raises their error.
@@ -189,6 +247,7 @@ class Runner:
         if changed := self._recording.untraceable:
             cause = f"a custom autograd Function changes {changed}, which forward can read"
             return CaptureError(cause, forward_line(self.module))
+        started = time.perf_counter()
         try:
             capture = self._capture(call, scope)
         except NeedsRecordingError:
@@ -198,6 +257,14 @@ class Runner:
         except CaptureError as error:
             self._budget -= _SIDE_EFFECT_COST if isinstance(error, SideEffectError) else 1
             return error.located(forward_line(self.module))
+        finally:
+            seconds = time.perf_counter() - started
+            self._counts.capture_seconds += seconds
+            if isinstance(self.module, Piece):
+                self._allowance.spend(seconds)
+        log(self.settings.options, f"captured {type(self.module).__name__} in {seconds:.2f} s")
+        self._patience.note_capture(call.arguments, self.module.training, seconds)
+        call.has_captured = True
         self._budget -= 1
         self._counts.captures += 1
         self._latest = capture
@@ -207,22 +274,31 @@ class Runner:
         return capture
 
     def _capture(self, call: _Call, scope: Scope) -> Capture:
-        started = time.perf_counter()
-        recording = self._recording if Switches.allows_functions else None
         # A checkpoint around this call must not count what the trace saves.
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
-            traced = trace(self.module, call.arguments, scope, recording)
-            capture = Capture(
-                traced,
-                snapshot_of_module(self.module, scope),
-                call.arguments,
-                call.key,
-                self.settings,
-                self._job,
-            )
-        seconds = time.perf_counter() - started
-        log(self.settings.options, f"captured {type(self.module).__name__} in {seconds:.2f} s")
-        return capture
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t), _no_collection():
+            traced = self._trace(call, scope)
+            state = snapshot_of_module(self.module, scope)
+            try:
+                return Capture(traced, state, call.arguments, call.key, self.settings, self._job)
+            except (CaptureError, MemoryError, _C.UnsupportedError):
+                raise
+            except Exception as error:
+                raise CaptureError(f"building its graph raised {summary(error)}") from error
+
+    def _trace(self, call: _Call, scope: Scope) -> Trace:
+        recording = self._recording if Switches.allows_functions else None
+        chosen = (
+            self.module.free_axes(call.arguments.args) if isinstance(self.module, Piece) else {}
+        )
+        terms = self._generality.terms(call.arguments, chosen, may_give_up=self._may_give_up())
+        try:
+            return trace(self.module, call.arguments, scope, recording, terms)
+        except TooSlowError as error:
+            if not self._generality.is_dynamic:
+                raise
+            log(self.settings.options, f"fixing every size, because {error}")
+            self._generality.is_dynamic = False
+        return self._trace(call, scope)
 
     def _record(self, call: _Call, scope: Scope) -> Any:
         """Takes the step eagerly, to see what its Functions return, and captures for the next."""
@@ -264,8 +340,12 @@ class Runner:
         return isinstance(failure, NeedsPythonError) and is_fresh and dynamo.is_usable()
 
     def _run_in_pieces(self, call: _Call) -> Any:
-        self._latest = self._pieces = self._pieces or Pieces(Runner, self.settings)
-        result = self._pieces.call(self.module, call.arguments.args, call.arguments.kwargs)
+        make_runner = functools.partial(Runner, meter=self.meter, allowance=self._allowance)
+        self._latest = self._pieces = self._pieces or Pieces(make_runner, self.settings)
+        is_repeated = self._patience.expects_same_draws(self.module.training) or may_be_repeated()
+        with self._allowance.calling(is_waived=is_repeated):
+            given = call.arguments
+            result = self._pieces.call(self.module, given.args, given.kwargs, self._allowance)
         if self._pieces.has_run:
             self._counts.piecewise_calls += 1
         else:
@@ -285,6 +365,18 @@ class Runner:
         if self.settings.options.log_level <= LogLevel.WARNING:
             how = "the module in pieces" if in_pieces else "eager PyTorch"
             warnings.warn(f"ORTModule is running {how}, because {cause}", stacklevel=1)
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """A capture makes enough objects to set off full collections, each as slow as a step."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _overlaps(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> bool:

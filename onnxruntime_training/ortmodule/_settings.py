@@ -18,6 +18,7 @@ class Settings:
     policy: _FallbackPolicy
     memory: int | MemoryLevel | None  # A number is a budget in bytes.
     providers: Sequence[str] | None
+    is_dynamic: bool
 
     @classmethod
     def of(
@@ -27,6 +28,7 @@ class Settings:
         providers: Sequence[str] | None = None,
         fallback: str = "warn",
         memory_budget: int | None = None,
+        dynamic: bool = True,
     ) -> "Settings":
         """Checks ORTModule's arguments."""
         if not isinstance(debug_options, DebugOptions | None):
@@ -35,12 +37,14 @@ class Settings:
             raise ValueError(f'fallback must be "warn" or "error", not {fallback!r}')
         if memory_budget is not None and not 1 <= memory_budget < 2**63:
             raise ValueError(f"memory_budget must be a number of bytes, not {memory_budget!r}")
+        if not isinstance(dynamic, bool):
+            raise TypeError(f"dynamic must be True or False, not {dynamic!r}")
         with_providers(providers)  # An absent device is an error now, and never a fallback.
         variables.warn_of_the_rest()
         level = variables.choice("MEMORY_OPT_LEVEL", _MEMORY_LEVELS, None)
         memory = int(memory_budget) if memory_budget else level
         policy = policy_for(is_strict=fallback == "error")
-        return cls(debug_options or DebugOptions(), policy, memory, checked(providers))
+        return cls(debug_options or DebugOptions(), policy, memory, checked(providers), dynamic)
 
     def for_part(self, name: str) -> "Settings":
         prefix = f"{self.options.onnx_prefix}_{name}"

@@ -1,14 +1,16 @@
 """Divides a graph from Dynamo into pieces to capture, and what torch must run between them."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import fx, nn
 
 from .. import _torch_private as private
-from .._capture.template import SYMBOLS
+from .._capture.tape import SYMBOLS
 from .._torch_private import dynamo
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
@@ -31,6 +33,11 @@ class Piece(nn.Module):
         graph.output(tuple(copies[node] for node in outputs))
         self.function = fx.GraphModule({}, graph).forward
         self.axes = _axes(inputs)
+        self.is_free = {
+            index: [isinstance(size, torch.SymInt) for size in example.shape]
+            for index, example in enumerate(map(dynamo.example_of, inputs))
+            if isinstance(example, torch.Tensor) and not example.is_nested
+        }
         self.symbols = {i: _symbol(node) for i, node in enumerate(inputs) if _is_number(node)}
         self.operands = {
             i for i in self.symbols if all(map(_is_arithmetic, inputs[i].users.keys() & nodes))
@@ -50,6 +57,10 @@ class Piece(nn.Module):
                 device = next((t.device for t in inputs if getattr(t, "ndim", 0)), "cpu")
                 values[index] = torch.empty_strided([number], [0], device=device)
         return tuple(values)
+
+    def free_axes(self, arguments: Sequence[Any]) -> dict[int, list[bool]]:
+        """By each tensor's id. Where Dynamo has fixed a size, another size gives another piece."""
+        return {id(arguments[index]): axes for index, axes in self.is_free.items()}
 
     def forward(self, *arguments: Any) -> Any:
         values = list(arguments)
@@ -160,11 +171,18 @@ def _computes(node: fx.Node) -> bool:
 
 def _is_capturable(node: fx.Node) -> bool:
     """Not a change of mode, a collective, or a call with graphs of its own such as a Function."""
-    if node.op not in ("call_function", "call_method") or dynamo.is_higher_order(node.target):
+    if node.op not in ("call_function", "call_method") or private.is_higher_order(node.target):
         return False
     origin = f"{getattr(node.target, '__module__', '')} {node.target}"
-    if "c10d" in origin or "torch.distributed" in origin:
+    if "c10d" in origin or "torch.distributed" in origin or _has_sparse_gradient(node):
         return False
     results, _ = private.flatten(dynamo.example_of(node))
     is_data = any(isinstance(result, (torch.Tensor, *SYMBOLS)) for result in results)
     return is_data or node.target is operator.setitem
+
+
+def _has_sparse_gradient(node: fx.Node) -> bool:
+    given = node.kwargs
+    if node.target in (F.embedding, F.embedding_bag):
+        given = inspect.signature(node.target).bind(*node.args, **given).arguments  # type: ignore[arg-type]
+    return bool(given.get("sparse") or given.get("sparse_grad"))

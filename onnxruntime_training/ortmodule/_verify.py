@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 from .._capture.arguments import Arguments
+from .._capture.leaves import ANCHOR
 from .._capture.snapshot import Snapshot
-from .._capture.tracer import ANCHOR
 from .._device_types import fork_rng, rng_state
 from ._captures import Capture
 from ._host import Journal, SurpriseError
+from ._profile import Meter
 
 # Of the largest expected element, since a sum's rounding does not shrink with its result.
 _TOLERANCES = {torch.float32: 1e-3, torch.float64: 1e-7}
@@ -43,7 +44,7 @@ def verify(
 
     def ours(copies: list[torch.Tensor]) -> Any:
         twins = copied(objects, copies)  # A Function may train a module that it is passed.
-        return capture.result(capture.executable.run(copies, twins, Journal()), twins)[0]
+        return capture.result(capture.executable.run(copies, twins, Journal(), Meter()), twins)[0]
 
     device = capture.executable.site.device
     with fork_rng(device):

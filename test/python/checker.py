@@ -7,8 +7,7 @@ from harness import stateless, strict, tensors_in
 from torch import nn
 from torch.nn import functional as F
 
-from onnxruntime_training import _C, report
-from onnxruntime_training.ortmodule._module import runner_of
+from onnxruntime_training import profile, report
 
 TOLERANCES = {torch.bfloat16: 2**-8, torch.float32: 2e-6, torch.float64: 1e-13}
 
@@ -44,15 +43,16 @@ class Checker:
         module = function if isinstance(function, nn.Module) else stateless(function)
         self.eager, self.ours = copy.deepcopy(module).double(), strict(module)
         self.placements = placements
-        self._profile = _C.Profile()
+        self._events = []
 
     def __call__(self, *inputs):
         """Leaves the outputs and gradients of the last placement in `results`."""
         wide = [x.double() if x.is_floating_point() else x for x in inputs]
         expected = self._step(self.eager, wide, inputs)
         for place in self.placements:
-            runner_of(self.ours).profile = self._profile = _C.Profile()
-            self.results = self._step(self.ours, map(place, inputs), inputs)
+            with profile(self.ours) as recorded:
+                self._events = recorded._events
+                self.results = self._step(self.ours, map(place, inputs), inputs)
             for index, pair in enumerate(zip(self.results, expected, strict=True)):
                 shapes = [tuple(x.shape) for x in inputs]
                 assert_near(*pair, f"result {index} for {shapes}, placed by {place.__name__}")
@@ -61,14 +61,14 @@ class Checker:
 
     def steps(self, op, forward_only=False):
         """The descriptions of the last run's kernel calls for this operator."""
-        events = self._forward_events if forward_only else self._profile.events()
+        events = self._forward_events if forward_only else self._events
         return [description for name, description, *_ in events if name == op]
 
     def _step(self, module, values, like):
         pairs = zip(values, like, strict=True)
         leaves = [x.detach().requires_grad_(given.requires_grad) for x, given in pairs]
         outputs = tensors_in(module(*leaves))
-        self._forward_events = self._profile.events()
+        self._forward_events = list(self._events)
         seeded = [y for y in outputs if y.requires_grad]
         generator = torch.Generator().manual_seed(1)
         # The seeds have a mean, so that their sums do not cancel to leave only rounding errors.

@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import providers
 import pytest
@@ -7,6 +8,7 @@ import torch
 
 from onnxruntime_training import _C
 from onnxruntime_training._environment import with_providers
+from onnxruntime_training.ortmodule import _thrift
 
 stand_in.install()
 
@@ -37,6 +39,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _fixed_seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _pieces_at_once(monkeypatch):
+    """Or what runs where would depend on the machine's speed."""
+    monkeypatch.setattr(_thrift, "SECONDS_FOR_PIECES", math.inf)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -153,6 +153,7 @@ CASES = [
     ),
     case("ortt::Attention", *QKV, Fixed(0), outputs=2, checked=1, is_causal=1),
     case("ortt::Attention", *QKV, Fixed(0.3), real(5, 6) > 0, SEED, outputs=2, checked=1),
+    case("ortt::RaggedMatMul", real(6, 3), real(4, 3, 2), ints(2, 2, 3, 5)),
     case("ortt::GruScan", real(3, 2, 9), real(9, 3), real(2, 3), real(9), outputs=2, checked=1),
     case(
         "ortt::LstmScan", real(3, 2, 12), real(12, 3), real(2, 3), real(2, 3), outputs=3, checked=2

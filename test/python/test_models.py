@@ -150,7 +150,8 @@ def test_model_matches_eager_over_changing_shapes(name):
     for batch, length in ((2, 9), (3, 12), (5, 8)):
         twins.step(**make_inputs(batch, length))
     assert twins.report.runtime_calls >= 2
-    assert twins.report.captures == 1
+    # An image's extent is fixed until it has varied.
+    assert twins.report.captures == (2 if make_inputs is image else 1)
 
 
 def test_default_cache_is_rebuilt_and_can_be_continued():

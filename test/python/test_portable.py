@@ -18,7 +18,8 @@ from onnxruntime_training import differentiate
 # Their gradients need shapes, in at least some of their forms.
 NOT_PORTABLE = """AffineGrid CausalConvWithState CenterCropPad Col2Im ConvTranspose CumProd DFT
 DeformConv Det Einsum GRU GridSample LSTM LinearAttention LogCumSumExp LpPool MaxRoiPool MaxUnpool
-RNN ReduceProd Resize RoiAlign STFT ScatterND ortt::GruScan ortt::LstmScan ortt::Unfold"""
+RNN ReduceProd Resize RoiAlign STFT ScatterND ortt::GruScan ortt::LstmScan ortt::Unfold
+ortt::RaggedMatMul"""
 
 
 def stock(model, feeds):

@@ -8,8 +8,7 @@ from harness import Lambda, observe_step, stateless, strict, variable, weight
 from torch import nn
 from torch.nn import functional as F
 
-from onnxruntime_training import _C
-from onnxruntime_training.ortmodule._module import runner_of
+from onnxruntime_training import profile
 
 REWRITES = "fuse-elementwise fuse-bias merge-scatters merge-steps recompute in-place"
 REWRITES += " packed-products skip-zero-rows winograd factor-sums"
@@ -50,9 +49,9 @@ def test_switch_takes_effect_and_an_unknown_one_is_refused(monkeypatch):
     def kernel_calls(disabled):
         monkeypatch.setenv("ORTT_DISABLE", disabled)
         module = strict(stateless(lambda x: (x * 2).exp().sin()))
-        runner_of(module).profile = profile = _C.Profile()
-        module(torch.ones(3))
-        return len(profile.events())
+        with profile(module) as recorded:
+            module(torch.ones(3))
+        return len(recorded._events)
 
     assert (kernel_calls(""), kernel_calls("winograd,fuse-elementwise")) == (1, 3)
     with pytest.raises(RuntimeError, match="'fusion', which is no rewrite"):

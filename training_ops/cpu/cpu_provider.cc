@@ -20,6 +20,7 @@ class CpuProvider final : public Provider, public Device {
   explicit CpuProvider(std::shared_ptr<Allocator> allocator) : allocator_(std::move(allocator)) {
     AddAttentionKernels(kernels_);
     AddConvolutionKernels(kernels_);
+    AddCtcKernels(kernels_);
     AddDeterminantKernels(kernels_);
     AddElementwiseKernels(kernels_);
     AddGeneratorKernels(kernels_);
@@ -28,6 +29,7 @@ class CpuProvider final : public Provider, public Device {
     AddMovementKernels(kernels_);
     AddOptimizerKernels(kernels_);
     AddPatchKernels(kernels_);
+    AddRaggedProductKernels(kernels_);
     AddRecurrentKernels(kernels_);
     AddReductionKernels(kernels_);
     AddSelectionKernels(kernels_);

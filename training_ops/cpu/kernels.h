@@ -21,6 +21,7 @@ using KernelTable = std::unordered_map<std::string, KernelDef>;
 
 void AddAttentionKernels(KernelTable& table);
 void AddConvolutionKernels(KernelTable& table);
+void AddCtcKernels(KernelTable& table);
 void AddDeterminantKernels(KernelTable& table);
 void AddElementwiseKernels(KernelTable& table);
 void AddGeneratorKernels(KernelTable& table);
@@ -29,6 +30,7 @@ void AddMatMulKernels(KernelTable& table);
 void AddMovementKernels(KernelTable& table);
 void AddOptimizerKernels(KernelTable& table);
 void AddPatchKernels(KernelTable& table);
+void AddRaggedProductKernels(KernelTable& table);
 void AddRecurrentKernels(KernelTable& table);
 void AddReductionKernels(KernelTable& table);
 void AddSelectionKernels(KernelTable& table);

@@ -21,6 +21,11 @@ Dims BatchStrides(const Layout& side, const Dims& batch) {
       .BroadcastStrides(batch);
 }
 
+// The elements of a packed block of the right operand.
+int64_t PanelsFor(int64_t columns, const GemmLoops<float>& loops) {
+  return kPackedDepth * RoundUp(std::min(columns, kWideBlock), loops.panel_width);
+}
+
 // The size of even pieces, each a multiple of `step` and none above `most`.
 int64_t EvenPiece(int64_t total, int64_t most, int64_t step) {
   return RoundUp(CeilDiv(total, std::max<int64_t>(CeilDiv(total, most), 1)), step);
@@ -61,8 +66,7 @@ PackedProduct::PackedProduct(KernelContext& context, const ProductLayouts& x, Gr
       grid_(ChooseGrid(size_, Product(batch_), context.threads())),
       workers_(context.threads(), Product(batch_) * grid_.m * grid_.n * grid_.k, INT32_MAX),
       left_(context, kBlockRows * kPackedPitch, workers_.size()),
-      right_(context, kPackedDepth * RoundUp(std::min(size_.n, kWideBlock), loops_.panel_width),
-             workers_.size()),
+      right_(context, PanelsFor(size_.n, loops_), workers_.size()),
       partial_sums_(context, (grid_.k - 1) * size_.m * size_.n),
       runs_(context, gradient == Gradient::kNeither ? 0 : std::max(size_.m, size_.k) / 2 + 1) {
   if (Product(batch_) > 1 || !IsEnabled(Rewrite::kSkipZeroRows)) return;
@@ -141,6 +145,7 @@ void PackedProduct::operator()(const KernelArgs& args, const float* a, const flo
                   m = item / grid_.k / grid_.n % grid_.m;
     const int64_t matrix = item / grid_.k / grid_.n / grid_.m;
     Multiply(
+        loops_,
         {{a + OffsetOf(matrix, batch_, a_batch_), a_matrix_[0], a_matrix_[1]},
          {b + OffsetOf(matrix, batch_, b_batch_), b_matrix_[0], b_matrix_[1]},
          k == 0 ? bias : nullptr,
@@ -162,8 +167,9 @@ void PackedProduct::operator()(const KernelArgs& args, const float* a, const flo
   }
 }
 
-void PackedProduct::Multiply(const Task& t, float* left, float* right) const {
-  const int64_t width = loops_.panel_width;
+void PackedProduct::Multiply(const GemmLoops<float>& loops, const Task& t, float* left,
+                             float* right) {
+  const int64_t width = loops.panel_width;
   const int64_t row_step = EvenPiece(t.rows.end - t.rows.begin, kBlockRows, kTileRows);
   const bool is_one_block = t.rows.end - t.rows.begin <= kBlockRows;
   const int64_t column_step =
@@ -176,8 +182,8 @@ void PackedProduct::Multiply(const Task& t, float* left, float* right) const {
     for (int64_t column = t.columns.begin; column < t.columns.end; column += column_step) {
       const int64_t columns = std::min(column_step, t.columns.end - column);
       ForEachPiece(t.depth_runs, k, k + depth, [&](int64_t start, int64_t offset, int64_t count) {
-        loops_.pack_panels(t.b.At(start, column), count, columns, right + offset * width,
-                           depth * width);
+        loops.pack_panels(t.b.At(start, column), count, columns, right + offset * width,
+                          depth * width);
       });
       for (int64_t row = t.rows.begin; row < t.rows.end; row += row_step) {
         const int64_t end = std::min(row + row_step, t.rows.end);
@@ -186,17 +192,31 @@ void PackedProduct::Multiply(const Task& t, float* left, float* right) const {
           if (!is_one_block || column == t.columns.begin) {
             ForEachPiece(
                 t.depth_runs, k, k + depth, [&](int64_t start, int64_t offset, int64_t count) {
-                  loops_.copy(t.a.At(first, start), rows, count, {block + offset, kPackedPitch});
+                  loops.copy(t.a.At(first, start), rows, count, {block + offset, kPackedPitch});
                 });
           }
           const Strided<float> c = t.c.At(first, column);
           const Strided<const float> bias = {t.bias ? t.bias + column : nullptr, 0};
-          loops_.multiply_packed({rows, columns, depth}, block, right,
-                                 k == t.depths.begin ? bias : c, c);
+          loops.multiply_packed({rows, columns, depth}, block, right,
+                                k == t.depths.begin ? bias : c, c);
         });
       }
     }
   }
+}
+
+SerialProduct::SerialProduct(KernelContext& context, int64_t most_columns, int workers)
+    : left_(context, kBlockRows * kPackedPitch, workers),
+      right_(context, PanelsFor(most_columns, loops_), workers) {}
+
+void SerialProduct::operator()(const KernelArgs& args, int worker, ProductSize size,
+                               Strided<const float> a, Strided<const float> b,
+                               Strided<float> c) const {
+  const PackedProduct::Run rows = {0, size.m, 0};
+  const PackedProduct::Run depths = {0, size.k, 0};
+  PackedProduct::Multiply(
+      loops_, {a, b, nullptr, c, {&rows, 1}, {&depths, 1}, {0, size.m}, {0, size.n}, {0, size.k}},
+      left_(args, worker), right_(args, worker));
 }
 
 }  // namespace ortt::cpu

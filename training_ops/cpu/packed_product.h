@@ -31,6 +31,8 @@ class PackedProduct {
   double SkippedShare(const KernelArgs& args, const float* a, const float* b) const;
 
  private:
+  friend class SerialProduct;
+
   // Consecutive rows or depths that are not zero. `before` counts those of the earlier runs.
   struct Run {
     int64_t start, count, before;
@@ -50,7 +52,7 @@ class PackedProduct {
 
   static ProductSize ChooseGrid(ProductSize size, int64_t matrices, int threads);
   std::span<const Run> FindRuns(const KernelArgs& args, const float* a, const float* b) const;
-  void Multiply(const Task& task, float* left, float* right) const;
+  static void Multiply(const GemmLoops<float>& loops, const Task& task, float* left, float* right);
 
   GemmLoops<float> loops_ = GemmLoops<float>::Find();
   ProductSize size_;
@@ -60,6 +62,20 @@ class PackedProduct {
   Workers workers_;
   ScratchArray<float> left_, right_, partial_sums_;
   ScratchArray<Run> runs_;
+};
+
+// The same loops on the calling worker alone, for sizes that only a run can tell.
+class SerialProduct {
+ public:
+  SerialProduct(KernelContext& context, int64_t most_columns, int workers);
+
+  // Either axis of `a` and `b` is contiguous, and so are the rows of `c`.
+  void operator()(const KernelArgs& args, int worker, ProductSize size, Strided<const float> a,
+                  Strided<const float> b, Strided<float> c) const;
+
+ private:
+  GemmLoops<float> loops_ = GemmLoops<float>::Find();
+  ScratchArray<float> left_, right_;
 };
 
 }  // namespace ortt::cpu

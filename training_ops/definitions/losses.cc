@@ -1,4 +1,4 @@
-// Cross-entropy and negative log-likelihood.
+// Cross-entropy, negative log-likelihood and CTC.
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
 
@@ -70,6 +70,36 @@ void DefineCrossEntropy(Registry& registry) {
   });
 }
 
+Shapes CtcShapes(const Call& c) {
+  ORTT_CHECK(c[0].rank() == 3 && c[1].rank() == 2 && c[1].dtype() == DType::kInt64,
+             "the scores must have 3 axes, and the targets must be a matrix of int64");
+  CheckSameType({c[1], c[2], c[3]});
+  const int64_t rows = c[0].shape()[1];
+  CheckShape("targets", c[1], {rows, c[1].shape()[1]});
+  CheckShape("input_lengths", c[2], {rows});
+  CheckShape("target_lengths", c[3], {rows});
+  const int64_t blank = c.attributes.Int("blank", 0);
+  ORTT_CHECK(blank >= 0 && blank < c[0].shape()[2], "the blank must be one of the classes");
+  return {{rows}};
+}
+
+// As in torch, there is no second derivative.
+void DefineCtc(Registry& registry) {
+  registry.Add({
+      .name = "ortt::CtcLoss",
+      .shapes = CtcShapes,
+      .gradient =
+          [](G g) {
+            return Values{Op("ortt::CtcLossGrad", {g[0], g[1], g[2], g[3], g.dy}, g.attributes)};
+          },
+  });
+  registry.Add({.name = "ortt::CtcLossGrad", .shapes = [](const Call& c) {
+                  CheckShape("dy", c[4], CtcShapes(c)[0]);
+                  CheckSameType({c[0], c[4]});
+                  return SameShape(c);
+                }});
+}
+
 // Scores of [batch, classes, more...] as [rows, classes], with a label for each row.
 class Labelled {
  public:
@@ -134,6 +164,7 @@ Values Conform(const Call& c) {
 void DefineLosses(Registry& registry) {
   registry.Add({.name = "ortt::Conform", .size_inputs = {1}, .lower = Conform, .rearranges = true});
   DefineCrossEntropy(registry);
+  DefineCtc(registry);
   registry.Add({.name = "SoftmaxCrossEntropyLoss", .expand = [](const Call& c) -> Values {
                   return {Labelled(c).CrossEntropy(), Op("LogSoftmax", {c[0]}, {{"axis", 1}})};
                 }});

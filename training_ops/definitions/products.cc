@@ -95,6 +95,57 @@ Values GroupedMatMul(const Call& c) {
   return {Op("GatherND", {all, Unsqueeze(c[2], {2})}, {{"batch_dims", 1}})};
 }
 
+// Checks the rows and the ends of their groups, and returns the number of groups.
+int64_t RaggedGroups(const Call& c) {
+  CheckSameType({c[0], c[1]});
+  ORTT_CHECK(c[0].rank() == 2 && c[2].rank() == 1 && c[2].dtype() == DType::kInt64,
+             "the rows must be a matrix, and the ends a list of int64");
+  ORTT_CHECK(c[2].shape()[0] > 0, "there must be a group");
+  return c[2].shape()[0];
+}
+
+// Kernels always have something to add up.
+Decomposition ZerosIfEmpty(Shapes (*shapes)(const Call&)) {
+  return [shapes](const Call& c) {
+    return Product(c[0].shape()) == 0 ? Values{Filled(c[0], shapes(c)[0], 0)} : Values();
+  };
+}
+
+Shapes RaggedShapes(const Call& c) {
+  const int64_t groups = RaggedGroups(c);
+  ORTT_CHECK(c[1].rank() == 3, "the weights must be a matrix for each group");
+  CheckShape("weights", c[1], {groups, c[0].shape()[1], c[1].shape()[2]});
+  return {{c[0].shape()[0], c[1].shape()[2]}};
+}
+
+Shapes RaggedGradShapes(const Call& c) {
+  const int64_t groups = RaggedGroups(c);
+  ORTT_CHECK(c[1].rank() == 2, "dy must be a matrix");
+  CheckShape("dy", c[1], {c[0].shape()[0], c[1].shape()[1]});
+  return {{groups, c[0].shape()[1], c[1].shape()[1]}};
+}
+
+void DefineRaggedProducts(Registry& registry) {
+  registry.Add({
+      .name = "ortt::RaggedMatMul",
+      .shapes = RaggedShapes,
+      .simplify = ZerosIfEmpty(RaggedShapes),
+      .gradient = [](G g) -> Values {
+        return {Op("ortt::RaggedMatMul", {g.dy, Transpose(g[1], {0, 2, 1}), g[2]}),
+                Op("ortt::RaggedMatMulGrad", {g[0], g.dy, g[2]})};
+      },
+  });
+  registry.Add({
+      .name = "ortt::RaggedMatMulGrad",
+      .shapes = RaggedGradShapes,
+      .simplify = ZerosIfEmpty(RaggedGradShapes),
+      .gradient = [](G g) -> Values {
+        return {Op("ortt::RaggedMatMul", {g[1], Transpose(g.dy, {0, 2, 1}), g[2]}),
+                Op("ortt::RaggedMatMul", {g[0], g.dy, g[2]})};
+      },
+  });
+}
+
 Dims SquareBatch(const Call& c) {
   const Dims shape = c[0].shape();
   ORTT_CHECK(shape.size() >= 2 && shape.back() == shape[shape.size() - 2],
@@ -170,6 +221,7 @@ void DefineProducts(Registry& registry) {
   });
   registry.Add(Expansion("Gemm", Gemm));
   registry.Add(Expansion("GroupedMatMul", GroupedMatMul));
+  DefineRaggedProducts(registry);
   DefineDeterminant(registry);
 }
 

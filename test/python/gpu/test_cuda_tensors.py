@@ -227,7 +227,7 @@ def test_second_derivatives():
 def test_in_pieces_and_under_torch_compile():
     def forward(m, x):
         y = m.body(x)
-        return y.sin() if y.sum() > 0 else y.cos()
+        return y.sin() if float(y.detach().sum()) > 0 else y.cos()
 
     module = Lambda(forward, body=mlp()).cuda()
     compiled = torch.compile(module, backend="ortt", options={"fallback": "error"})

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import datetime
 import json
+import math
 import sys
 import traceback
 import warnings
@@ -24,8 +25,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from onnxruntime_training import _C, DebugOptions, ORTModule, report
-from onnxruntime_training.ortmodule._module import runner_of
+from onnxruntime_training import DebugOptions, ORTModule, profile, report
+from onnxruntime_training.ortmodule import _thrift
 
 WIDTH = expert_parallel.WIDTH
 SCENARIOS = {}
@@ -130,7 +131,7 @@ def ddp_unused_parameters():
 @scenario
 def all_reduce_overlaps_backward():
     def hook(_, bucket):
-        kernels_before.append(len(profile.events()))
+        kernels_before.append(len(recorded._events))
         return allreduce_hook(None, bucket)
 
     model = strict(blocks(6))
@@ -138,11 +139,11 @@ def all_reduce_overlaps_backward():
     parallel.register_comm_hook(None, hook)
     for _ in range(3):  # The buckets settle in the second step.
         kernels_before = []
-        runner_of(model).profile = profile = _C.Profile()
-        loss = parallel(torch.randn(4, WIDTH)).sum()
-        in_forward = len(profile.events())
-        loss.backward()
-    done = [(n - in_forward) / (len(profile.events()) - in_forward) for n in kernels_before]
+        with profile(model) as recorded:
+            loss = parallel(torch.randn(4, WIDTH)).sum()
+            in_forward = len(recorded._events)
+            loss.backward()
+    done = [(n - in_forward) / (len(recorded._events) - in_forward) for n in kernels_before]
     assert len(set(done)) >= 5, done
     assert done[0] < 0.25, done
 
@@ -181,9 +182,9 @@ def fully_sharded_data_parallel_of_wrapped_blocks():
 def collectives():
     """Lists the all-to-alls that reach the process group, whoever makes them."""
     calls = []
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as seen:
         yield calls
-    calls += [event.name for event in profile.events() if event.name == "gloo:all_to_all"]
+    calls += [event.name for event in seen.events() if event.name == "gloo:all_to_all"]
 
 
 def routed(counts, generator):
@@ -263,7 +264,8 @@ def experts_when_one_rank_cannot_capture():
         follow_eager(eager, ours, obstruct_one_rank)
     counts = report(ours)
     expected = (1, 3, 3) if dist.get_rank() else (7, 0, 0)
-    assert (counts.runtime_calls, counts.piecewise_calls, counts.fallback_calls) == expected, counts
+    whole = counts.runtime_calls + counts.deferred_calls
+    assert (whole, counts.piecewise_calls, counts.fallback_calls) == expected, counts
 
 
 @scenario
@@ -360,6 +362,7 @@ def example_follows_eager():
 
 
 def main(folder, names):
+    _thrift.SECONDS_FOR_PIECES = math.inf
     """A failure ends the run, since the other rank may be waiting in a collective."""
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=90))
     outcomes = {}

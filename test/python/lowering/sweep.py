@@ -2,7 +2,8 @@
 
     python test/python/lowering/sweep.py [samples of each operator] [operator...]
 
-It needs the package `expecttest`, takes minutes, and fails if any result or gradient differs.
+It needs the package `expecttest`, takes minutes, and fails if any result or gradient differs. One
+sample of each runs again with a traced size in each integer argument.
 """
 
 import collections
@@ -16,13 +17,14 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from harness import Twins, observe_step, stateless
+from traced_sizes import RULER, with_traced_sizes
 
 # Their results are random, or memory that was never written.
 UNREPEATABLE = ("dropout", "rrelu", "normal", "bernoulli", "fractional_max", "_lowrank", "empty")
 RANKS = ["native", "ATen", "refused", "WRONG"]
 
 
-def outcome(op, sample):
+def outcome(op, sample, ruler=None):
     function = op.op
     if function.__name__ == "<lambda>" and "wrapper_set_seed" in function.__code__.co_names:
         function = torch.nn.functional if op.name.startswith("nn.") else torch
@@ -30,7 +32,9 @@ def outcome(op, sample):
     args, kwargs = (sample.input, *sample.args), sample.kwargs
     if any(kwargs.get(name) for name in ("dropout_p", "sparse", "sparse_grad")):
         return None
-    twins = Twins(stateless(lambda *a, **k: function(*a, **k)), rtol=1e-6, atol=1e-7)
+    wrap = stateless if ruler is None else with_traced_sizes
+    args = args if ruler is None else (ruler, *args)
+    twins = Twins(wrap(lambda *a, **k: function(*a, **k)), rtol=1e-6, atol=1e-7)
     try:
         first, second = (observe_step(twins.eager, args, kwargs) for _ in range(2))
         torch.testing.assert_close(first, second, equal_nan=True)
@@ -55,7 +59,9 @@ def main(count="3", *names):
             continue
         samples = list(itertools.islice(op.sample_inputs("cpu", torch.float64, True), 200))
         chosen = samples[:: -max(len(samples) // int(count), 1)][: int(count)]
-        if outcomes := list(filter(None, (outcome(op, sample) for sample in chosen))):
+        found = [outcome(op, sample) for sample in chosen]
+        found += [outcome(op, sample, RULER) for sample in chosen[:1]]
+        if outcomes := list(filter(None, found)):
             worst, detail = max(outcomes, key=lambda pair: RANKS.index(pair[0]))
             totals[worst] += 1
             print(worst, op.full_name, detail, flush=True)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from harness import Twins, stateless
 from providers import on_each
+from traced_sizes import RULER, with_traced_sizes
 
 pytestmark = [on_each, pytest.mark.many_kernels]
 
@@ -554,6 +555,13 @@ def test_matches_eager(name, dtype):
         twins.step(*(make(size, dtype) for make in makers))
     assert twins.report.aten_ops == {}
     assert twins.report.captures == 1
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_with_a_traced_size_in_each_integer_argument(name):
+    function, *makers = CASES[name]
+    size = lambda shape: [3 if n == B else n for n in shape]
+    Twins(with_traced_sizes(function)).step(RULER, *(make(size, torch.float64) for make in makers))
 
 
 @pytest.mark.parametrize("layer", [torch.nn.GRU, torch.nn.LSTM])

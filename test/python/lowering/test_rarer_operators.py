@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from harness import Twins, stateless, strict
 from providers import on_each
 from torch import nn
+from traced_sizes import RULER, with_traced_sizes
 
 from onnxruntime_training import report
 
@@ -88,6 +89,13 @@ def test_matches_eager(name):
         x = torch.randn(batch, 4, 6, 6, dtype=torch.float64, requires_grad=True)
         twins.step(x, (x.detach().flip(0, 3) * 1.5).round().requires_grad_(), INDICES)
     assert (twins.report.aten_ops, twins.report.captures) == ({}, 1)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_with_a_traced_size_in_each_integer_argument(name):
+    x = torch.randn(3, 4, 6, 6, dtype=torch.float64, requires_grad=True)
+    y = (x.detach().flip(0, 3) * 1.5).round().requires_grad_()
+    Twins(with_traced_sizes(CASES[name])).step(RULER, x, y, INDICES)
 
 
 @pytest.mark.parametrize("reparametrize", ["weight_norm", "spectral_norm"])

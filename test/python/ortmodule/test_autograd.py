@@ -382,7 +382,7 @@ def test_new_leaf_carries_gradients_into_a_checkpoint(reentrant):
     "forward",
     [
         lambda m, x: (leaf := (x * 2).requires_grad_(), leaf * m.w),
-        lambda m, x: x.view(-1).requires_grad_() * m.w,
+        lambda m, x: x.requires_grad_() * m.w,
     ],
     ids=["returned", "an input"],
 )

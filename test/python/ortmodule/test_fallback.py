@@ -38,7 +38,7 @@ def hooks_a_tensor(m, x):
 
 
 def branches(m, x):
-    return x * 2 if x.sum() > 0 else x * m.w
+    return x * 2 if float(x.detach().sum()) > 0 else x * m.w
 
 
 def prints(m, x):
@@ -55,7 +55,7 @@ def swallows_errors(m, x):
 
 def catches_a_branch(m, x):
     try:
-        return x * (2 if x.sum().item() > 0 else 3)
+        return x * (2 if float(x.detach().sum()) > 0 else 3)
     except Exception:
         return x
 
@@ -169,7 +169,7 @@ def test_tensors_and_modes_that_the_runtime_lacks(call, cause):
 
 
 def test_refusal_leaves_the_captures_of_other_shapes_in_use():
-    module = ORTModule(stateless(lambda x: x * 2 if x.shape[0] < 5 or x.sum() > 0 else x))
+    module = ORTModule(stateless(lambda x: x * 2 if x.shape[0] < 5 or float(x.sum()) else x))
     with pytest.warns(UserWarning, match="branches"):
         for rows in (3, 9, 3):
             module(torch.ones(rows))

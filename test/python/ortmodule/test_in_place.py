@@ -88,7 +88,8 @@ def test_capture_draws_no_random_number_and_failed_capture_changes_nothing():
     strict(nn.Identity())(torch.ones(2))
     module = strict(
         Lambda(
-            lambda m, x: (m.count.add_(1), x.add_(torch.rand(2)), bool(x[0])), count=torch.zeros(())
+            lambda m, x: (m.count.add_(1), x.add_(torch.rand(2)), float(x[0])),
+            count=torch.zeros(()),
         )
     )
     x = torch.zeros(2)

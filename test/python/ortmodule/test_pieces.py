@@ -29,7 +29,7 @@ class Branching(nn.Module):
 
     def forward(self, x):
         hidden = self.first(x).view(2 * x.shape[0], -1)
-        return self.yes(hidden.tanh()) if x.sum() > 0 else self.no(hidden.sin())
+        return self.yes(hidden.tanh()) if float(x.detach().sum()) > 0 else self.no(hidden.sin())
 
 
 class Reverse(torch.autograd.Function):
@@ -173,7 +173,7 @@ def test_size_that_no_tensor_brings_into_a_piece_stays_free():
 
 
 def test_functions_backward_is_its_own_python(monkeypatch):
-    model = ORTModule(stateless(lambda x: Reverse.apply(x * 2) * 3 if x.sum() > 0 else x))
+    model = ORTModule(stateless(lambda x: (print(end=""), Reverse.apply(x * 2) * 3)[1]))
     x = torch.ones(2, requires_grad=True)
     with in_pieces():
         y = model(x)

@@ -9,14 +9,14 @@ import warnings
 import pytest
 import torch
 import torch._dynamo
-import torch.export._trace
+import torch._export.utils
 from torch import nn
 
 
 class Branching(nn.Linear):
     def forward(self, x):
         y = super().forward(x)
-        return y.sin() if y.sum() > 0 else y.cos()
+        return y.sin() if y.detach().numpy().sum() > 0 else y.cos()
 
 
 def use_torch_without(hidden):
@@ -45,12 +45,12 @@ def use_torch_without(hidden):
         [message] = [str(warning.message) for warning in caught]
         assert message.startswith("ORTModule is running eager PyTorch, because")
         assert report(module).fallback_calls == 2
-        is_for_pieces = "branches on" in message
+        is_for_pieces = "NumPy" in message
         assert (
             is_for_pieces
             or f"{torch.__version__} lacks {hidden.replace(':', '.').rstrip('.')}" in message
         )
-        with pytest.raises(RuntimeError, match="branches on" if is_for_pieces else "lacks"):
+        with pytest.raises(RuntimeError, match="NumPy" if is_for_pieces else "lacks"):
             ORTModule(layer, fallback="error")(x)
     return asked
 
@@ -66,7 +66,11 @@ def in_a_fork(hidden):
     return os.read(reader, 1 << 16).decode().split()
 
 
-SOME = ["torch._C:_to_dlpack", "torch._guards:detect_fake_mode", "torch._dynamo.exc:unimplemented"]
+SOME = [
+    "torch._C:_to_dlpack",
+    "torch._subclasses.fake_tensor:FakeTensorMode",
+    "torch._dynamo.exc:unimplemented",
+]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,103 @@
+"""Records the user's forward, as opposed to a definition of torch's."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .. import _torch_private as private
+from .._errors import current_line
+from .observer import BRANCHES_ON_DATA, Paused
+from .precedents import Precedents
+from .recorder import Recorder
+from .tape import Slot
+from .terms import Branch, Terms, TooSlowError
+from .tracer import Tracer
+
+# A long model is not a slow one, so each step puts the time limit off by this much.
+_SECONDS_PER_STEP = 0.001
+
+
+class ForwardRecorder(Recorder):
+    def __init__(
+        self,
+        precedents: Precedents,
+        reals: Sequence[torch.Tensor],
+        placeholders: Sequence[torch.Tensor],
+        tracer: Tracer,
+        terms: Terms,
+    ) -> None:
+        super().__init__(precedents, placeholders)
+        self.assumptions: dict[str, Branch] = {}  # By the message of each one's check.
+        self._reals = reals
+        self._tracer = tracer
+        self._observer = tracer.observer
+        self._terms = terms
+        self._started = time.thread_time()
+        self._replay: Any = None
+        self._is_in_function = False
+
+    @contextlib.contextmanager
+    def in_function(self) -> Iterator[None]:
+        """torch turns gradients off for a Function's body, which steps from there must not show."""
+        self._is_in_function = True
+        try:
+            yield
+        finally:
+            self._is_in_function = False
+
+    def decide(self, expression: Any) -> Any:
+        import sympy
+
+        from .replay import Replay
+
+        place, value = current_line(), None
+        if self._terms.doubted is not None and place not in self._terms.doubted:
+            with self._really():
+                self._replay = self._replay or Replay(self.tape, self._reals)
+                value = self._replay.value_of(expression)
+        if value is None:
+            self._observer.leave_to_python(BRANCHES_ON_DATA)
+        message = f"the data took another way than when it was captured (at {place})"
+        if self._replay.follows_chance(expression):
+            self.assumptions[message] = Branch(place, follows_chance=True)
+        self.assumptions.setdefault(message, Branch(place, follows_chance=False))
+        if value.is_Integer:
+            self._fakes.assume(sympy.Eq(expression, value), message)
+        else:
+            self._fakes.assume(expression if value else ~expression, message)
+        return value
+
+    def while_guarding(self) -> contextlib.AbstractContextManager[object]:
+        self._keep_to_time()
+        return Paused()
+
+    def _keep_to_time(self) -> None:
+        limit = self._terms.seconds + _SECONDS_PER_STEP * len(self.tape.entries)
+        if time.thread_time() - self._started > limit:
+            self._observer.refuse(f"tracing had not finished after {limit:.0f} s", TooSlowError)
+
+    def _origin(self) -> tuple[bool, str | None, str]:
+        grad_mode = self._tracer.grad_mode if self._is_in_function else torch.is_grad_enabled()
+        path = self._observer.state.path_of.get(id(private.running_module()), "")
+        return grad_mode, current_line(), path.removeprefix("self").removeprefix(".")
+
+    def _on_operator(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with Paused():
+            # Such an operator returns before its result is there, and a graph would not wait.
+            if "c10d" in op.namespace:
+                self._observer.leave_to_python("forward uses an asynchronous collective")
+            self._keep_to_time()
+            return super()._on_operator(op, args, kwargs)
+
+    def _slot_of_real(self, real: torch.Tensor) -> Slot:
+        """TorchScript and extensions call operators on real tensors, which the tracer missed."""
+        if self._tracer.has_placeholder(real):
+            return self._slot_of(self._tracer.swap(real))  # type: ignore[no-any-return]
+        if real.numel() and any(private.share_storage(real, known) for known in self._reals):
+            self._observer.refuse(
+                "forward reads a tensor in a way that bypasses __torch_function__"
+            )
+        return super()._slot_of_real(real)

@@ -1,0 +1,44 @@
+"""Tells from the source whether text that forward formats is only the message of a check."""
+
+import ast
+import functools
+import itertools
+import linecache
+import re
+from types import FrameType
+
+_REPORTS = re.compile(r"assert|check|warn|^(debug|info)(_once)?$", re.IGNORECASE)
+
+_Position = tuple[int, int]
+
+
+def is_formatting_a_message(frame: FrameType) -> bool:
+    """Whether the frame is inside the arguments of a statement such as `check(ok, f"...")`."""
+    positions = frame.f_code.co_positions()
+    line, end_line, column, end_column = next(itertools.islice(positions, frame.f_lasti // 2, None))
+    if line is None or end_line is None or column is None or end_column is None:
+        return False
+    source = "".join(linecache.getlines(frame.f_code.co_filename))
+    return any(
+        start <= (line, column) and (end_line, end_column) <= end
+        for start, end in _messages_in(source)
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _messages_in(source: str) -> list[tuple[_Position, _Position]]:
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # The file has been edited since it was imported.
+        return []
+    spans = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name), args, keywords)):
+                texts = [*args, *(k.value for k in keywords)] if _REPORTS.search(name) else []
+                spans += [_span(text) for text in texts if isinstance(text, ast.JoinedStr)]
+    return spans
+
+
+def _span(node: ast.expr) -> tuple[_Position, _Position]:
+    return (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)

@@ -1,0 +1,119 @@
+"""Finds the value that a traced number has in the call being traced, from the steps behind it.
+
+The answer is only a guess for the trace to go on with. Every run checks it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from .. import _torch_private as private
+from .._device_types import autocast_as, device_of, fork_rng
+from .tape import SYMBOLS, Slot, Step, Tape, leaves_of, map_leaves, signature_of, slots_in
+
+# How often a number that depends on nothing but random draws must come out the same.
+_DRAWS = 64
+
+
+def _draws(step: Step) -> bool:
+    signature = signature_of(step.op)
+    given = dict(zip(signature.parameters, step.arguments, strict=True))
+    ratio = given.get("p" if "dropout" in signature.name else "dropout_p")
+    return signature.is_random and given.get("train") is not False and ratio != 0
+
+
+class Replay:
+    def __init__(self, tape: Tape, reals: Sequence[torch.Tensor]) -> None:
+        self._tape = tape
+        self._reals = dict(zip(tape.inputs, reals, strict=True))
+        self._values: dict[Slot, torch.Tensor] = {}
+        self._numbers: dict[Any, Any] = {}
+        self._done: set[Step] = set()
+        for slot, real in self._reals.items():
+            self._learn(slot.example.shape, real.shape)
+
+    def follows_chance(self, expression: Any) -> bool:
+        steps = self._steps_behind(expression.free_symbols)
+        return any(map(_draws, steps))
+
+    def value_of(self, expression: Any) -> Any:
+        """An integer or a truth value of sympy's, or None if no guess would hold for long."""
+        steps = self._steps_behind(expression.free_symbols)
+        # A user's operator or Function may do more than compute, so it must not run twice.
+        if not all(signature_of(step.op).is_aten for step in steps):
+            return None
+        read = [slot for step in steps for slot in slots_in(step.arguments)]
+        inputs = [self._reals[slot] for slot in read if slot in self._reals]
+        is_chance = not inputs and any(map(_draws, steps))
+        found = set()
+        with fork_rng(device_of([slot.example for slot in read])), torch.no_grad():
+            for _ in range(_DRAWS if is_chance else 1):
+                for step in steps:
+                    if is_chance or step not in self._done:
+                        self._run(step)
+                found.add(self._evaluate(expression))
+        value = found.pop()
+        is_discrete = value in (sympy.true, sympy.false) or isinstance(value, sympy.Integer)
+        return value if is_discrete and not found else None
+
+    def _steps_behind(self, symbols: set[Any]) -> list[Step]:
+        symbols, slots, storages, found = set(symbols), set[Slot](), set[int](), []
+        for step in reversed(self._tape.steps()):
+            written = slots_in([step.arguments[index] for index in signature_of(step.op).written])
+            if (
+                symbols.isdisjoint(step.new_symbols)
+                and slots.isdisjoint(slots_in(step.results))
+                and storages.isdisjoint(private.storage_id(slot.example) for slot in written)
+            ):
+                continue
+            found.append(step)
+            for leaf in leaves_of(step.arguments):
+                if isinstance(leaf, Slot):
+                    slots.add(leaf)
+                    storages.add(private.storage_id(leaf.example))
+                elif isinstance(leaf, SYMBOLS):
+                    symbols |= private.expression_of(leaf).free_symbols
+        return found[::-1]
+
+    def _run(self, step: Step) -> None:
+        args, kwargs = signature_of(step.op).split(map_leaves(step.arguments, self._real))
+        with autocast_as(step.autocast):
+            results = step.op(*args, **kwargs)
+        self._done.add(step)
+        for traced, real in zip(leaves_of(step.results), leaves_of(results), strict=True):
+            if isinstance(traced, Slot):
+                self._values[traced] = real
+                self._learn(traced.example.shape, real.shape)
+            else:
+                self._learn([traced], [real])
+
+    def _real(self, leaf: Any) -> Any:
+        if isinstance(leaf, SYMBOLS):
+            convert: Any = {torch.SymInt: int, torch.SymFloat: float}.get(type(leaf), bool)
+            return convert(self._evaluate(private.expression_of(leaf)))
+        if not isinstance(leaf, Slot):
+            return leaf
+        if leaf not in self._values:
+            source = (self._reals[leaf] if leaf.constant is None else leaf.constant).detach()
+            # Running statistics are vectors, and change though no schema says so.
+            may_change = source.dim() < 2 or private.version(leaf.example) > 0
+            self._values[leaf] = source.clone() if may_change else source
+        return self._values[leaf]
+
+    def _learn(self, traced: Sequence[Any], real: Sequence[Any]) -> None:
+        for symbol, value in zip(traced, real, strict=True):
+            if (
+                isinstance(symbol, SYMBOLS)
+                and (found := private.expression_of(symbol)).free_symbols
+            ):
+                if isinstance(symbol, torch.SymBool) and len(found.free_symbols) == 1:
+                    found, value = next(iter(found.free_symbols)), int(value)
+                self._numbers[found] = sympy.sympify(value)
+
+    def _evaluate(self, expression: Any) -> Any:
+        try:
+            return expression.xreplace(self._numbers)
+        except TypeError:  # sympy cannot compare a NaN.
+            return None

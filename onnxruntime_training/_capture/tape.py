@@ -1,0 +1,127 @@
+"""What a trace consists of: operator calls on tensors without contents, and checks among them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .. import _torch_private as private
+from .._device_types import Autocast
+
+SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Slot:
+    """A tensor. An operator that returns its operand, changed, gives it a new slot."""
+
+    example: torch.Tensor
+    constant: torch.Tensor | None = None  # The contents, if forward wrote them out.
+    kind: int | None = None  # Equal for slots whose examples are laid out alike.
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Step:
+    op: Any
+    arguments: list[Any]  # All of them, in the schema's order, with slots for tensors.
+    results: Any  # A slot, a symbol or None, or a list of those.
+    has_grad_mode: bool
+    autocast: Autocast
+    place: str | None
+    layer: str  # The path of the innermost module that was running.
+    key: object  # Equal for steps that differ only in their tensors' contents, or None.
+    new_symbols: Sequence[Any]  # Those that its results bring, for sizes and numbers from data.
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Check:
+    condition: Any  # In sympy.
+    message: str
+    # An operator made it about its own work, so it may name a size that no result shows.
+    is_internal: bool
+
+
+@dataclasses.dataclass
+class Tape:
+    inputs: list[Slot] = dataclasses.field(default_factory=list)
+    entries: list[Step | Check] = dataclasses.field(default_factory=list)
+    outputs: Any = None
+
+    def steps(self) -> list[Step]:
+        return [entry for entry in self.entries if isinstance(entry, Step)]
+
+    def listing(self) -> list[object]:
+        """Equal for tapes that compute the same."""
+        numbers = {slot: number for number, slot in enumerate(self.inputs)}
+
+        def show(leaf: Any) -> object:
+            if not isinstance(leaf, Slot):
+                return private.simplest_form(leaf) if isinstance(leaf, SYMBOLS) else repr(leaf)
+            if leaf.constant is not None:
+                return repr(leaf.constant.tolist())
+            return numbers.setdefault(leaf, len(numbers))
+
+        lines: list[object] = [
+            (e.op, e.has_grad_mode, e.autocast, map_leaves([e.arguments, e.results], show))
+            if isinstance(e, Step)
+            else e.condition
+            for e in self.entries
+        ]
+        return [*lines, map_leaves(self.outputs, show)]
+
+
+class Signature:
+    """What an operator's schema says. torch is slow to answer each such question."""
+
+    def __init__(self, op: Any) -> None:
+        schema = private.schema_of(op)
+        name = schema.name.removeprefix("aten::")
+        self.key = f"{name}.{schema.overload_name}" if schema.overload_name else name
+        self.name = name.rpartition("::")[2]
+        self.is_aten = op.namespace == "aten"
+        self.is_random = torch.Tag.nondeterministic_seeded in op.tags
+        self.is_in_place_view = torch.Tag.inplace_view in op.tags
+        parameters = schema.arguments
+        self.written = [
+            i for i, p in enumerate(parameters) if p.alias_info and p.alias_info.is_write
+        ]
+        self.may_reshape = self.is_in_place_view or any(p.is_out for p in parameters)
+        self.parameters = [p.name for p in parameters]
+        self._defaults = [(p.name, p.default_value) for p in parameters]
+        self._keywords = [p.name for p in parameters if p.kwarg_only]
+
+    def join(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """All the arguments, in the schema's order."""
+        return [*args, *[kwargs.get(*default) for default in self._defaults[len(args) :]]]
+
+    def split(self, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """From those, to the ones that Python passes by position and by keyword."""
+        count = len(arguments) - len(self._keywords)
+        return tuple(arguments[:count]), dict(zip(self._keywords, arguments[count:], strict=True))
+
+
+signature_of: Callable[[Any], Signature] = functools.cache(Signature)
+
+
+def leaves_of(structure: Any) -> Iterator[Any]:
+    if isinstance(structure, list | tuple):
+        for item in structure:
+            yield from leaves_of(item)
+    else:
+        yield structure
+
+
+def slots_in(structure: Any) -> list[Slot]:
+    return [leaf for leaf in leaves_of(structure) if isinstance(leaf, Slot)]
+
+
+def map_leaves(structure: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(structure, (list, tuple)):
+        return [map_leaves(item, change) for item in structure]
+    return change(structure)
+
+
+def examples_in(structure: Any) -> Any:
+    return map_leaves(structure, lambda leaf: leaf.example if type(leaf) is Slot else leaf)

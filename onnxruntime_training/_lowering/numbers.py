@@ -1,0 +1,128 @@
+"""Traced sizes and numbers as values of the graph."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import _torch_private as private
+from .._capture.tape import SYMBOLS
+from .._errors import CaptureError
+from .graph import Graph, Value
+from .scalars import lower_scalar, type_of
+
+_INT, _FLOAT, _BOOL = torch.int64, torch.float64, torch.bool
+
+# By the name of a class of sympy's or torch's: its rule, and its type if that is not its operands'.
+_OPERATIONS: dict[str, tuple[str, torch.dtype | None]] = {
+    "Add": ("add", None),
+    "Mul": ("mul", None),
+    "Max": ("sym_max", None),
+    "Min": ("sym_min", None),
+    "Abs": ("abs", None),
+    "Identity": ("pos", None),
+    **dict.fromkeys(("Pow", "PowByNatural"), ("pow", None)),
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), ("floordiv", None)),
+    **dict.fromkeys(("Mod", "PythonMod"), ("mod", None)),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), ("truediv", _FLOAT)),
+    **dict.fromkeys(("FloorToInt", "floor"), ("floor", _INT)),
+    **dict.fromkeys(("CeilToInt", "ceiling"), ("ceil", _INT)),
+    "FloatPow": ("pow", _FLOAT),
+    "OpaqueUnaryFn_sqrt": ("sym_sqrt", _FLOAT),
+    "ToFloat": ("sym_float", _FLOAT),
+    "TruncToInt": ("trunc", _INT),
+    "RoundToInt": ("round", _INT),
+    "Equality": ("eq", _BOOL),
+    "Unequality": ("ne", _BOOL),
+    "StrictLessThan": ("lt", _BOOL),
+    "LessThan": ("le", _BOOL),
+    "StrictGreaterThan": ("gt", _BOOL),
+    "GreaterThan": ("ge", _BOOL),
+    "And": ("and_", _BOOL),
+    "Or": ("or_", _BOOL),
+    "Not": ("not_", _BOOL),
+}
+_EXAMPLES = {_INT: 0, _FLOAT: 0.0, _BOOL: False}
+
+
+class UnknownNumberError(CaptureError):
+    """No tensor so far shows a size that an expression needs."""
+
+
+class Numbers:
+    def __init__(self, graph: Graph, float_arithmetic: dict[Any, Any]) -> None:
+        self._graph = graph
+        self._float_arithmetic = float_arithmetic
+        self._sources: dict[Any, Callable[[], Any]] = {}
+        self._known: dict[Any, Any] = {}
+
+    def learn(self, value: Value, example: Any) -> None:
+        """Notes that the sizes of a tensor, or a number, can be read from `value`."""
+        if isinstance(example, torch.Tensor):
+            for axis, size in enumerate(example.shape):
+                self._add(size, functools.partial(self._size, value, axis))
+        elif isinstance(example, torch.SymBool):
+            for symbol in private.expression_of(example).free_symbols:
+                self._sources.setdefault(symbol, lambda: value.to(_INT))
+        else:
+            self._add(example, lambda: value)
+
+    def _add(self, number: Any, source: Callable[[], Any]) -> None:
+        if isinstance(number, SYMBOLS):
+            expression = private.expression_of(number)
+            if not expression.free_symbols <= self._sources.keys():
+                self._sources.setdefault(expression, source)
+
+    def _size(self, tensor: Value, axis: int) -> Value:
+        return tensor.shape().apply("Gather", self._graph.tensor(axis, _INT))
+
+    def of(self, number: Any) -> Any:
+        """A Value, or a Python number if it can have only one."""
+        if isinstance(number, torch.SymInt) and (fixed := private.fixed_size(number)) is not None:
+            return fixed
+        value = self.evaluate(private.expression_of(number))
+        if not isinstance(value, Value):
+            return value
+        return value.to(type_of(number)).shown_as(number)
+
+    def evaluate(self, expression: Any) -> Any:
+        # sympy takes 2 and 2.0 for equal, or has in some release.
+        if expression.is_Atom and not expression.is_Symbol:
+            return _literal(expression)
+        if expression not in self._known:
+            source = self._sources.get(expression)
+            self._known[expression] = source() if source else self._compute(expression)
+        return self._known[expression]
+
+    def _compute(self, expression: Any) -> Any:
+        kind = type(expression).__name__
+        if expression.is_Symbol:
+            raise UnknownNumberError("forward computes with a size that no tensor's shape shows")
+        if made := self._float_arithmetic.get(expression):
+            return self._apply(made[0], _FLOAT, *map(self.evaluate, made[1]))
+        if kind == "Piecewise":
+            *cases, (result, _) = (map(self.evaluate, case.args) for case in expression.args)
+            for value, condition in reversed(cases):
+                dtype = torch.promote_types(type_of(value), type_of(result))
+                result = self._graph.tensor(condition, _BOOL).where(value, result, dtype)
+            return result
+        is_reciprocal = kind == "Pow" and expression.args[1].is_negative
+        if kind not in _OPERATIONS or is_reciprocal:
+            name = kind.removeprefix("OpaqueUnaryFn_")
+            raise CaptureError(f"forward applies {name}() to a size or to a tensor's value")
+        apply = functools.partial(self._apply, *_OPERATIONS[kind])
+        terms = list(map(self.evaluate, expression.args))
+        return functools.reduce(apply, terms) if len(terms) > 1 else apply(*terms)
+
+    def _apply(self, name: str, dtype: torch.dtype | None, *terms: Any) -> Value:
+        dtype = dtype or (_FLOAT if _FLOAT in map(type_of, terms) else _INT)
+        return lower_scalar(self._graph, name, list(terms), _EXAMPLES[dtype])
+
+
+def _literal(atom: Any) -> bool | int | float:
+    if atom.is_Boolean:
+        return bool(atom)
+    if atom.is_Rational and not atom.is_Integer:
+        raise CaptureError("forward computes with a fraction of a size")
+    return int(atom) if atom.is_Integer else float(atom)

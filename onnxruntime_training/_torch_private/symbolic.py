@@ -1,0 +1,262 @@
+"""Tensors with symbolic sizes and no contents. This takes a second to import, so that waits."""
+
+import contextlib
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import torch
+
+from .arithmetic import Arithmetic
+from .dispatch import without_python_dispatcher
+from .names import SharedPatch, find
+
+_SHAPES = "torch.fx.experimental.symbolic_shapes"
+_FAKES = "torch._subclasses.fake_tensor"
+_FakeTensor = find(f"{_FAKES}:FakeTensor")
+_FakeTensorMode = find(f"{_FAKES}:FakeTensorMode")
+_as_meta_tensors = find(f"{_FAKES}:in_kernel_invocation_manager")
+_ShapeEnv = find(f"{_SHAPES}:ShapeEnv")
+_SymbolicContext = find(f"{_SHAPES}:StatelessSymbolicContext")
+_FREE, _FIXED = (find(f"{_SHAPES}:DimDynamic.{name}") for name in ("DYNAMIC", "STATIC"))
+_Source = find("torch._dynamo.source:LocalSource")
+_without_fakes = find("torch._C:_DisableTorchDispatch")
+# In a newer torch each thread has its own flag.
+_thread_flags = find("torch.compiler:_session_flags", is_needed=False)
+_COMPILING = find(f"torch.compiler:{'_IS_COMPILING' if _thread_flags else '_is_compiling_flag'}")
+_FLAG = SharedPatch(torch.compiler, _is_compiling_flag=True)
+_Stance = find("torch._dynamo.eval_frame:DynamoStance")
+_BACKEND_SWITCHES = [
+    (find(f"torch._C:_get_{name}_enabled"), find(f"torch._C:_set_{name}_enabled"))
+    for name in ("mkldnn", "nnpack", "cudnn")
+]
+_Undecided = find(f"{_SHAPES}:GuardOnDataDependentSymNode")
+_Unknowable = find(f"{_FAKES}:DataDependentOutputException")
+tensor_of_symbols: Callable[..., torch.Tensor] = find("torch._refs:tensor")
+for _name in ("produce_guards", "evaluate_guards_expression", "guard_or_defer_runtime_assert"):
+    find(f"{_SHAPES}:ShapeEnv.{_name}")
+
+_DEVICE = torch.ops.prim.device.default
+_DETACH = torch.ops.aten.detach.default
+_READS_DATA = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
+
+Expression = Any  # Of sympy, over the symbols of a trace.
+
+
+class Listener(Protocol):
+    def decide(self, expression: Expression) -> Expression:
+        """A value that only data can give. The trace goes on as if it always had that value."""
+
+    def on_check(self, condition: Expression, message: str) -> None:
+        """The trace takes this as true from here on, so each run must check it."""
+
+    def on_shallow_copy(self, source: torch.Tensor, copy: torch.Tensor) -> None:
+        """torch also detaches tensors without its dispatcher, as it does a factory's result."""
+
+    def while_guarding(self) -> contextlib.AbstractContextManager[object]:
+        """Around each question about sizes, which can take long to answer."""
+
+
+class _Sizes(_ShapeEnv):  # type: ignore[misc,valid-type]
+    listener: Listener | None = None
+
+    def evaluate_expr(self, expression: Expression, *args: Any, **kwargs: Any) -> Expression:
+        if not self.listener:
+            return super().evaluate_expr(expression, *args, **kwargs)
+        with self.listener.while_guarding():
+            try:
+                return super().evaluate_expr(expression, *args, **kwargs)
+            except _Undecided:
+                return self.listener.decide(expression)
+
+    def guard_or_defer_runtime_assert(
+        self, condition: Expression, message: str, *args: Any, **kwargs: Any
+    ) -> bool:
+        before = self.num_deferred_runtime_asserts
+        holds: bool = super().guard_or_defer_runtime_assert(condition, message, *args, **kwargs)
+        if self.listener and self.num_deferred_runtime_asserts > before:
+            self.listener.on_check(condition, message)
+        return holds
+
+    def _get_user_frame(self) -> types.FrameType | None:
+        """torch looks there for an `assert`, which it takes to hold. This file is not a user's."""
+        frame: types.FrameType | None = sys._getframe()
+        while frame and (
+            frame.f_code.co_filename == __file__
+            or frame.f_globals.get("__name__", "").partition(".")[0] == "torch"
+        ):
+            frame = frame.f_back
+        return frame
+
+
+class _Mode(_FakeTensorMode):  # type: ignore[misc,valid-type]
+    shortcut: Callable[..., torch.Tensor] | None = None
+    has_read_data = False
+
+    def __torch_dispatch__(self, op: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.shortcut and op is not _DEVICE:
+            return self.shortcut(*args)
+        self.has_read_data |= any(tag in _READS_DATA for tag in op.tags)
+        result = super().__torch_dispatch__(op, kinds, args, kwargs or {})
+        if op is _DETACH and self.shape_env.listener:
+            self.shape_env.listener.on_shallow_copy(args[0], result)
+        return result
+
+
+class Fakes:
+    """Makes the tensors of one trace, and knows what the trace has assumed about their sizes."""
+
+    def __init__(self) -> None:
+        self._sizes = _Sizes(trace_asserts=True)
+        self.mode: Any = _Mode(
+            shape_env=self._sizes, static_shapes=True, allow_non_fake_inputs=True
+        )
+        self.mode._allow_unsafe_data_ptr_access = False
+        self.mode.cache_enabled = False  # Filling it costs more than it saves, beside Precedents.
+        self.arithmetic = Arithmetic()
+        self._free: dict[int, tuple[Any, Any]] = {}  # Sizes and strides, by position.
+        self.has_met_data = False  # Whether any of its symbols stands for something in data.
+        self._anchor = self.fixed((), (), torch.float32, torch.device("cpu")).requires_grad_()
+
+    @contextlib.contextmanager
+    def active(self, listener: Listener) -> Iterator[None]:
+        outer, self._sizes.listener = self._sizes.listener, listener
+        try:
+            with self.mode, self.arithmetic.active():
+                yield
+        finally:
+            self._sizes.listener = outer
+
+    def fixed(
+        self, shape: Sequence[Any], strides: Sequence[Any], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        with _without_fakes():
+            meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        return _FakeTensor(self.mode, meta, device)  # type: ignore[no-any-return]
+
+    def free(self, like: torch.Tensor, axes: Sequence[bool], position: int) -> torch.Tensor:
+        """With symbols for the sizes of `axes`. Guards know it by its position."""
+        if position not in self._free:
+            context = _SymbolicContext(dynamic_sizes=[_FREE if free else _FIXED for free in axes])
+            self._free[position] = self._sizes.create_symbolic_sizes_strides_storage_offset(
+                like, _Source(f"t{position}"), symbolic_context=context
+            )[:2]
+        return self.fixed(*self._free[position], like.dtype, like.device)
+
+    def new(self, layout: "Layout") -> torch.Tensor:
+        with _without_fakes(), without_python_dispatcher():
+            memory = torch.empty([layout.capacity], dtype=layout.dtype, device="meta")
+            meta = memory.as_strided(layout.shape, layout.strides, layout.offset)
+        return _FakeTensor(self.mode, meta, layout.device)  # type: ignore[no-any-return]
+
+    def as_result(self, fake: torch.Tensor) -> torch.Tensor:
+        """Gives it a history, so that it needs a gradient and is no leaf."""
+        return self._through_autograd(lambda *_: fake, torch.Tensor.clone, self._anchor)
+
+    def view(self, source: torch.Tensor, layout: "Layout") -> torch.Tensor:
+        def make(*args: Any) -> Any:
+            with _as_meta_tensors(self.mode):
+                meta = torch.as_strided(*args)
+            return _FakeTensor(self.mode, meta, layout.device)
+
+        geometry = layout.shape, layout.strides, layout.offset
+        return self._through_autograd(make, torch.as_strided, source, *geometry)
+
+    def _through_autograd(
+        self, make: Callable[..., torch.Tensor], op: Callable[..., torch.Tensor], *args: Any
+    ) -> torch.Tensor:
+        self.mode.shortcut = make
+        try:
+            with without_python_dispatcher():
+                return op(*args)
+        finally:
+            self.mode.shortcut = None
+
+    def run(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, bool, list[Expression]]:
+        """The results, whether data decided anything of them, and the symbols that are new."""
+        symbols = self._sizes.var_to_range
+        before, self.mode.has_read_data = len(symbols), False
+        results = op(*args, **kwargs)
+        new = list(symbols)[before:] if len(symbols) > before else []
+        self.has_met_data |= bool(new)
+        return results, self.mode.has_read_data or bool(new), new
+
+    def assume(self, condition: Expression, message: str) -> None:
+        self._sizes.guard_or_defer_runtime_assert(condition, message)
+
+    def guards(self, arguments: Sequence[torch.Tensor]) -> list[str]:
+        """All that was assumed about `arguments`, in Python, where they are `L['t0']` and so on.
+
+        Not `produce_guards_expression`: it joins them with `and` and no parentheses, so one that
+        holds an `or` makes the others void.
+        """
+        sources = [_Source(f"t{position}") for position in range(len(arguments))]
+        return list(self._sizes.produce_guards(arguments, sources, ignore_static=False))
+
+    def compile_guards(self, arguments: Sequence[torch.Tensor]) -> Callable[[Sequence[Any]], bool]:
+        """A test of whether all that holds for other tensors."""
+        if not (guards := self.guards(arguments)):
+            return lambda _: True
+        code = compile(" and ".join(f"({guard})" for guard in guards), "<shape guard>", "eval")
+        return lambda tensors: bool(_ShapeEnv.evaluate_guards_expression(None, code, tensors))
+
+
+class Layout:
+    """All that a fake tensor is, apart from its identity and its history."""
+
+    def __init__(self, fake: torch.Tensor) -> None:
+        self.shape, self.strides, self.offset = fake.shape, fake.stride(), fake.storage_offset()
+        self.dtype, self.device = fake.dtype, fake.device
+        self._bytes = fake.untyped_storage().nbytes()
+        self._capacity: Any = None
+
+    @property
+    def capacity(self) -> Any:
+        if self._capacity is None:
+            self._capacity = self._bytes // self.dtype.itemsize
+        return self._capacity
+
+
+def has_known_contents(fake: Any) -> bool:
+    return fake.constant is not None
+
+
+def as_if_compiling() -> contextlib.AbstractContextManager[object]:
+    """Libraries then skip their checks on data.
+
+    Not as if exporting, for which libraries have slower code that rounds otherwise.
+    """
+    return _thread_flags(_COMPILING) if _thread_flags else _FLAG
+
+
+@functools.cache
+def _without_dynamo() -> SharedPatch:
+    """Not `set_stance`, which raises under a compiled function."""
+    return SharedPatch(torch._dynamo.eval_frame, _stance=_Stance("force_eager"))
+
+
+@contextlib.contextmanager
+def without_backends() -> Iterator[None]:
+    """torch then chooses no kernel by a tensor's size, and compiled functions run as written."""
+    with _without_dynamo(), contextlib.ExitStack() as stack:
+        for is_enabled, enable in _BACKEND_SWITCHES:
+            stack.callback(enable, is_enabled())
+            enable(False)
+        yield
+
+
+def forget_traces() -> None:
+    """Caches on ShapeEnv's methods would keep a finished trace alive."""
+    for method in vars(_ShapeEnv).values():
+        if hasattr(method, "cache_clear"):
+            method.cache_clear()
+
+
+def is_data_dependence(error: BaseException) -> bool:
+    return isinstance(error, (_Undecided, _Unknowable))
+
+
+# It runs when a symbol is asked for a value that only data can give.
+DATA_DEPENDENCE_CODE: types.CodeType = _Undecided.__init__.__code__

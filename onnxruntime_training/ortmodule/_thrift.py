@@ -1,0 +1,154 @@
+"""Keeps capturing from costing more than it saves: how general a trace is, and when one is made."""
+
+import collections
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator, Mapping
+
+import torch
+
+from .._capture.arguments import Arguments
+from .._capture.terms import Terms
+
+# A trace that takes longer with free sizes is made again with fixed ones, and then given up.
+SECONDS_WITH_FREE_SIZES = 10.0
+SECONDS_WITH_FIXED_SIZES = 30.0
+# What one call in pieces may spend on tracing before the rest of it runs eagerly.
+SECONDS_FOR_PIECES = 3.0
+# A kind of call that has come this often is not rare, however quickly eager runs it.
+_MOST_DEFERRALS = 32
+# A branch that has needed this many more captures goes to Python.
+_MOST_VARIANTS = 3
+
+_Shapes = tuple[torch.Size, ...]
+
+
+def _shapes(arguments: Arguments) -> _Shapes:
+    return tuple([tensor.shape for tensor in arguments.tensors])
+
+
+class Generality:
+    """Chooses the terms of each trace, from what earlier ones have shown."""
+
+    def __init__(self, *, is_dynamic: bool) -> None:
+        self.is_dynamic = is_dynamic
+        self.doubted: set[str | None] = set()
+        self._variants = collections.Counter[str | None]()
+        self._extents: dict[object, set[torch.Size]] = collections.defaultdict(set)
+
+    def terms(
+        self, arguments: Arguments, chosen: Mapping[int, list[bool]], *, may_give_up: bool
+    ) -> Terms:
+        """`chosen` has the free axes, by a tensor's id, where Dynamo has decided them."""
+        axes = [
+            chosen[id(t)] if self.is_dynamic and id(t) in chosen else self._free_axes(position, t)
+            for position, t in enumerate(arguments.tensors)
+        ]
+        last = SECONDS_WITH_FIXED_SIZES if may_give_up else float("inf")
+        return Terms(axes, self.doubted, SECONDS_WITH_FREE_SIZES if self.is_dynamic else last)
+
+    def _free_axes(self, position: int, tensor: torch.Tensor) -> list[bool]:
+        """An image's extent is slow to trace and seldom varies, so it is fixed until it has."""
+        if not (self.is_dynamic and tensor.dim() >= 4 and tensor.is_floating_point()):
+            return [self.is_dynamic] * tensor.dim()
+        extents = self._extents[position, tensor.dim()]
+        extents.add(tensor.shape[2:])
+        return [True, True] + [len(extents) > 1] * (tensor.dim() - 2)
+
+    def note_variant(self, place: str | None) -> None:
+        """The branch at that place has gone a way for which there was no capture."""
+        self._variants[place] += 1
+        if self._variants[place] > _MOST_VARIANTS:
+            self.doubted.add(place)
+
+
+class Allowance:
+    """The time that a module in pieces may spend on tracing. Its calls earn that back as they run.
+
+    There can be hundreds of pieces. So a call traces only some, and leaves the rest to later calls.
+    """
+
+    def __init__(self) -> None:
+        self.seconds_for_a_frame = SECONDS_FOR_PIECES
+        self._balance = SECONDS_FOR_PIECES
+        self.spent = 0.0
+        self.is_waived = False
+
+    def is_spent(self) -> bool:
+        return self._balance <= 0 and not self.is_waived
+
+    def spend(self, seconds: float) -> None:
+        self._balance -= seconds
+        self.spent += seconds
+
+    @contextlib.contextmanager
+    def calling(self, *, is_waived: bool) -> Iterator[None]:
+        """It is waived for a call that must run as a later one will."""
+        self.is_waived, before, started = is_waived, self.spent, time.perf_counter()
+        try:
+            yield
+        finally:
+            earned = time.perf_counter() - started - (self.spent - before)
+            self._balance = min(self._balance + earned, SECONDS_FOR_PIECES)
+
+
+@dataclasses.dataclass
+class _Wait:
+    calls: int = 0
+    seconds: float = 0
+
+
+class Patience:
+    """After the first capture, a new kind of call runs eagerly until a capture would have paid.
+
+    A capture saves about one eager forward in each step. So it is made once the eager forwards of
+    that kind have taken as long as the last capture did.
+    """
+
+    def __init__(self, allowance: Allowance | None) -> None:
+        """A piece also waits for its module's allowance."""
+        self._allowance = allowance
+        self._price: float | None = None
+        self._captures = collections.Counter[object]()
+        self._waits: dict[object, _Wait] = {}
+        self._repeats_draws = False
+
+    def expects_same_draws(self, is_training: bool) -> bool:
+        """Whether the caller may repeat a call and expect the same masks, as to cache gradients."""
+        self._repeats_draws |= is_training and not torch.is_grad_enabled()
+        return is_training and self._repeats_draws
+
+    def wait_for(self, arguments: Arguments, is_training: bool, branch: object) -> _Wait | None:
+        """Where to count this call if it is to run eagerly, or else None."""
+        if self._allowance and self._allowance.is_waived:
+            return None
+        if self._allowance and self._allowance.is_spent():
+            return _Wait()
+        if self.expects_same_draws(is_training) or self._price is None:
+            return None
+        broad, exact = _kinds(arguments, is_training, branch)
+        # One more capture serves a changed module or image size. Further ones suggest that the
+        # model fixes its sizes, and then each shape has to pay for itself.
+        if branch is None and (self._captures[broad] == 1 or self._captures[exact]):
+            return None
+        if len(self._waits) > 64 * _MOST_DEFERRALS:
+            self._waits.clear()
+        kind = exact if self._captures[broad] and branch is None else broad
+        wait = self._waits.setdefault(kind, _Wait())
+        if wait.calls < _MOST_DEFERRALS and wait.seconds < self._price:
+            return wait
+        del self._waits[kind]
+        return None
+
+    def note_capture(self, arguments: Arguments, is_training: bool, seconds: float) -> None:
+        self._price = seconds
+        self._captures.update(_kinds(arguments, is_training, None))
+
+
+def _kinds(arguments: Arguments, is_training: bool, branch: object) -> tuple[object, object]:
+    """A call's kind by which of its sizes are 0 or 1, and by all its sizes."""
+    modes = is_training, torch.is_grad_enabled(), tuple(arguments.kwargs), branch
+    shapes = _shapes(arguments)
+    pattern = tuple(tuple(min(size, 2) for size in shape) for shape in shapes)
+    return (modes, pattern), (modes, pattern, shapes)

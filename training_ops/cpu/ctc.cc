@@ -1,0 +1,160 @@
+// Connectionist temporal classification (Graves et al., 2006), with logarithms in float64.
+#include <algorithm>
+#include <cmath>
+
+#include "training_ops/cpu/kernels.h"
+#include "training_ops/cpu/simd/gemm.h"
+
+namespace ortt::cpu {
+namespace {
+
+constexpr double kImpossible = -std::numeric_limits<double>::infinity();
+
+double LogSum(double a, double b, double c = kImpossible) {
+  const double most = std::max({a, b, c});
+  if (most == kImpossible) return a + b + c;
+  return most + std::log(std::exp(a - most) + std::exp(b - most) + std::exp(c - most));
+}
+
+// The ways to spread one target over its frames. The states are its labels, with a blank before,
+// between and after them.
+template <typename T>
+struct Alignments {
+  int64_t states() const { return 2 * std::ssize(labels) + 1; }
+  int64_t ClassOf(int64_t state) const { return state % 2 == 1 ? labels[state / 2] : blank; }
+  double Score(int64_t frame, int64_t state) const { return scores.Row(frame)[ClassOf(state)]; }
+
+  // The log-probabilities of the paths from the first frame (direction 1) or the last (-1) into
+  // each state at `frame`, given those at the frame before in that direction, or null.
+  void Step(int64_t frame, int64_t direction, const double* before, double* here) const {
+    for (int64_t state = 0; state < states(); ++state) {
+      const int64_t behind = direction > 0 ? state : states() - 1 - state;
+      double paths = behind < 2 ? 0 : kImpossible;
+      if (before) {
+        const bool may_skip = behind >= 2 && ClassOf(state - 2 * direction) != ClassOf(state);
+        paths = LogSum(before[state], behind >= 1 ? before[state - direction] : kImpossible,
+                       may_skip ? before[state - 2 * direction] : kImpossible);
+      }
+      here[state] = paths + Score(frame, state);
+    }
+  }
+
+  // Fills a row of `forward` for each frame.
+  double Loss(double* forward) const {
+    if (frames == 0) return labels.empty() ? 0 : -kImpossible;
+    for (int64_t frame = 0; frame < frames; ++frame) {
+      double* const here = forward + frame * states();
+      Step(frame, 1, frame == 0 ? nullptr : here - states(), here);
+    }
+    const double* const end = forward + frames * states();
+    return -LogSum(end[-1], labels.empty() ? kImpossible : end[-2]);
+  }
+
+  Strided<const T> scores;
+  int64_t frames;
+  std::span<const int64_t> labels;
+  int64_t blank;
+};
+
+// Checks each sequence of a batch, and hands it to a worker with room for its table of paths.
+template <typename T>
+class CtcBatch {
+ public:
+  explicit CtcBatch(KernelContext& context)
+      : shape_(context.RequireRowMajor(0).shape),
+        longest_(context.RequireRowMajor(1).shape[1]),
+        blank_(context.call().attributes.Int("blank", 0)),
+        zeroes_infinity_(context.call().attributes.Flag("zero_infinity")),
+        workers_(context.threads(), shape_[1], shape_[0], 2 * longest_ + 1, kCostOfAState),
+        paths_(context, Product(Dims{shape_[0] + 2, 2 * longest_ + 1}), workers_.size()) {
+    for (int index = 2; index < std::ssize(context.call().inputs); ++index)
+      context.RequireRowMajor(index);
+  }
+
+  // Calls `finish(row, alignments, paths, loss)` for each sequence that counts.
+  template <typename Finish>
+  void ForEach(const KernelArgs& args, const Finish& finish) const {
+    workers_.Share([&](int worker, int64_t row) {
+      const Alignments<T> alignments = Checked(args, row);
+      const double loss = alignments.Loss(paths_(args, worker));
+      if (zeroes_infinity_ && loss == -kImpossible) return;
+      finish(row, alignments, paths_(args, worker), loss);
+    });
+  }
+
+ private:
+  static constexpr int64_t kCostOfAState = 32;
+
+  Alignments<T> Checked(const KernelArgs& args, int64_t row) const {
+    const int64_t frames = args.in<int64_t>(2)[row];
+    const int64_t length = args.in<int64_t>(3)[row];
+    ORTT_CHECK(0 <= frames && frames <= shape_[0], "an input's length is {}, of {} frames", frames,
+               shape_[0]);
+    ORTT_CHECK(0 <= length && length <= longest_, "a target's length is {}, of {} labels", length,
+               longest_);
+    const std::span labels(args.in<int64_t>(1) + row * longest_, length);
+    for (const int64_t label : labels) {
+      if (label >= 0 && label < shape_[2]) continue;
+      Fail<ErrorKind::kOutOfRange>("Target {} is out of bounds for {} classes", label, shape_[2]);
+    }
+    return {{args.in<T>(0) + row * shape_[2], shape_[1] * shape_[2]}, frames, labels, blank_};
+  }
+
+  Dims shape_;
+  int64_t longest_, blank_;
+  bool zeroes_infinity_;
+  Workers workers_;
+  ScratchArray<double> paths_;
+};
+
+template <typename T>
+Kernel CtcLoss(KernelContext& context) {
+  return [batch = CtcBatch<T>(context), rows = context.output(0).count()](const KernelArgs& args) {
+    std::fill_n(args.out<T>(0), rows, 0);
+    batch.ForEach(args, [&](int64_t row, const Alignments<T>&, double*, double loss) {
+      args.out<T>(0)[row] = static_cast<T>(loss);
+    });
+  };
+}
+
+// As in torch, this is the gradient for the logits behind the scores: each class's probability,
+// less the share of the paths that pass through it. A log-softmax hands that on unchanged.
+template <typename T>
+void CtcGradient(const Alignments<T>& x, double* forward, double loss, T dy, int64_t classes,
+                 Strided<T> dx) {
+  double* here = forward + x.frames * x.states();
+  double* later = here + x.states();
+  for (int64_t frame = x.frames; frame-- > 0; std::swap(here, later)) {
+    x.Step(frame, -1, frame == x.frames - 1 ? nullptr : later, here);
+    const T scale = loss == -kImpossible ? std::numeric_limits<T>::quiet_NaN() : dy;
+    std::transform(x.scores.Row(frame), x.scores.Row(frame) + classes, dx.Row(frame),
+                   [&](T score) { return std::exp(score) * scale; });
+    for (int64_t state = 0; state < x.states(); ++state) {
+      const double paths = forward[frame * x.states() + state] + here[state];
+      if (paths == kImpossible) continue;
+      const double share = std::exp(paths - x.Score(frame, state) + loss);
+      dx.Row(frame)[x.ClassOf(state)] -= static_cast<T>(share) * scale;
+    }
+  }
+}
+
+template <typename T>
+Kernel CtcLossGrad(KernelContext& context) {
+  return [batch = CtcBatch<T>(context), shape = context.output(0).shape](const KernelArgs& args) {
+    std::fill_n(args.out<T>(0), Product(shape), 0);
+    batch.ForEach(args, [&](int64_t row, const Alignments<T>& x, double* forward, double loss) {
+      CtcGradient(x, forward, loss, args.in<T>(4)[row], shape[2],
+                  {args.out<T>(0) + row * shape[2], shape[1] * shape[2]});
+    });
+  };
+}
+
+}  // namespace
+
+void AddCtcKernels(KernelTable& table) {
+  table["ortt::CtcLoss"] = ForFloats([]<typename T>(T, KernelContext& c) { return CtcLoss<T>(c); });
+  table["ortt::CtcLossGrad"] =
+      ForFloats([]<typename T>(T, KernelContext& c) { return CtcLossGrad<T>(c); });
+}
+
+}  // namespace ortt::cpu
