@@ -26,10 +26,10 @@ TrainingGraphs Split(std::string_view onnx_model, const std::vector<std::string>
 }
 
 // The caller owns the first `owned` outputs, and only hands the others back.
-Program Compile(const Graph& graph, size_t owned, const Environment& environment) {
+std::vector<Ownership> OwnershipOf(const Graph& graph, size_t owned) {
   std::vector ownership(graph.outputs.size(), Ownership::kPrivate);
   std::fill_n(ownership.begin(), owned, Ownership::kOwned);
-  return {graph, ownership, environment.registry, environment.providers};
+  return ownership;
 }
 
 }  // namespace
@@ -44,9 +44,13 @@ TrainingProgram::TrainingProgram(Graph graph, const ValueIds& wrt, const Environ
 
 TrainingProgram::TrainingProgram(TrainingGraphs graphs, const Environment& environment)
     : graphs_(std::move(graphs)),
-      forward_(Compile(graphs_.forward, graphs_.output_count, environment)) {
+      forward_(graphs_.forward, OwnershipOf(graphs_.forward, graphs_.output_count),
+               environment.registry, environment.providers) {
+  // A model that returns something from each layer, such as its keys, has stages for each.
+  BlueprintPool pool;
   for (const BackwardStage& stage : graphs_.stages) {
-    backward_.push_back(Compile(stage.graph, stage.graph.outputs.size(), environment));
+    backward_.emplace_back(stage.graph, OwnershipOf(stage.graph, stage.graph.outputs.size()),
+                           environment.registry, environment.providers, pool);
   }
 }
 

@@ -23,6 +23,7 @@ bool IsEnabled(Rewrite rewrite) {
       {"factor-sums", kFactorSums},
       {"half-products", kHalfProducts},
       {"narrow-indices", kNarrowIndices},
+      {"share-plans", kSharePlans},
   };
   const char* variable = std::getenv("ORTT_DISABLE");
   if (!variable) return true;

@@ -16,6 +16,7 @@ enum class Rewrite {
   kFactorSums,
   kHalfProducts,
   kNarrowIndices,
+  kSharePlans,
 };
 
 // The variable is a list of names, or "all". It is read when a graph is compiled or planned.

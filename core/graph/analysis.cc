@@ -18,4 +18,19 @@ std::vector<bool> FindDataFreeValues(const Graph& graph, const Registry& registr
   return data_free;
 }
 
+std::vector<bool> FindSizeValues(const Graph& graph, const Registry& registry) {
+  std::vector<bool> is_size(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const OpDef& def = registry.Get(node->op);
+    const bool folds =
+        !def.reads_shape_only && std::any_of(node->outputs.begin(), node->outputs.end(),
+                                             [&](ValueId value) { return is_size[value]; });
+    for (int index = 0; index < std::ssize(node->inputs); ++index) {
+      if (node->inputs[index] == kNoValue) continue;
+      if (folds || def.IsSizeInput(index)) is_size[node->inputs[index]] = true;
+    }
+  }
+  return is_size;
+}
+
 }  // namespace ortt

@@ -1,10 +1,16 @@
 #include "core/graph/graph.h"
 
+#include <charconv>
 #include <unordered_set>
 
 #include "core/base/limits.h"
 
 namespace ortt {
+namespace {
+
+constexpr std::string_view kBeforeNodeName = "node '";
+
+}  // namespace
 
 ValueId Graph::AddValue(ValueInfo info) {
   // What is folded away leaves no node, so counting those is not enough.
@@ -71,7 +77,18 @@ std::string Describe(const Graph& graph, const Node& node) {
     operands += operands.empty() ? " of " : ", ";
     operands += info.shape ? ToString(info.dtype, *info.shape) : std::string(Name(info.dtype));
   }
-  return Format("node '{}' ({}{})", node.name, node.op, operands);
+  return Format("{}{}' ({}{})", kBeforeNodeName, node.name, node.op, operands);
+}
+
+std::string WithNodeName(std::string text, std::span<const std::string> names) {
+  const size_t opening = text.find(kBeforeNodeName);
+  if (opening == std::string::npos) return text;
+  const size_t start = opening + kBeforeNodeName.size();
+  const char* digits = text.data() + start;
+  size_t number = names.size();
+  const char* end = std::from_chars(digits, text.data() + text.size(), number).ptr;
+  if (number < names.size()) text.replace(start, end - digits, names[number]);
+  return text;
 }
 
 void GraphExtractor::AddNode(Node node) {

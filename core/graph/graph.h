@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <variant>
@@ -21,6 +22,10 @@ inline constexpr ValueId kNoValue = -1;
 // On a node with bodies: how many of its last inputs, and theirs, ONNX leaves implicit.
 inline constexpr const char* kCaptured = "captured";
 
+// In a specialised graph: a node that stands for one of a model's repeated layers. Its attribute
+// "body" is specialised and optimised. The nodes there are named by positions in its "names".
+inline constexpr const char* kBlock = "ortt::Block";
+
 // A size that a model declares: a number, a symbol's name, or "" for unknown.
 using DeclaredSize = std::variant<int64_t, std::string>;
 
@@ -33,6 +38,12 @@ struct ValueInfo {
   bool holds_sizes = false;  // On a graph input: its contents follow from shapes, not from data.
   bool is_donated = false;   // On a graph input: a run may write over it. It overlaps no other.
 };
+
+// Such constants are compared by their contents, so that equal ones can be one value.
+inline constexpr int64_t kMostElementsToCompare = 16;
+inline bool IsSmallConstant(const ValueInfo& info) {
+  return info.constant && info.constant.count() <= kMostElementsToCompare;
+}
 
 struct Node {
   std::string op;  // "Add" in ONNX's own domain, and "domain::Name" in any other.
@@ -64,6 +75,10 @@ void Verify(const Graph& graph);
 
 // "node 'fc1' (MatMul of float32[2, 3], float32[3, 4])", with the shapes that are known.
 std::string Describe(const Graph& graph, const Node& node);
+
+// Where layers share a plan, its nodes are named by numbers. This puts the name from `names` in
+// place of the number, in a text that has such a description.
+std::string WithNodeName(std::string text, std::span<const std::string> names);
 
 // Copies nodes into a new graph, which gets only the values that they mention.
 class GraphExtractor {

@@ -45,7 +45,7 @@ class Fuser {
  private:
   bool IsFusible(const Node& node) const {
     if (IsSum(node)) return IsFloat(graph_.values[node.inputs[0]].dtype);
-    return registry_.Get(node.op).elementwise;
+    return node.op != kBlock && registry_.Get(node.op).elementwise;
   }
 
   int GroupOf(ValueId value) const {

@@ -24,7 +24,8 @@ void MarkOperands(const Plan& plan, const Step& step, void* arena, void (*mark)(
 
 }  // namespace
 
-Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const {
+Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile,
+                  std::span<const std::string> names) const {
   const std::shared_ptr<void> arena = arena_bytes > 0 ? allocator.Allocate(arena_bytes) : nullptr;
   const std::shared_ptr<void> device_arena =
       device_arena_bytes > 0 ? device->Allocate(device_arena_bytes) : nullptr;
@@ -57,13 +58,16 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile) const 
     const KernelArgs args{pointers.data(), pointers.data() + step.inputs.size(),
                           address(step.scratch)};
     MarkOperands(*this, step, arena.get(), Unpoison);
+    const auto label = [&] {
+      return StepLabel{step.label.op, WithNodeName(step.label.description, names)};
+    };
     try {
-      Profile::Time(profile, step.label, [&] {
+      Profile::Time(profile, label, [&] {
         step.kernel(args);
         if (profile && profile->is_timed() && device) device->Synchronize();
       });
     } catch (const Error& error) {
-      throw error.At(step.label.description);
+      throw error.At(label().description);
     }
     MarkOperands(*this, step, arena.get(), Poison);
     for (const int buffer : step.releases) held[buffer].reset();

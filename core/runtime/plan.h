@@ -62,7 +62,9 @@ struct Plan {
 
   // Drops each input after its last use, which frees it unless the caller holds it too.
   // `allocator` is for the host's memory. The device may still be at work on the results.
-  Tensors Run(Tensors inputs, Allocator& allocator, Profile* profile) const;
+  // `names` are those of the nodes that the labels give by number.
+  Tensors Run(Tensors inputs, Allocator& allocator, Profile* profile,
+              std::span<const std::string> names = {}) const;
 
   // What Run would return. Only the constants among these tensors have memory.
   Tensors PreviewOutputs() const;

@@ -5,56 +5,24 @@
 #include <set>
 
 #include "core/passes/fuse_elementwise.h"
-#include "core/runtime/memory_planner.h"
+#include "core/runtime/draft_plan.h"
+#include "core/runtime/preferred_orders.h"
 
 namespace ortt {
 namespace {
 
 using Kind = Buffer::Kind;
 
-struct Placed {
-  Place place;
-  Layout layout;
-};
-
-// Carries the wish for a row-major result back through the nodes that may keep a layout.
-std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Ownership> ownership) {
-  std::vector<Dims> orders(graph.values.size());
-  const auto prefer_row_major = [&](ValueId value) {
-    orders[value] = Iota(std::ssize(graph.shape(value)));
-  };
-  for (size_t index = 0; index < graph.outputs.size(); ++index) {
-    const ValueId value = graph.outputs[index];
-    if (value != kNoValue && ownership[index] == Ownership::kOwned) prefer_row_major(value);
-  }
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->op == "Reshape") prefer_row_major(node->inputs[0]);
-    for (const ValueId output : node->outputs) {
-      if (orders[output].empty()) continue;
-      if (node->op == "Transpose") {
-        orders[node->inputs[0]] = Permute(node->attributes.Get<Dims>("perm"), orders[output]);
-      } else {
-        for (const ValueId input : node->inputs) {
-          if (input != kNoValue && graph.shape(input) == graph.shape(output))
-            orders[input] = orders[output];
-        }
-      }
-    }
-  }
-  return orders;
-}
-
 class Planner final : public KernelContext {
  public:
-  Planner(Graph graph, std::span<const Ownership> ownership, const Target& target)
+  Planner(Graph graph, std::span<const Dims> output_orders, const Target& target)
       : graph_(std::move(graph)),
-        ownership_(ownership),
         target_(target),
         builder_(target.registry, graph_),
-        preferred_(FindPreferredOrders(graph_, ownership)),
+        preferred_(FindPreferredOrders(graph_, output_orders)),
         placed_(graph_.values.size()) {}
 
-  Plan Make(std::span<const Tensor> inputs) && {
+  Plan Make(std::span<const Tensor> inputs, std::span<const Ownership> ownership) && {
     plan_.device = target_.device->memory();
     for (size_t index = 0; index < inputs.size(); ++index) {
       const int buffer = AddBuffer({Kind::kInput});
@@ -68,21 +36,14 @@ class Planner final : public KernelContext {
       plan_.buffers[buffer].is_donated =
           graph_.values[graph_.inputs[index]].is_donated && layout.IsDense(layout.Order());
     }
-    for (const Node& node : graph_.nodes) {
-      description_ = Describe(graph_, node);
-      try {
-        Add(node);
-      } catch (const Error& error) {
-        throw error.At(description_);
-      }
-    }
+    AddNodes();
     plan_.outputs.resize(graph_.outputs.size());
     for (const Ownership turn : {Ownership::kOwned, Ownership::kPrivate, Ownership::kBorrowed}) {
       for (size_t index = 0; index < graph_.outputs.size(); ++index) {
-        if (ownership_[index] == turn && graph_.outputs[index] != kNoValue) Export(index, turn);
+        if (ownership[index] == turn && graph_.outputs[index] != kNoValue) Export(index, turn);
       }
     }
-    PlanMemory(plan_, offers_);
+    PlanMemory(plan_, draft_.offers);
     return std::move(plan_);
   }
 
@@ -211,6 +172,53 @@ class Planner final : public KernelContext {
     return is_on_device;
   }
 
+  void AddNodes() {
+    for (const Node& node : graph_.nodes) {
+      if (node.op == kBlock) {
+        AddBlock(node);
+        continue;
+      }
+      description_ = Describe(graph_, node);
+      try {
+        Add(node);
+      } catch (const Error& error) {
+        throw error.At(description_);
+      }
+    }
+  }
+
+  void AddBlock(const Node& node) {
+    const Graph& body = *node.attributes.Get<Subgraph>("body");
+    const auto& names = node.attributes.Get<std::vector<std::string>>("names");
+    const std::vector<Dims> orders = OrdersOf(node.outputs, preferred_);
+    std::vector<Placed> inputs;
+    std::vector<Dims> layouts = orders;
+    for (const ValueId value : node.inputs)
+      layouts.push_back(inputs.emplace_back(Find(value)).layout.strides);
+    const auto [block, is_new] = blocks_.try_emplace({&body, std::move(layouts)});
+    try {
+      if (is_new) block->second = Planner(body, orders, target_).MakeBlock(inputs);
+    } catch (const Error& error) {
+      throw Error(error.kind(), WithNodeName(error.what(), names));
+    }
+    std::vector<Placed> outputs = Splice(block->second, inputs, names, draft_);
+    for (size_t index = 0; index < outputs.size(); ++index)
+      placed_[node.outputs[index]] = std::move(outputs[index]);
+  }
+
+  DraftPlan MakeBlock(std::span<const Placed> inputs) && {
+    for (size_t index = 0; index < inputs.size(); ++index)
+      placed_[graph_.inputs[index]] = {{AddBuffer({Kind::kInput})}, inputs[index].layout};
+    AddNodes();
+    for (const ValueId value : graph_.outputs) draft_.outputs.push_back(Find(value));
+    // Each layer copies the steps, but not the tables that their kernels hold.
+    for (Step& step : plan_.steps) {
+      step.kernel = [shared = std::make_shared<const Kernel>(std::move(step.kernel))](
+                        const KernelArgs& args) { (*shared)(args); };
+    }
+    return std::move(draft_);
+  }
+
   void Add(const Node& node) {
     node_ = &node;
     call_ = builder_.CallOf(node);
@@ -249,8 +257,8 @@ class Planner final : public KernelContext {
     if (scratch_bytes_ > 0) step.scratch = {AddTemporary(scratch_bytes_, is_on_device)};
     for (const auto& [output, input] : in_place_) {
       if (!MayOverwrite(inputs_[input], outputs_[output])) continue;
-      offers_.push_back({static_cast<int>(plan_.steps.size()), step.outputs[output].buffer,
-                         step.inputs[input].buffer});
+      draft_.offers.push_back({static_cast<int>(plan_.steps.size()), step.outputs[output].buffer,
+                               step.inputs[input].buffer});
     }
     plan_.steps.push_back(std::move(step));
   }
@@ -289,7 +297,6 @@ class Planner final : public KernelContext {
   }
 
   Graph graph_;
-  std::span<const Ownership> ownership_;
   const Target& target_;
   Builder builder_;
   std::vector<Dims> preferred_;
@@ -297,8 +304,9 @@ class Planner final : public KernelContext {
   std::map<std::tuple<ValueId, Dims, bool>, Placed> copies_;
   std::map<std::tuple<int, int64_t, int64_t>, int> moved_;  // By buffer, first byte and size.
   std::set<int> owned_;
-  std::vector<InPlaceOffer> offers_;
-  Plan plan_;
+  std::map<std::pair<const Graph*, std::vector<Dims>>, DraftPlan> blocks_;  // By body and layouts.
+  DraftPlan draft_;
+  Plan& plan_ = draft_.plan;
 
   // The node that is being prepared.
   const Node* node_ = nullptr;
@@ -314,7 +322,12 @@ class Planner final : public KernelContext {
 
 Plan MakePlan(Graph graph, std::span<const Tensor> inputs, std::span<const Ownership> ownership,
               const Target& target) {
-  return Planner(std::move(graph), ownership, target).Make(inputs);
+  std::vector<Dims> orders(graph.outputs.size());
+  for (size_t index = 0; index < orders.size(); ++index) {
+    if (graph.outputs[index] != kNoValue && ownership[index] == Ownership::kOwned)
+      orders[index] = Iota(std::ssize(graph.shape(graph.outputs[index])));
+  }
+  return Planner(std::move(graph), orders, target).Make(inputs, ownership);
 }
 
 }  // namespace ortt

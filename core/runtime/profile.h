@@ -30,9 +30,10 @@ class Profile {
       : annotate_(std::move(annotate)), is_timed_(is_timed) {}
 
   // Runs `work`, and records it if there is a profile.
-  template <typename Work>
-  static void Time(Profile* profile, const StepLabel& label, Work&& work) {
+  template <typename MakeLabel, typename Work>
+  static void Time(Profile* profile, MakeLabel&& make_label, Work&& work) {
     if (!profile) return work();
+    const StepLabel label = make_label();
     const std::shared_ptr<void> range = profile->annotate_ ? profile->annotate_(label) : nullptr;
     const auto start = std::chrono::steady_clock::now();
     work();

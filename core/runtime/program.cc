@@ -1,19 +1,14 @@
 #include "core/runtime/program.h"
 
 #include <algorithm>
-#include <cstring>
 #include <mutex>
 
-#include "core/base/lru_cache.h"
 #include "core/base/threads.h"
 #include "core/runtime/control_flow.h"
 #include "core/runtime/partitioner.h"
-#include "core/runtime/specialize.h"
 
 namespace ortt {
 namespace {
-
-constexpr size_t kPlansPerSegment = 64;
 
 // Makes each output, and each constant that a dynamic node reads, a value of its own that a planned
 // node writes, since only a plan can honour an Ownership.
@@ -70,21 +65,15 @@ struct Demands {
   std::vector<int> last_reader;
 };
 
-void AppendContents(const Tensor& tensor, Dims& key) {
-  const std::string bytes = tensor.ToBytes();
-  const size_t start = key.size();
-  key.resize(start + CeilDiv(std::ssize(bytes), sizeof(int64_t)));
-  bytes.copy(reinterpret_cast<char*>(key.data() + start), bytes.size());
-}
-
 }  // namespace
 
 // A segment, ready to run against the table of the program's values.
 class Program::Piece {
  public:
   Piece(const Graph& graph, const Segment& segment, const Demands& demands,
-        const std::shared_ptr<const Registry>& registry, const Providers& providers)
-      : registry_(*registry), providers_(providers) {
+        const std::shared_ptr<const Registry>& registry, const Providers& providers,
+        BlueprintPool& pool)
+      : providers_(providers) {
     const auto nodes = std::span(graph.nodes).first(segment.end_node).subspan(segment.first_node);
     if (segment.is_dynamic) {
       dynamic_ = IsControlFlow(nodes[0].op) ? PrepareControlFlow(nodes[0], registry, providers)
@@ -94,16 +83,17 @@ class Program::Piece {
       outputs_ = nodes[0].outputs;
     } else {
       GraphExtractor extractor(graph);
+      std::vector<Ownership> ownership;
       for (const Node& node : nodes) {
         extractor.AddNode(node);
         for (const ValueId value : node.outputs) {
           if (demands.last_reader[value] < segment.end_node) continue;
           outputs_.push_back(value);
-          ownership_.push_back(demands.ownership[value]);
+          ownership.push_back(demands.ownership[value]);
         }
       }
-      graph_ = extractor.Finish(inputs_, outputs_);
-      is_size_ = FindSizeValues(graph_, registry_);
+      blueprint_ = pool.For(extractor.Finish(inputs_, outputs_), std::move(ownership), registry,
+                            providers, names_);
     }
     for (const ValueId value : inputs_) {
       if (value != kNoValue && demands.last_reader[value] < segment.end_node)
@@ -132,7 +122,7 @@ class Program::Piece {
     std::vector<bool> frees;
     for (size_t index = 0; index < inputs_.size(); ++index) {
       const Tensor& tensor = inputs.emplace_back(table[inputs_[index]]);
-      if (is_size_[graph_.inputs[index]] && tensor && !tensor.storage()) return false;
+      if (blueprint_->IsSize(index) && tensor && !tensor.storage()) return false;
       frees.push_back(is_freed[inputs_[index]]);
     }
     const std::shared_ptr<const Plan> plan = PlanFor(inputs, threads);
@@ -147,14 +137,18 @@ class Program::Piece {
 
   Placement placement() const {
     const std::scoped_lock lock(mutex_);
-    return latest_ ? latest_->placement : Placement();
+    Placement named = latest_ ? latest_->placement : Placement();
+    for (std::string& node : named.cpu_nodes) node = names_[std::stoul(node)];
+    for (std::string& copy : named.copies) copy = WithNodeName(std::move(copy), names_);
+    return named;
   }
 
  private:
   Tensors RunDynamic(const Tensors& inputs, const RunOptions& options) const {
     Tensors outputs;
     try {
-      Profile::Time(options.profile, label_, [&] { outputs = dynamic_(inputs, options); });
+      Profile::Time(
+          options.profile, [&] { return label_; }, [&] { outputs = dynamic_(inputs, options); });
     } catch (const Error& error) {
       throw error.At(label_.description);
     }
@@ -163,15 +157,18 @@ class Program::Piece {
 
   Tensors RunPlanned(Tensors inputs, const RunOptions& options) const {
     const std::shared_ptr<const Plan> plan = PlanFor(inputs, UsableThreads(options.threads));
-    return plan->Run(std::move(inputs), providers_.back()->device()->allocator(), options.profile);
+    return plan->Run(std::move(inputs), providers_.back()->device()->allocator(), options.profile,
+                     names_);
   }
 
   std::shared_ptr<const Plan> PlanFor(const Tensors& inputs, int threads) const {
-    std::shared_ptr<const Plan> plan = plans_.GetOrMake(Key(inputs, threads), [&] {
-      const Target target(registry_, providers_, threads);
-      Graph specialized = Specialize(graph_, inputs, target);
-      target.device->Optimize(specialized, registry_);
-      return std::make_shared<Plan>(MakePlan(std::move(specialized), inputs, ownership_, target));
+    const Dims key = blueprint_->Key(inputs, threads);
+    std::shared_ptr<const Plan> plan = plans_.GetOrMake(key, [&] {
+      try {
+        return blueprint_->PlanFor(key, inputs, threads);
+      } catch (const Error& error) {
+        throw Error(error.kind(), WithNodeName(error.what(), names_));
+      }
     });
     if (plan->device) {
       std::shared_ptr<const Plan> previous = plan;  // It is freed outside the lock.
@@ -181,39 +178,22 @@ class Program::Piece {
     return plan;
   }
 
-  // Everything that a plan depends on.
-  Dims Key(const Tensors& inputs, int threads) const {
-    Dims key = {threads};
-    key.reserve(8 * inputs.size());
-    for (size_t index = 0; index < inputs.size(); ++index) {
-      const Tensor& tensor = inputs[index];
-      key.push_back(tensor ? tensor.layout().rank() : -1);
-      if (!tensor) continue;
-      key.push_back(reinterpret_cast<int64_t>(tensor.memory()));
-      key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
-      key.insert(key.end(), tensor.layout().strides.begin(), tensor.layout().strides.end());
-      if (is_size_[graph_.inputs[index]]) AppendContents(tensor, key);
-    }
-    return key;
-  }
-
-  const Registry& registry_;
   const Providers providers_;
   ValueIds inputs_, outputs_, dying_;
 
   DynamicKernel dynamic_;
   StepLabel label_;
 
-  Graph graph_;
-  std::vector<Ownership> ownership_;
-  std::vector<bool> is_size_;
+  std::shared_ptr<const Blueprint> blueprint_;
+  std::vector<std::string> names_;
+  // Its own, since the other users of the blueprint may all have other shapes.
   mutable LruCache<Dims, Plan> plans_{kPlansPerSegment};
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const Plan> latest_;
 };
 
 Program::Program(Graph graph, const std::vector<Ownership>& ownership,
-                 std::shared_ptr<const Registry> registry, Providers providers)
+                 std::shared_ptr<const Registry> registry, Providers providers, BlueprintPool& pool)
     : registry_(std::move(registry)), providers_(std::move(providers)) {
   Verify(graph);
   for (const Segment& segment : Partition(graph, *registry_, providers_)) {
@@ -227,10 +207,16 @@ Program::Program(Graph graph, const std::vector<Ownership>& ownership,
   // Between segments, a view of a donated input could outlive the input's own last reader.
   for (const ValueId value : graph.inputs) graph.values[value].is_donated &= segments.size() == 1;
   for (const Segment& segment : segments) {
-    pieces_.push_back(std::make_unique<Piece>(graph, segment, demands, registry_, providers_));
+    pieces_.push_back(
+        std::make_unique<Piece>(graph, segment, demands, registry_, providers_, pool));
   }
   interface_ = {std::move(graph.values), {}, std::move(graph.inputs), std::move(graph.outputs)};
 }
+
+Program::Program(Graph graph, const std::vector<Ownership>& ownership,
+                 std::shared_ptr<const Registry> registry, Providers providers)
+    : Program(std::move(graph), ownership, std::move(registry), std::move(providers),
+              *std::make_unique<BlueprintPool>()) {}
 
 Program::Program(Program&&) noexcept = default;
 Program::~Program() = default;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/runtime/plan.h"
+#include "core/runtime/blueprint.h"
 
 namespace ortt {
 
@@ -23,6 +23,9 @@ class Program {
   // `graph` is normalised and supported. `ownership` has an entry for each of its outputs.
   Program(Graph graph, const std::vector<Ownership>& ownership,
           std::shared_ptr<const Registry> registry, Providers providers);
+  // Shares plans with the equal segments of the other programs that are built with `pool`.
+  Program(Graph graph, const std::vector<Ownership>& ownership,
+          std::shared_ptr<const Registry> registry, Providers providers, BlueprintPool& pool);
   Program(Program&&) noexcept;
   ~Program();
 

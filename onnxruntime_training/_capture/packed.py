@@ -28,7 +28,7 @@ def pack(x: torch.Tensor, lengths: torch.Tensor, is_batch_first: bool) -> Any:
     message = "the lengths must be positive, fit the input, and not increase"
     private.ASSERT_LATER(((lengths > 0) & (lengths <= limits)).all(), message)
     is_live = torch.arange(steps, device="cpu").unsqueeze(1) < lengths
-    batch_sizes = is_live.sum(1)[: lengths[0].item()]  # type: ignore[misc]
+    batch_sizes = is_live.sum(1)[: lengths[0].item()]
     _COUNTS[batch_sizes] = count
     return x[is_live], batch_sizes
 

@@ -67,6 +67,12 @@ def _grouped_product(x: torch.Tensor, weights: torch.Tensor, offs: Any = None, *
     return MARKERS.grouped_mm(x, weights, offs) if is_plain and is_ragged and x.is_cpu else None
 
 
+def _affine_grid(theta: torch.Tensor, size: Any, align_corners: bool | None = None) -> Any:
+    """torch's check takes the least of the sizes, which would fix their order."""
+    is_valid = theta.is_floating_point() and all(extent > 0 for extent in size)
+    return torch.affine_grid_generator(theta, size, bool(align_corners)) if is_valid else None
+
+
 def _assume_equal_shapes(x: torch.Tensor, target: torch.Tensor, *_: Any, **__: Any) -> None:
     """These losses begin by comparing the shapes, which may both depend on data."""
     for ours, theirs in zip(x.shape, target.shape, strict=False):
@@ -97,6 +103,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     private.grouped_product: _grouped_product,
     **dict.fromkeys((torch.tensor, torch.as_tensor), _tensor_of_traced_numbers),
     torch.Tensor.tolist: lambda x: x.tolist(),  # A fake tensor has a method of its own.
+    F.affine_grid: _affine_grid,
     F.batch_norm: _batch_norm,
     F.ctc_loss: _ctc_loss,
     **dict.fromkeys(

@@ -158,7 +158,7 @@ class _Attempt:
         self.result: Template = lambda _: None
 
     def can_share(self) -> bool:
-        """Symbols for data are numbered as they come, so two tapes that shared them would differ."""
+        """Symbols for data are numbered as they come, so tapes that shared them would differ."""
         return not self.precedents.fakes.has_met_data
 
     def run(self) -> Trace | None:

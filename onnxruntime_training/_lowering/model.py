@@ -13,6 +13,7 @@ from .host import HostCall
 from .interpreter import Interpreter
 from .memory import Reference
 from .results import Results
+from .seeds import separate_seeds
 
 
 @dataclasses.dataclass
@@ -55,6 +56,8 @@ def lower(trace: Trace, names: Sequence[str]) -> Lowered:
     graph, hosts, inputs, trainable = done.graph, done.hosts, list(done.references), done.trainable
     results = Results(done.leaves, [r.storage for r in done.references.values()], graph.read)
     model = graph.model(results.take_values())
+    if graph.streams:
+        separate_seeds(model.graph, model.graph.input[-1].name)
     is_complex = any(trace.inputs[index].is_complex() for index in inputs)
     return Lowered(
         model,

@@ -43,9 +43,8 @@ class _Steps:
     def __init__(self, x: Value, lengths: Value | None) -> None:
         self._lengths = lengths
         if lengths is not None:
-            count = lengths.size(0)
+            self._count = lengths.size(0)
             self._step = x.graph.arange(x.shape().apply("Gather", x.graph.tensor(0, torch.int64)))
-            self._row = lambda step: step * count + x.graph.arange(count)
 
     def reversed(self, x: Value) -> Value:
         """Padding stays at the end."""
@@ -61,7 +60,8 @@ class _Steps:
         return self._at(states, self._lengths.unsqueeze(0))
 
     def _at(self, x: Value, steps: Value) -> Value:
-        return x.apply("Flatten", axis=2).apply("Gather", self._row(steps))
+        rows = steps * self._count + x.graph.arange(self._count)
+        return x.apply("Flatten", axis=2).apply("Gather", rows)
 
 
 @lowers("ortt::recurrent")

@@ -184,5 +184,5 @@ def _is_capturable(node: fx.Node) -> bool:
 def _has_sparse_gradient(node: fx.Node) -> bool:
     given = node.kwargs
     if node.target in (F.embedding, F.embedding_bag):
-        given = inspect.signature(node.target).bind(*node.args, **given).arguments  # type: ignore[arg-type]
+        given = inspect.signature(node.target).bind(*node.args, **given).arguments
     return bool(given.get("sparse") or given.get("sparse_grad"))

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from onnxruntime_training import profile
 
 REWRITES = "fuse-elementwise fuse-bias merge-scatters merge-steps recompute in-place"
-REWRITES += " packed-products skip-zero-rows winograd factor-sums"
+REWRITES += " packed-products skip-zero-rows winograd factor-sums share-plans"
 
 
 def assert_matches_float64(module, *inputs):

@@ -36,7 +36,7 @@ class Narrower {
     std::vector<const Node*> views;
     while (producers_[value] >= 0 && views.size() <= kMostViews) {
       const Node& node = graph_.nodes[producers_[value]];
-      if (node.op != "Cast" && !registry_.Get(node.op).view) break;
+      if (node.op == kBlock || (node.op != "Cast" && !registry_.Get(node.op).view)) break;
       value = node.inputs[0];
       if (node.op == "Cast") return {value, graph_.values[value].dtype, std::move(views)};
       views.push_back(&node);

@@ -1,0 +1,56 @@
+// What a segment's plans are made from. Equal segments share one, and so their plans.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "core/base/lru_cache.h"
+#include "core/runtime/plan.h"
+#include "core/runtime/repeats.h"
+
+namespace ortt {
+
+inline constexpr size_t kPlansPerSegment = 64;
+
+class Blueprint {
+ public:
+  Blueprint(Graph graph, std::vector<Ownership> ownership, std::shared_ptr<const Registry> registry,
+            Providers providers);
+
+  // Whether the two differ at most in their names.
+  bool Matches(const Graph& graph, const std::vector<Ownership>& ownership) const;
+
+  // Whether planning reads the contents of an input.
+  bool IsSize(size_t input) const { return is_size_[graph_.inputs[input]]; }
+
+  // Everything that a plan depends on.
+  Dims Key(const Tensors& inputs, int threads) const;
+
+  // Its labels and errors give each node by number: see WithNodeName.
+  std::shared_ptr<const Plan> PlanFor(const Dims& key, const Tensors& inputs, int threads) const;
+
+ private:
+  Graph graph_;
+  std::vector<Ownership> ownership_;
+  std::shared_ptr<const Registry> registry_;
+  Providers providers_;
+  std::vector<bool> is_size_;
+  std::vector<Repeat> repeats_;
+  mutable LruCache<Dims, Plan> plans_{kPlansPerSegment};
+};
+
+// Finds equal segments, such as a model's layers between host nodes, or in the stages of backward.
+// The programs that are built with one pool have the same registry and providers.
+class BlueprintPool {
+ public:
+  // `names` receives those of the nodes, by number.
+  std::shared_ptr<const Blueprint> For(Graph graph, std::vector<Ownership> ownership,
+                                       const std::shared_ptr<const Registry>& registry,
+                                       const Providers& providers, std::vector<std::string>& names);
+
+ private:
+  std::map<size_t, std::vector<std::shared_ptr<const Blueprint>>> by_node_count_;
+};
+
+}  // namespace ortt

@@ -1,0 +1,49 @@
+#include "core/runtime/preferred_orders.h"
+
+namespace ortt {
+namespace {
+
+void Prefer(const ValueIds& values, std::span<const Dims> wanted, std::vector<Dims>& orders) {
+  for (size_t index = 0; index < values.size(); ++index) {
+    if (!wanted[index].empty()) orders[values[index]] = wanted[index];
+  }
+}
+
+void CarryBack(const Graph& graph, const Node& node, std::vector<Dims>& orders) {
+  if (node.op == kBlock) {
+    const Graph& body = *node.attributes.Get<Subgraph>("body");
+    const std::vector<Dims> inner = FindPreferredOrders(body, OrdersOf(node.outputs, orders));
+    return Prefer(node.inputs, OrdersOf(body.inputs, inner), orders);
+  }
+  if (node.op == "Reshape") orders[node.inputs[0]] = Iota(std::ssize(graph.shape(node.inputs[0])));
+  for (const ValueId output : node.outputs) {
+    if (orders[output].empty()) continue;
+    if (node.op == "Transpose") {
+      orders[node.inputs[0]] = Permute(node.attributes.Get<Dims>("perm"), orders[output]);
+      continue;
+    }
+    for (const ValueId input : node.inputs) {
+      if (input != kNoValue && graph.shape(input) == graph.shape(output))
+        orders[input] = orders[output];
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Dims> of_outputs) {
+  std::vector<Dims> orders(graph.values.size());
+  Prefer(graph.outputs, of_outputs, orders);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
+    CarryBack(graph, *node, orders);
+  return orders;
+}
+
+std::vector<Dims> OrdersOf(const ValueIds& values, const std::vector<Dims>& orders) {
+  std::vector<Dims> chosen;
+  chosen.reserve(values.size());
+  for (const ValueId value : values) chosen.push_back(orders[value]);
+  return chosen;
+}
+
+}  // namespace ortt

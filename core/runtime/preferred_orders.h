@@ -1,0 +1,18 @@
+// Which order of axes would spare each value's readers a copy.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/graph/graph.h"
+
+namespace ortt {
+
+// Carries the orders wanted for a specialised graph's outputs back through the nodes that may keep
+// a layout. Returns one for each value. An empty one means that any will do.
+std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Dims> of_outputs);
+
+// Those of some values.
+std::vector<Dims> OrdersOf(const ValueIds& values, const std::vector<Dims>& orders);
+
+}  // namespace ortt
