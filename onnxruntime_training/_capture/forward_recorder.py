@@ -70,6 +70,10 @@ class ForwardRecorder(Recorder):
             self._fakes.assume(expression if value else ~expression, message)
         return value
 
+    def on_arithmetic(self, condition: Any, message: str) -> None:
+        if not self._is_in_operator:
+            self.on_check(condition, message)
+
     def while_guarding(self) -> contextlib.AbstractContextManager[object]:
         self._keep_to_time()
         return Paused()

@@ -7,7 +7,11 @@ import linecache
 import re
 from types import FrameType
 
-_REPORTS = re.compile(r"assert|check|warn|^(debug|info)(_once)?$", re.IGNORECASE)
+_CHECKS = re.compile(r"(\w*_)?(assert|check)(_(async|index|true|type|value|with))?")
+_LOGS = re.compile(r"(debug|info|warn|warning)(_once)?")
+
+# What such a message shows for a value that the trace does not have.
+UNKNOWN = "<not known while tracing>"
 
 _Position = tuple[int, int]
 
@@ -35,7 +39,11 @@ def _messages_in(source: str) -> list[tuple[_Position, _Position]]:
     for node in ast.walk(tree):
         match node:
             case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name), args, keywords)):
-                texts = [*args, *(k.value for k in keywords)] if _REPORTS.search(name) else []
+                given = [*args, *(keyword.value for keyword in keywords)]
+                # A check takes its condition first.
+                texts = (
+                    given if _LOGS.fullmatch(name) else given[1:] if _CHECKS.fullmatch(name) else []
+                )
                 spans += [_span(text) for text in texts if isinstance(text, ast.JoinedStr)]
     return spans
 

@@ -40,7 +40,9 @@ def pad(
     places = torch.arange(sequence_count(batch_sizes), device="cpu")
     is_live = places < sizes.unsqueeze(1)
     rows = data[((sizes.cumsum(0) - sizes).unsqueeze(1) + places) * is_live]
-    padded = rows.where(is_live[(..., *[None] * (data.dim() - 1))].to(data.device), fill)
+    padded = rows.where(
+        is_live[(..., *[None] * (data.dim() - 1))].to(data.device), data.new_full((), fill)
+    )
     return padded.transpose(0, 1) if is_batch_first else padded, is_live.sum(0)
 
 

@@ -60,6 +60,9 @@ class Recorder:
     def on_check(self, condition: Any, message: str) -> None:
         self.tape.entries.append(Check(condition, message, self._is_in_operator))
 
+    def on_arithmetic(self, condition: Any, message: str) -> None:
+        """torch's own arithmetic on sizes needs no check."""
+
     def on_shallow_copy(self, source: torch.Tensor, copy: torch.Tensor) -> None:
         """The copy takes the source's place. Any later use of the source is refused."""
         if self._is_in_operator or source.requires_grad or id(source) not in self._slots:
@@ -116,6 +119,8 @@ class Recorder:
         """The results; what the tape has for them, if anything; the step's key and new symbols."""
         signature = signature_of(op)
         operands = slots_in(arguments)
+        if signature.written and torch.is_inference_mode_enabled():  # No version changes there.
+            self._fakes.forget_contents()
         if signature.may_reshape:
             for slot in slots_in([arguments[index] for index in signature.written]):
                 self._set_aside(slot)

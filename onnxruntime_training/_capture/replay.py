@@ -24,6 +24,11 @@ def _draws(step: Step) -> bool:
     return signature.is_random and given.get("train") is not False and ratio != 0
 
 
+def _storages_written_by(step: Step) -> set[int]:
+    written = slots_in([step.arguments[index] for index in signature_of(step.op).may_change])
+    return {private.storage_id(slot.example) for slot in written}
+
+
 class Replay:
     def __init__(self, tape: Tape, reals: Sequence[torch.Tensor]) -> None:
         self._tape = tape
@@ -31,6 +36,8 @@ class Replay:
         self._values: dict[Slot, torch.Tensor] = {}
         self._numbers: dict[Any, Any] = {}
         self._done: set[Step] = set()
+        self._borrowed: set[int] = set()  # The storages for which _values has the caller's memory.
+        self._written: set[int] = set()  # Those that some step to be replayed changes.
         for slot, real in self._reals.items():
             self._learn(slot.example.shape, real.shape)
 
@@ -48,6 +55,7 @@ class Replay:
         inputs = [self._reals[slot] for slot in read if slot in self._reals]
         is_chance = not inputs and any(map(_draws, steps))
         found = set()
+        self._forget_what_is_stale(steps)
         with fork_rng(device_of([slot.example for slot in read])), torch.no_grad():
             for _ in range(_DRAWS if is_chance else 1):
                 for step in steps:
@@ -58,14 +66,26 @@ class Replay:
         is_discrete = value in (sympy.true, sympy.false) or isinstance(value, sympy.Integer)
         return value if is_discrete and not found else None
 
+    def _forget_what_is_stale(self, steps: Sequence[Step]) -> None:
+        """No step may change the caller's tensors, or find what a later step has left."""
+        pending = [step for step in steps if step not in self._done]
+        self._written.update(*map(_storages_written_by, pending))
+        entries = self._tape.entries
+        later = entries[entries.index(pending[0]) :] if pending else []
+        is_late = any(
+            isinstance(e, Step) and e in self._done and _storages_written_by(e) for e in later
+        )
+        if is_late or not self._written.isdisjoint(self._borrowed):
+            self._values, self._done, self._borrowed = {}, set(), set()
+            self._written.update(*map(_storages_written_by, steps))
+
     def _steps_behind(self, symbols: set[Any]) -> list[Step]:
         symbols, slots, storages, found = set(symbols), set[Slot](), set[int](), []
         for step in reversed(self._tape.steps()):
-            written = slots_in([step.arguments[index] for index in signature_of(step.op).written])
             if (
                 symbols.isdisjoint(step.new_symbols)
                 and slots.isdisjoint(slots_in(step.results))
-                and storages.isdisjoint(private.storage_id(slot.example) for slot in written)
+                and storages.isdisjoint(_storages_written_by(step))
             ):
                 continue
             found.append(step)
@@ -97,9 +117,11 @@ class Replay:
             return leaf
         if leaf not in self._values:
             source = (self._reals[leaf] if leaf.constant is None else leaf.constant).detach()
-            # Running statistics are vectors, and change though no schema says so.
-            may_change = source.dim() < 2 or private.version(leaf.example) > 0
-            self._values[leaf] = source.clone() if may_change else source
+            if (storage := private.storage_id(leaf.example)) in self._written:
+                source = source.clone()
+            else:
+                self._borrowed.add(storage)
+            self._values[leaf] = source
         return self._values[leaf]
 
     def _learn(self, traced: Sequence[Any], real: Sequence[Any]) -> None:

@@ -14,7 +14,7 @@ from torch import nn
 from .. import _torch_private as private
 from .._errors import is_library
 from . import markers, packed
-from .messages import is_formatting_a_message
+from .messages import UNKNOWN, is_formatting_a_message
 
 
 class Listener(Protocol):
@@ -109,14 +109,18 @@ def _read_attribute(module: nn.Module, name: str) -> Any:
     return listener.on_module_attribute(object.__getattribute__(module, name), name)
 
 
-def _show_size(size: torch.SymInt, original: Any = torch.SymInt.__repr__) -> Any:
-    """Text that the user's code makes of a size has the number, at the price of fixing it."""
-    frame = sys._getframe(1)
-    if not _current.listener or is_library(frame.f_globals.get("__name__")):
-        return original(size)
-    if is_formatting_a_message(frame):
-        return original(size) if (hint := private.size_hint(size)) is None else repr(hint)
-    return repr(int(size))
+def _showing(original: Callable[[Any], str], plain: type) -> Callable[[Any], str]:
+    """Text that the user's code makes of a traced number has its value, and so fixes it."""
+
+    def stand_in(number: Any) -> str:
+        frame = sys._getframe(1)
+        if not _current.listener or is_library(frame.f_globals.get("__name__")):
+            return original(number)
+        if is_formatting_a_message(frame):
+            return UNKNOWN if (hint := private.size_hint(number)) is None else repr(hint)
+        return repr(plain(number))
+
+    return stand_in
 
 
 def _hash_size(size: torch.SymInt, original: Any = torch.SymInt.__hash__) -> Any:
@@ -147,7 +151,11 @@ def _state_size(usual: Callable[..., Any]) -> Callable[..., Any]:
 _PATCHES = (
     *private.patch_cond(lambda: _current.listener is not None, markers.mark_cond),
     private.SharedPatch(nn.Module, __getattribute__=_read_attribute),
-    private.SharedPatch(torch.SymInt, __repr__=_show_size, __hash__=_hash_size),
+    private.SharedPatch(
+        torch.SymInt, __repr__=_showing(torch.SymInt.__repr__, int), __hash__=_hash_size
+    ),
+    private.SharedPatch(torch.SymFloat, __repr__=_showing(torch.SymFloat.__repr__, float)),
+    private.SharedPatch(torch.SymBool, __repr__=_showing(torch.SymBool.__repr__, bool)),
     private.patch_causal_mask_detection(_detect_causal_mask),
     private.SharedPatch(
         nn.RNNBase, get_expected_hidden_size=_state_size(nn.RNNBase.get_expected_hidden_size)

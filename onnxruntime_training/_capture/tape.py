@@ -89,6 +89,9 @@ class Signature:
         ]
         self.may_reshape = self.is_in_place_view or any(p.is_out for p in parameters)
         self.parameters = [p.name for p in parameters]
+        # Running statistics change though no schema says so.
+        statistics = [i for i, name in enumerate(self.parameters) if name.startswith("running_")]
+        self.may_change = self.written + statistics
         self._defaults = [(p.name, p.default_value) for p in parameters]
         self._keywords = [p.name for p in parameters if p.kwarg_only]
 

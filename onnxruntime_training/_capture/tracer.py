@@ -14,7 +14,7 @@ from .._element_types import why_unusable
 from .._errors import CaptureError, DataError, DeviceError, is_library
 from . import collectives
 from .leaves import ANCHOR, CHANGES_REQUIRES_GRAD, NewLeaves
-from .messages import is_formatting_a_message
+from .messages import UNKNOWN, is_formatting_a_message
 from .observer import BRANCHES_ON_DATA, Observer, Paused
 from .replacements import REPLACEMENTS
 
@@ -119,7 +119,7 @@ class Tracer(TorchFunctionMode):
             if private.is_higher_order(func):
                 self.observer.refuse(f"forward uses {func.__name__}")
             if func in _FORMATS and is_formatting_a_message(_formatting_frame()):
-                return "a tensor"
+                return UNKNOWN
             if func in _NEEDS_PYTHON:
                 self.observer.leave_to_python(f"forward {_NEEDS_PYTHON[func]}")
             args, kwargs = self.swap(tuple(args)), self.swap(kwargs or {})

@@ -1,6 +1,7 @@
 """Follows torch's arithmetic on traced numbers, so that none is done twice or regrouped unseen."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,8 +11,11 @@ from .names import SharedPatch, find
 _SymNode = find("torch.fx.experimental.sym_node:SymNode")
 
 _REGROUPED = ("add", "sub", "mul")
-_OTHERS = ("int_floordiv", "sym_max", "sym_min", "sym_and", "sym_or")
+_DIVISIONS = ("int_floordiv", "int_truediv", "float_truediv", "mod")
+_OTHERS = ("sym_max", "sym_min", "sym_and", "sym_or")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+_Require = Callable[[Any, str], None]
 
 
 class Arithmetic:
@@ -22,17 +26,25 @@ class Arithmetic:
         self._results: dict[object, Any] = {}
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        outer, _current.arithmetic = _current.arithmetic, self
+    def active(self, require: _Require) -> Iterator[None]:
+        """`require` is told what data must satisfy for Python to compute the same."""
+        outer = _current.arithmetic, _current.require
+        _current.arithmetic, _current.require = self, require
         try:
             with _PATCH:
                 yield
         finally:
-            _current.arithmetic = outer
+            _current.arithmetic, _current.require = outer
 
     def apply(self, name: str, usual: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+        if name in _DIVISIONS and right.hint is None:
+            _require_divisor(right.expr)
         if left.pytype is float or right.pytype is float:
             result = usual(left, right)
+            for symbol in (
+                left._expr.free_symbols | right._expr.free_symbols
+            ) - result._expr.free_symbols:
+                _require_finite(symbol)
             if name in _REGROUPED:
                 self._note(name, [left._expr, right._expr], result._expr)
             return result
@@ -50,9 +62,25 @@ class Arithmetic:
 
 class _Current(threading.local):
     arithmetic: Arithmetic | None = None
+    require: Any = None
 
 
 _current = _Current()
+
+
+def _require_divisor(divisor: Any) -> None:
+    import sympy
+
+    _current.require(sympy.Ne(divisor, 0, evaluate=False), "a number is divided by zero")
+
+
+def _require_finite(symbol: Any) -> None:
+    """For a number that sympy has cancelled, as in `v != v`. It knows no NaN and no infinity."""
+    import sympy
+
+    if not symbol.is_integer:
+        bound = sympy.Le(sympy.Abs(symbol), sys.float_info.max, evaluate=False)
+        _current.require(bound, "a number is not finite")
 
 
 def _followed(name: str) -> Callable[[Any, Any], Any]:
@@ -66,5 +94,5 @@ def _followed(name: str) -> Callable[[Any, Any], Any]:
 
 
 _PATCH = SharedPatch(
-    _SymNode, **{name: _followed(name) for name in _REGROUPED + _OTHERS + _COMPARISONS}
+    _SymNode, **{name: _followed(name) for name in _REGROUPED + _DIVISIONS + _OTHERS + _COMPARISONS}
 )

@@ -52,6 +52,9 @@ class Listener(Protocol):
     def on_check(self, condition: Expression, message: str) -> None:
         """The trace takes this as true from here on, so each run must check it."""
 
+    def on_arithmetic(self, condition: Expression, message: str) -> None:
+        """Python's arithmetic agrees with the trace's only if this holds."""
+
     def on_shallow_copy(self, source: torch.Tensor, copy: torch.Tensor) -> None:
         """torch also detaches tensors without its dispatcher, as it does a factory's result."""
 
@@ -124,7 +127,7 @@ class Fakes:
     def active(self, listener: Listener) -> Iterator[None]:
         outer, self._sizes.listener = self._sizes.listener, listener
         try:
-            with self.mode, self.arithmetic.active():
+            with self.mode, self.arithmetic.active(listener.on_arithmetic):
                 yield
         finally:
             self._sizes.listener = outer
@@ -182,6 +185,10 @@ class Fakes:
         new = list(symbols)[before:] if len(symbols) > before else []
         self.has_met_data |= bool(new)
         return results, self.mode.has_read_data or bool(new), new
+
+    def forget_contents(self) -> None:
+        """Fake tensors remember their `item()` and `nonzero()` until their version changes."""
+        self.mode.epoch += 1
 
     def assume(self, condition: Expression, message: str) -> None:
         self._sizes.guard_or_defer_runtime_assert(condition, message)

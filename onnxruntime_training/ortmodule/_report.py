@@ -34,7 +34,11 @@ class Report:
             ("calls in the runtime", self.runtime_calls),
             *(in_pieces if self.piecewise_calls else []),
             ("calls in eager PyTorch", self.fallback_calls),
-            *([("calls deferred to eager", self.deferred_calls)] if self.deferred_calls else []),
+            *(
+                [("further eager calls, deferred", self.deferred_calls)]
+                if self.deferred_calls
+                else []
+            ),
             ("seconds capturing", f"{self.capture_seconds:.2f}"),
             ("seconds in the runtime", f"{self.step_seconds:.2f}"),
             *((f"nodes on {name}", count) for name, count in self.nodes_by_provider.items()),

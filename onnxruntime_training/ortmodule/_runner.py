@@ -104,6 +104,7 @@ class Runner:
         if cause := private.why_unsupported():
             return self._fall_back(_Call(Arguments(args, kwargs), None), CaptureError(cause))
         self._job = current_job(self._job)
+        self._patience.note_call(self.module.training)
         call = self._begin(args, kwargs)
         self._budget = min(self._budget + _BUDGET_PER_CALL, _FULL_BUDGET)
         if private.is_transformed():
@@ -238,7 +239,7 @@ class Runner:
             return self._fall_back(call, outcome)
         result = self._run_eagerly(call)  # If the fault is the user's, this raises their error.
         self._refuse(call, state, outcome)
-        self._note_cause(str(outcome))
+        self._note_cause(str(outcome), in_pieces=self._can_divide(call, outcome))
         self._counts.fallback_calls += 1
         return result
 

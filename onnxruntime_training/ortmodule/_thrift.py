@@ -114,9 +114,12 @@ class Patience:
         self._waits: dict[object, _Wait] = {}
         self._repeats_draws = False
 
-    def expects_same_draws(self, is_training: bool) -> bool:
-        """Whether the caller may repeat a call and expect the same masks, as to cache gradients."""
+    def note_call(self, is_training: bool) -> None:
+        """A loop that caches gradients first runs in training mode without them."""
         self._repeats_draws |= is_training and not torch.is_grad_enabled()
+
+    def expects_same_draws(self, is_training: bool) -> bool:
+        """Whether the caller may repeat a call and expect the same masks."""
         return is_training and self._repeats_draws
 
     def wait_for(self, arguments: Arguments, is_training: bool, branch: object) -> _Wait | None:

@@ -77,8 +77,12 @@ void DefineGenerators(Registry& registry) {
       },
       .simplify = [](const Call& c) -> Values {
         const Tensor* known = c[0].constant();
-        if (!known || known->ToBytes().find('\0') != std::string::npos) return {};
-        return {ScalarLike(c[0], 1)};
+        if (!known) return {};
+        if (known->ToBytes().find('\0') == std::string::npos) return {ScalarLike(c[0], 1)};
+        // It fails now, before planning can fail on the shapes that it protects.
+        const bool is_index = c.attributes.Flag("is_index");
+        throw Error(is_index ? ErrorKind::kOutOfRange : ErrorKind::kInvalid,
+                    c.attributes.Get<std::string>("message"));
       },
       .portable = [](const Call& c) { return Values{ScalarLike(c[0], 1)}; },
       .has_effects = true,

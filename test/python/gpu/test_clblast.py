@@ -46,6 +46,7 @@ def like_a_phone(gpu):
     set_threshold(_LIKE_A_DESKTOP)  # CLBlast's C interface cannot tell what it was.
 
 
+@pytest.mark.long
 def test_wide_layers_at_a_large_batch(gpu):
     twins = Twins(nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(3))), rtol=1e-4, atol=1e-3)
     twins.step(variable(1024, 1024)).step(variable(8, 1024))

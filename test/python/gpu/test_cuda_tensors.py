@@ -47,7 +47,7 @@ FORWARDS = {
     "index on the CPU": lambda x: x[torch.arange(len(x)).flip(0)] * torch.ones(()).exp(),
     "sum on the CPU": lambda x: x.sum().cpu(),
     "results on both devices": lambda x: (y := x.cpu(), y.sin(), y.cos().cuda(), y.T, y.argmax()),
-    "ATen node on each device": lambda x: x.cpu().cummax(0)[0].cuda() + x.lgamma(),
+    "ATen node on each device": lambda x: x.cpu().cummax(0)[0].cuda() + x.exp().lgamma(),
     "size from data": lambda x: (x[x[:, 0] > 0].sum(0), (x > 0).sum().item()),
 }
 

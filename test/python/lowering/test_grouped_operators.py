@@ -172,6 +172,16 @@ def test_packed_sequences(layer, is_deep, is_sorted):
     assert_native(module, arguments, rtol=1e-4, atol=1e-5)
 
 
+def test_packed_integers_keep_their_type():
+    def forward(ids, lengths):
+        packed = rnn.pack_padded_sequence(ids, lengths, True, enforce_sorted=False)
+        return rnn.pad_packed_sequence(packed, True, -100)
+
+    twins = Twins(stateless(forward))
+    for n in (3, 4):
+        twins.step(torch.randint(1 << 40, (n - 1, n + 2)), lengths_for(n))
+
+
 def test_packed_sequence_as_an_argument():
     def arguments(n):
         rows = [torch.randn(int(length), 3) for length in (n, 2, *lengths_for(n))]

@@ -1,12 +1,15 @@
 """Branches on data, which a capture takes to go as they went, and checks on each run."""
 
+import logging
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
 from harness import Lambda, Twins, stateless, variable, weight
 from torch import nn
 
-from onnxruntime_training import ORTModule
+from onnxruntime_training import ORTModule, report
 
 
 def signed(rows, sign):
@@ -110,3 +113,93 @@ def test_dropout_before_a_branch_decides_it_as_it_drew():
         results = [module(torch.ones(4)) for _ in range(400)]
     assert all(bool(y[0]) == way for y, way in results)
     assert 160 < sum(way for _, way in results) < 240
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_change_between_two_branches_is_made_once(mode):
+    def forward(m, x):
+        row, total = m.book[0], m.book.sum()
+        if m.book.isnan().any() or x.isnan().any() or row.isinf().any():
+            raise ValueError
+        row.mul_(0.5)
+        x.mul_(2)
+        F.batch_norm(x, m.statistics[0], m.statistics[1], training=True).isnan().any() and x.zero_()
+        if m.book.max() > 100 or x.isinf().any() or m.statistics.isinf().any():
+            raise ValueError
+        return x @ m.book * (2 if total > 15 else 3)
+
+    twins = Twins(Lambda(forward, book=torch.ones(4, 4), statistics=torch.ones(2, 4)))
+    for rows in (3, 4, 5):
+        x = torch.randn(rows, 4)
+        with mode():
+            seen = [(m(given := x.clone()), given, m.book, m.statistics) for m in twins]
+        torch.testing.assert_close(*seen)
+    assert twins.report.runtime_calls == 3
+
+
+def test_data_is_read_again_after_a_change_in_inference_mode():
+    def forward(x):
+        kept, total = x > 0, x.sum()
+        before = x[kept].sum(), total.item()
+        kept &= x > 1
+        total += 1
+        return x[kept].sum() / x[kept].size(0), before, total.item()
+
+    eager, ours = Twins(stateless(forward))
+    with torch.inference_mode():
+        for x in torch.tensor([1.0, 2, 4]), torch.tensor([0.5, 1, 3, 5]):
+            torch.testing.assert_close(ours(x), eager(x))
+
+
+def guarded_reciprocal(v):
+    try:
+        return 1 / v
+    except ZeroDivisionError:
+        return 0.0
+
+
+@pytest.mark.parametrize(
+    ("scale", "usual", "odd"),
+    [
+        (lambda v: 0 if v != v else 1, 1.5, math.nan),
+        (lambda v: 1 if abs(v) >= 0 else 0, 1.5, math.nan),
+        (lambda v: 1 + (v - v), 1.5, math.inf),
+        (guarded_reciprocal, 1.5, 0.0),
+        (guarded_reciprocal, 2, 0),
+    ],
+)
+def test_number_that_python_treats_apart(scale, usual, odd):
+    twins = Twins(stateless(lambda x, v: x * scale(v.item())), fallback="warn")
+    for rows in (3, 4):
+        twins.step(variable(rows), torch.tensor(usual))
+    assert twins.report.runtime_calls == 2
+    with pytest.warns(UserWarning, match="not finite|divided by zero"):
+        twins.step(variable(3), torch.tensor(odd))
+
+
+def test_loop_over_fewer_classes_is_captured_again():
+    twins = Twins(stateless(lambda x, y: sum(x[y == c].sum() ** 2 for c in y.unique())))
+    for labels in [0, 1, 2, 1], [0, 1, 1, 0, 0], [4, 5, 6, 6, 6, 6]:
+        twins.step(variable(len(labels)), torch.tensor(labels))
+    assert (twins.report.captures, twins.report.runtime_calls) == (2, 3)
+
+
+def test_text_fixes_a_size_unless_it_is_a_message(caplog):
+    def check_and_pick(key, into):
+        into.append({"2": 1.0, "3": 10.0}[key])
+
+    def picks(x):
+        picked = []
+        check_and_pick(f"{len(x)}", picked)
+        return x * picked[0]
+
+    def logs(x):
+        logging.getLogger("model").warning(f"{len(x)} rows, up to {x.max().item()}")
+        return x * 2
+
+    assert Twins(stateless(picks)).step(variable(2)).step(variable(3)).report.captures == 2
+    module = ORTModule(stateless(logs), fallback="error")
+    for rows in (2, 3):
+        module(variable(rows))
+    assert report(module).captures == 1
+    assert caplog.messages.count("2 rows, up to <not known while tracing>") == 1

@@ -23,7 +23,7 @@ def test_rare_kind_of_call_runs_eagerly_until_it_has_recurred():
     for rows in (3, 5, 1, 4):
         twins.step(variable(rows, 4))
     assert counts(twins.ours) == (1, 3, 1, 0)
-    assert "calls deferred to eager" in str(twins.report)
+    assert "further eager calls, deferred" in str(twins.report)
     for _ in range(40):
         twins.step(variable(1, 4))
     assert (twins.report.captures, twins.report.fallback_calls) == (2, 0)
