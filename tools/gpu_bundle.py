@@ -6,6 +6,7 @@ python tools/gpu_bundle.py FOLDER
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 from pathlib import Path
@@ -33,6 +34,9 @@ def main(folder: Path) -> None:
     with tarfile.open(packed, "w:gz", compresslevel=6, dereference=True) as archive:
         for name in (*CONTENTS, STAND_IN):
             archive.add(ROOT / name, name, filter=lambda f: None if "__pycache__" in f.name else f)
+        # torch.compile finds the backend there.
+        [metadata] = Path(sysconfig.get_path("purelib")).glob("ort_training-*.dist-info")
+        archive.add(metadata, metadata.name)
         add_backends(archive)
     shutil.copy(ROOT / "tools/gpu_bundle_run.py", folder / "run.py")
     size = sum(file.stat().st_size for file in folder.iterdir())
