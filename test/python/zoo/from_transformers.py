@@ -17,7 +17,8 @@ PAIR = {"d_model": 32} | {
 }
 WAVES = LAYERS | {"conv_dim": [16] * 7, "num_conv_pos_embeddings": 8}
 WAVES |= {"num_conv_pos_embedding_groups": 2, "vocab_size": 32}
-IMAGE_TOKEN = 5
+IMAGE_TOKEN, END_TOKEN = 5, 6
+CAPTIONS = {"text_config": TEXT | {"eos_token_id": END_TOKEN}, "vision_config": PATCHES}
 
 
 def next_token(rows, length):
@@ -58,7 +59,10 @@ def boxes(rows, length):
 
 
 def captioned(rows, length):
-    return tokens(rows, length) | {"pixel_values": images(rows), "return_loss": True}
+    batch = tokens(rows, length)
+    # CLIP reads a caption's meaning at this token, and without one it reads only the first.
+    batch["input_ids"][torch.arange(rows), batch["attention_mask"].sum(1) - 1] = END_TOKEN
+    return batch | {"pixel_values": images(rows), "return_loss": True}
 
 
 def illustrated(rows, length):
@@ -186,8 +190,8 @@ ARCHITECTURES = [
         num_queries=10,
         backbone_config={"model_type": "resnet", "out_features": ["stage4"], **RESNET},
     ),
-    entry("CLIPModel", "vision and language", captioned, text_config=TEXT, vision_config=PATCHES),
-    entry("SiglipModel", "vision and language", captioned, text_config=TEXT, vision_config=PATCHES),
+    entry("CLIPModel", "vision and language", captioned, **CAPTIONS),
+    entry("SiglipModel", "vision and language", captioned, **CAPTIONS),
     entry(
         "LlavaForConditionalGeneration",
         "vision and language",
