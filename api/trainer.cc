@@ -62,7 +62,10 @@ double Trainer::Step(const TensorMap& batch) {
   NamedTensors updated = s.program->Updates(pass);
   s.accumulator.Add(s.totals, s.Backward(std::move(pass)), s.program->options());
 
-  for (auto& [name, tensor] : updated) s.model.weights.at(name) = std::move(tensor);
+  for (auto& [name, tensor] : updated) {
+    s.model.weights.at(name) = std::move(tensor);
+    s.statistics.insert(name);
+  }
   ++s.model.draws;
   if (++s.pending >= s.options.accumulation) {
     s.optimizer.Update(s.model.weights, s.moments, s.totals, learning_rate(), s.step + 1,

@@ -104,6 +104,12 @@ void TrainerState::CheckWeights() const {
     ORTT_CHECK(IsFinite(model.weights.at(name)), "the weight '{}' is not finite after {} updates",
                name, step);
   }
+  const NamedTensors initial = model.model().Weights(model.trainable);
+  for (const std::string& name : statistics) {
+    // A running minimum, say, starts at infinity.
+    ORTT_CHECK(IsFinite(model.weights.at(name)) || !IsFinite(initial.at(name)),
+               "the running statistic '{}' is not finite after {} updates", name, step);
+  }
 }
 
 Checkpoint TrainerState::ToCheckpoint(const v1::Trainer::Notes& notes) const {

@@ -1,6 +1,8 @@
 // Everything about a Trainer that changes as it trains, and how a checkpoint holds it.
 #pragma once
 
+#include <set>
+
 #include "api/model_state.h"
 #include "api/optimizer.h"
 #include "core/training/checkpoint.h"
@@ -11,7 +13,8 @@ namespace ortt {
 struct TrainerState {
   TrainerState(const v1::Model& from, const v1::TrainerOptions& given);
 
-  // One update can ruin the weights while the loss before it was still finite.
+  // One update can ruin the weights or the running statistics while the loss before it was still
+  // finite.
   void CheckWeights() const;
 
   Checkpoint ToCheckpoint(const v1::Trainer::Notes& notes) const;
@@ -25,6 +28,7 @@ struct TrainerState {
   Schedule schedule;
   Optimizer::State moments;
   NamedTensors totals;  // The sum of the gradients of the `pending` batches since the last update.
+  std::set<std::string> statistics;  // The untrained weights that a step has updated.
   int64_t pending = 0;
   int64_t step = 0;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -28,7 +29,8 @@ struct Model {
   std::string producer;
   Metadata metadata;
   std::optional<Provenance> provenance;
-  std::string skeleton;  // The file, less the contents of its initializers.
+  std::string skeleton;       // The file, less the contents of its initializers.
+  std::set<Path> data_files;  // Those that hold its external data.
 };
 
 // Inlines the model's own functions, and checks each node against its schema, where it has one.
@@ -45,6 +47,10 @@ Model LoadOnnxFunction(const Model& model, const std::string& name);
 std::vector<Node> LoadOnnxNodes(std::string_view bytes);
 
 std::string SaveOnnx(const Graph& graph);
+
+// A checksum of what a loaded model computes from its inputs and from the initializers that
+// `weights` names. Checkpoints store it, so it must not change between releases.
+std::string Fingerprint(const Model& model, const NamedTensors& weights);
 
 // These three write atomically. Past 2 GB, the tensors go to a second file, `path` + ".data".
 void SaveOnnxFile(const Graph& graph, const Metadata& metadata, const Path& path);

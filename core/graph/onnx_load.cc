@@ -53,10 +53,10 @@ onnx::ModelProto Parse(std::string_view bytes) {
 
 // Brings into the message the external data of all tensors but the main graph's initializers.
 void EmbedTensors(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes,
-                  const std::optional<Path>& folder) {
+                  const std::function<Tensor(const onnx::TensorProto&)>& load) {
   const auto embed = [&](onnx::TensorProto& proto) {
     if (proto.data_location() != onnx::TensorProto::EXTERNAL) return;
-    const Tensor tensor = LoadTensor(proto, folder);
+    const Tensor tensor = load(proto);
     ClearContents(proto);
     SaveTensor(tensor, proto);
   };
@@ -65,7 +65,7 @@ void EmbedTensors(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes,
       if (attribute.has_t()) embed(*attribute.mutable_t());
       if (!attribute.has_g()) continue;
       for (auto& initializer : *attribute.mutable_g()->mutable_initializer()) embed(initializer);
-      EmbedTensors(*attribute.mutable_g()->mutable_node(), folder);
+      EmbedTensors(*attribute.mutable_g()->mutable_node(), load);
     }
   }
 }
@@ -195,14 +195,23 @@ Model LoadModel(onnx::ModelProto& proto, const Tensors& contents) {
 
 Model LoadOnnx(std::string_view bytes, const std::optional<Path>& folder) {
   onnx::ModelProto proto = Parse(bytes);
+  std::set<Path> data_files;
+  const auto load = [&](const onnx::TensorProto& tensor) {
+    for (const auto& entry : tensor.external_data()) {
+      if (folder && entry.key() == "location") data_files.insert(*folder / entry.value());
+    }
+    return LoadTensor(tensor, folder);
+  };
   Tensors contents;
   for (auto& initializer : *proto.mutable_graph()->mutable_initializer()) {
-    contents.push_back(LoadTensor(initializer, folder));
+    contents.push_back(load(initializer));
     ClearContents(initializer);
   }
-  EmbedTensors(*proto.mutable_graph()->mutable_node(), folder);
-  for (auto& function : *proto.mutable_functions()) EmbedTensors(*function.mutable_node(), folder);
-  return LoadModel(proto, contents);
+  EmbedTensors(*proto.mutable_graph()->mutable_node(), load);
+  for (auto& function : *proto.mutable_functions()) EmbedTensors(*function.mutable_node(), load);
+  Model model = LoadModel(proto, contents);
+  model.data_files = std::move(data_files);
+  return model;
 }
 
 Model LoadOnnxFile(const Path& path) {

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "core/tensor/allocator.h"
-#include "tools/command/subject.h"
+#include "tools/command/results.h"
 #include "tools/command/terminal.h"
 
 namespace ortt::command {
@@ -109,8 +109,8 @@ class Parser {
     if (app_.got_subcommand("inspect")) inspect_();
     if (app_.got_subcommand("schema")) schemas_();
     if (app_.got_subcommand("grad")) {
-      CheckResults({grad_output_}, {.model = grad_model_});
       const v1::Model model = v1::Model::Load(grad_model_);
+      CheckResults({grad_output_}, SourcesOf({.model = grad_model_}, model, {}, {}));
       AtFile(grad_model_, [&] { v1::Differentiate(model, grad_output_, grad_); });
     }
     return 0;

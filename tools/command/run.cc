@@ -6,6 +6,7 @@
 #include "api/model_state.h"
 #include "core/io/safetensors.h"
 #include "tools/command/batching.h"
+#include "tools/command/results.h"
 #include "tools/command/score.h"
 #include "tools/command/subject.h"
 #include "tools/command/terminal.h"
@@ -60,9 +61,10 @@ std::string Preview(const std::string& name, const Tensor& tensor) {
 void Run::operator()() const {
   ORTT_CHECK(output.empty() || output.extension() == ".npy" || output.extension() == ".safetensors",
              "the output must be an .npy or a .safetensors file, not {}", output.string());
-  CheckResults({output}, subject, data);
   const v1::TrainerOptions options = OptionsOf(subject);
   const v1::Model model = v1::Model::Load(subject.model);
+  CheckResults({output}, SourcesOf(subject, model, options, data));
+  CheckResults({output}, {subject.weights});
   ModelState state(model, options.session);
   const NamedTensors weights = LoadWeights(subject, state.weights);
   AtFile(subject.weights, [&] { state.SetWeights(weights); });
@@ -79,7 +81,6 @@ void Run::operator()() const {
   const Dataset dataset(data, inputs);
   for (const std::string& remark : dataset.remarks()) Print(Printable(remark) + "\n");
   CheckClasses(dataset, model, options);
-  CheckResults({output}, {.model = subject.weights});
   const Dims rows = batching.Padded(Iota(dataset.rows()));
   const std::string scored = ScoredOutput(model, options);
   Score score(options);

@@ -27,22 +27,4 @@ NamedTensors LoadWeights(const Subject& subject, const NamedTensors& present) {
   return file.tensors;
 }
 
-void CheckResults(const std::vector<Path>& results, const Subject& subject,
-                  const DataOptions& data) {
-  std::vector<Path> taken = {subject.model, subject.model.string() + ".data", subject.loss};
-  for (const std::string& source : data.sources) taken.push_back(PathOf(source));
-  for (const Path& result : results) {
-    if (result.empty()) continue;
-    const AtomicFile trial(result);
-    for (const Path& other : taken) {
-      std::error_code ignored;
-      ORTT_CHECK(
-          std::filesystem::weakly_canonical(std::filesystem::absolute(result), ignored) !=
-              std::filesystem::weakly_canonical(std::filesystem::absolute(other, ignored), ignored),
-          "{} would overwrite a file that this command also uses", result.string());
-    }
-    taken.push_back(result);
-  }
-}
-
 }  // namespace ortt::command

@@ -1,6 +1,7 @@
 // `ortt train`: the loop over epochs and batches, which can stop and resume at any batch.
 #include <cmath>
 #include <csignal>
+#include <list>
 #include <random>
 
 #include "api/access.h"
@@ -8,6 +9,7 @@
 #include "tools/command/batching.h"
 #include "tools/command/nan_finder.h"
 #include "tools/command/progress.h"
+#include "tools/command/results.h"
 #include "tools/command/score.h"
 #include "tools/command/subject.h"
 #include "tools/command/terminal.h"
@@ -45,10 +47,10 @@ struct Position {
 
 class Loop {
  public:
-  explicit Loop(const Train& train)
+  Loop(const Train& train, v1::Model model, v1::TrainerOptions options)
       : train_(train),
-        options_(OptionsOf(train.subject)),
-        model_(v1::Model::Load(train.subject.model)),
+        options_(std::move(options)),
+        model_(std::move(model)),
         trainer_(AtFile(train.subject.model,
                         [&] { return v1::Trainer(model_, WithoutDecay(options_)); })),
         batching_(train.batch_size, trainer_.inputs()),
@@ -135,9 +137,24 @@ class Loop {
                   train_.shuffles ? "" : ", unshuffled");
   }
 
+  // Of what the run computes, by the name of the note that holds each.
+  Metadata Fingerprints() const {
+    const LoadedModel& model = Access::Unwrap(model_);
+    const auto* loss = std::get_if<v1::Model>(&options_.loss);
+    return {{"graph", Fingerprint(model.onnx(), model.Weights(trainer_.trainable()))},
+            {"loss model", loss ? Fingerprint(Access::Unwrap(*loss).onnx(), {}) : ""}};
+  }
+
   void Resume() {
     const Checkpoint notes{{.metadata = trainer_.Load(train_.checkpoint)}};
     AtFile(train_.checkpoint, [&] {
+      for (const auto& [part, fingerprint] : fingerprints_) {
+        // The first release stored none.
+        ORTT_CHECK(!notes.metadata.contains(part) || notes.Text(part) == fingerprint,
+                   "the checkpoint is from a run with another {}. To start from its weights, pass "
+                   "it as --weights",
+                   part);
+      }
       ORTT_CHECK(notes.Text("order") == Order(),
                  "the checkpoint is from a run on {}, and this one has {}", notes.Text("order"),
                  Order());
@@ -148,11 +165,13 @@ class Loop {
   }
 
   void Save() const {
-    trainer_.Save(train_.checkpoint, {{"arguments", train_.arguments},
-                                      {"order", Order()},
-                                      {"batches", Format("{}", position_.batches)},
-                                      {"epoch_loss", Format("{}", position_.epoch_loss)},
-                                      {"metrics", position_.metrics}});
+    Metadata notes = fingerprints_;
+    notes.insert({{"arguments", train_.arguments},
+                  {"order", Order()},
+                  {"batches", Format("{}", position_.batches)},
+                  {"epoch_loss", Format("{}", position_.epoch_loss)},
+                  {"metrics", position_.metrics}});
+    trainer_.Save(train_.checkpoint, notes);
   }
 
   double Step(const NamedTensors& batch) {
@@ -220,6 +239,7 @@ class Loop {
   Batching batching_;
   Dataset data_;
   uint32_t checksum_ = data_.Checksum();
+  Metadata fingerprints_ = Fingerprints();
   Dims training_rows_, validation_rows_;
   int64_t per_epoch_ = 0;
   Position position_;
@@ -239,8 +259,16 @@ std::string StoredArguments(const Path& checkpoint) {
 int Train::operator()() const {
   ORTT_CHECK(output.extension() == ".onnx" || output.extension() == ".safetensors",
              "the output must be an .onnx or a .safetensors file, not {}", output.string());
-  CheckResults({output, checkpoint, metrics}, subject, data);
-  Loop loop(*this);
+  const v1::TrainerOptions options = OptionsOf(subject);
+  const v1::Model model = v1::Model::Load(subject.model);
+  const Paths results = {output, checkpoint, metrics};
+  CheckResults(results, SourcesOf(subject, model, options, data));
+  CheckResults({metrics}, {subject.weights});
+  std::list<Claim> claims;
+  for (const Path& result : results) {
+    if (!result.empty()) claims.emplace_back(result);
+  }
+  Loop loop(*this, model, options);
   ORTT_CHECK(resumes || overwrites || !std::filesystem::exists(checkpoint),
              "{} exists. Go on from it with --resume, or replace it with --overwrite",
              checkpoint.string());

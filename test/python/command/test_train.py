@@ -280,3 +280,60 @@ def test_cpp_example_builds_against_the_installed_package(folder):
         assert not re.search(r'#include (<.*[./].*>|"(?!ortt/))', header.read_text())
     symbols = run("nm", "-DC", "--defined-only", prefix / "lib/libortt.so").splitlines()
     assert all(" ortt::v1::" in symbol for symbol in symbols)
+
+
+def loss_model(path, operator):
+    nodes = f"d = Sub(y, target) e = {operator} out = ReduceMean<keepdims = 0>(e)"
+    graph = f"loss (float[N, 3] y, float[N, 3] target) => (float out) {{ {nodes} }}"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}'), path)
+
+
+def test_resume_needs_the_same_computation(folder):
+    np.savez("data.npz", x=torch.randn(20, 6), target=torch.randn(20, 3))
+    export(mlp(), torch.ones(2, 6), "model.onnx")
+    loss_model("loss.onnx", "Abs(d)")
+    ortt(*TRAIN, "--loss", "loss.onnx")
+    resume = (*TRAIN, "--resume", "--epochs", 2)
+
+    loss_model("loss.onnx", "Mul(d, d)")
+    assert "another loss model" in ortt(*resume, status=1)
+    loss_model("loss.onnx", "Abs(d)")
+    (other := mlp())[1] = torch.nn.Sigmoid()
+    export(other, torch.ones(2, 6), "model.onnx")
+    assert "another graph" in ortt(*resume, status=1)
+    export(mlp(), torch.ones(2, 6), "model.onnx")  # Its weights come from the checkpoint.
+    assert "resuming after 1 updates" in ortt(*resume)
+
+
+def test_two_runs_cannot_write_one_file(folder):
+    endless = [ORTT, *TRAIN, "--loss", "cross-entropy", "--epochs", "1000000"]
+    with subprocess.Popen(endless, stdout=subprocess.PIPE) as first:
+        try:
+            first.stdout.readline()
+            second = (*TRAIN, "--loss", "cross-entropy", "--checkpoint", "other.safetensors")
+            assert "another run is writing out.onnx" in ortt(*second, status=1)
+        finally:
+            first.kill()
+    ortt(*TRAIN, "--loss", "cross-entropy", "--overwrite")
+    assert not list(folder.glob("*.lock"))
+
+
+@pytest.mark.parametrize("victim", ["start.safetensors", "tensors.bin", "link"])
+def test_results_spare_the_weights_and_external_data(folder, victim):
+    ortt("train", "model.onnx", "data.npz", "-o", "start.safetensors", "--loss", "cross-entropy")
+    options = {"save_as_external_data": True, "location": "tensors.bin", "size_threshold": 0}
+    onnx.save(onnx.load("model.onnx"), "model.onnx", **options)
+    (folder / "link").symlink_to("tensors.bin")
+    before = contents(folder)
+    arguments = ("--loss", "cross-entropy", "--weights", "start.safetensors", "--metrics", victim)
+    assert "would overwrite" in ortt(*TRAIN, *arguments, status=1)
+    assert "would overwrite" in ortt("grad", "model.onnx", "-o", "tensors.bin", status=1)
+    assert contents(folder) == before
+
+
+def test_running_variance_that_is_not_finite_is_not_saved(folder):
+    layers = torch.nn.BatchNorm1d(6), torch.nn.Linear(6, 3)
+    export(torch.nn.Sequential(*layers), torch.randn(2, 6), "model.onnx", training=True)
+    np.savez("data.npz", x=torch.randn(8, 6) * 1e20, y=np.arange(8) % 3)
+    assert "'0.running_var' is not finite" in ortt(*TRAIN, "--loss", "cross-entropy", status=1)
+    assert not list(folder.glob("out*"))

@@ -1,0 +1,46 @@
+// Tells whether two files hold the same computation.
+#include <miniz.h>
+
+#include "core/graph/onnx_tensors.h"
+
+namespace ortt {
+namespace {
+
+// Exporters number their nodes, and note the lines of source that each came from.
+void ClearRemarks(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes) {
+  for (onnx::NodeProto& node : nodes) {
+    node.clear_name();
+    node.clear_doc_string();
+    node.clear_metadata_props();
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) ClearRemarks(*attribute.mutable_g()->mutable_node());
+    }
+  }
+}
+
+}  // namespace
+
+std::string Fingerprint(const Model& model, const NamedTensors& weights) {
+  onnx::ModelProto proto;
+  ORTT_CHECK(proto.ParseFromString(model.skeleton), "the model was not loaded from ONNX");
+  mz_ulong sum = MZ_CRC32_INIT;
+  const auto add = [&](std::string_view bytes) {
+    sum = mz_crc32(sum, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+  };
+  const auto add_nodes = [&](auto& nodes) {
+    ClearRemarks(nodes);
+    for (const onnx::NodeProto& node : nodes) add(node.SerializeAsString());
+  };
+  onnx::GraphProto& graph = *proto.mutable_graph();
+  add(Format("{}", model.opset));
+  add_nodes(*graph.mutable_node());
+  for (auto& function : *proto.mutable_functions()) add_nodes(*function.mutable_node());
+  for (const auto& output : graph.output()) add(output.name());
+  for (int index = 0; index < graph.initializer_size(); ++index) {
+    if (weights.contains(graph.initializer(index).name())) continue;
+    add(BytesOf(model.graph.values[index].constant));
+  }
+  return Format("{:08x}", sum);
+}
+
+}  // namespace ortt
