@@ -2,6 +2,9 @@
 
 #include <dlpack/dlpack.h>
 
+#include <numeric>
+
+#include "core/tensor/dense.h"
 #include "python/torch_tenancy.h"
 
 namespace nb = nanobind;
@@ -30,6 +33,20 @@ DType FromDlType(DLDataType type) {
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return dtype;
   }
   Fail<ErrorKind::kUnsupported>("DLPack type {} of {} bits is not supported", type.code, type.bits);
+}
+
+// torch takes any byte but 0 as true, and the CPU's kernels take only 1.
+Tensor WithPlainBools(Tensor tensor) {
+  if (tensor.dtype() != DType::kBool || tensor.memory() || tensor.count() == 0) return tensor;
+  Layout as_bytes = tensor.layout();
+  as_bytes.dtype = DType::kUInt8;
+  int64_t span = 1;
+  for (int64_t axis = 0; axis < as_bytes.rank(); ++axis)
+    span += (as_bytes.shape[axis] - 1) * as_bytes.strides[axis];
+  const uint8_t* const bytes = tensor.data<uint8_t>();
+  if (std::reduce(bytes, bytes + span, uint8_t{0}, std::bit_or<uint8_t>()) <= 1) return tensor;
+  return TensorOfBytes(DType::kBool, tensor.shape(),
+                       BytesOf(RowMajor({std::move(as_bytes), tensor.storage()})));
 }
 
 // Keeps a tensor alive for as long as its consumer wants it.
@@ -61,9 +78,8 @@ Tensor Crossing::Take(nb::handle capsule) const {
   const auto release = [managed](void*) {
     if (managed->deleter) managed->deleter(managed);
   };
-  return {std::move(layout),
-          std::shared_ptr<void>(static_cast<std::byte*>(source.data) + source.byte_offset, release),
-          is_on_host ? nullptr : memory_};
+  std::shared_ptr<void> data(static_cast<std::byte*>(source.data) + source.byte_offset, release);
+  return WithPlainBools({std::move(layout), std::move(data), is_on_host ? nullptr : memory_});
 }
 
 nb::object Crossing::Give(const Tensor& tensor) {

@@ -1,4 +1,5 @@
 // Arithmetic, comparisons and casts.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -22,7 +23,7 @@ void DefineUnary(Registry& registry) {
   add("Reciprocal", [](G g) { return -g.dy * (g.y * g.y); });
   add("Exp", [](G g) { return g.dy * g.y; });
   add("Log", [](G g) { return g.dy / g.x; });
-  add("ortt::Expm1", [](G g) { return g.dy * (g.y + 1); });
+  add("ortt::Expm1", [](G g) { return g.dy * Exp(g.x); });
   add("ortt::Log1p", [](G g) { return g.dy / (g.x + 1); });
   add("Sin", [](G g) { return g.dy * Unary("Cos", g.x); });
   add("Cos", [](G g) { return -g.dy * Unary("Sin", g.x); });
@@ -221,6 +222,12 @@ void DefineElementwise(Registry& registry) {
   const auto add_up = [](const Call& c) { return Values{SumOf(c.inputs)}; };
   registry.Add({
       .name = "ortt::Accumulate",
+      .type =
+          [](const Call& c, int) {
+            const auto term = std::ranges::find_if(c.inputs, [](Value x) { return !!x; });
+            ORTT_CHECK(term != c.inputs.end(), "there is nothing to add");
+            return term->dtype();
+          },
       .lower = add_up,
       .portable = add_up,
       .gradient = [](const Backward& g) { return Values(g.inputs.size(), g.dy); },

@@ -123,10 +123,13 @@ void DefineSums(Registry& registry) {
   registry.Add(std::move(mean));
 }
 
+// The first mean's rounding error can exceed the deviation. So the second pass measures it too.
 Values PlainMoments(const Call& c) {
-  const Value mean = Reduce("ReduceMean", c[0], c[1]);
-  const Value centred = c[0] - mean;
-  return {mean, Reduce("ReduceMean", centred * centred, c[1])};
+  const Value rough = Reduce("ReduceMean", c[0], c[1]);
+  const Value centred = c[0] - rough;
+  const Value error = Reduce("ReduceMean", centred, c[1]);
+  const Value power = Reduce("ReduceMean", centred * centred, c[1]);
+  return {rough + error, Max(power - error * error, 0)};
 }
 
 // Every normalisation layer is these moments and element-wise arithmetic. Unlike two separate

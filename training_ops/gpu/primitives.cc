@@ -112,6 +112,8 @@ std::string Apply(std::string op, const Attributes& attributes, DType dtype,
 
 std::string Expression(const std::string& op, const Attributes& attributes, DType input,
                        DType output, std::vector<std::string> inputs) {
+  // torch takes any byte but 0 as true.
+  for (std::string& x : inputs) x = input == DType::kBool ? Format("(({}) != 0)", x) : x;
   inputs.resize(3);
   const std::string value = op == "Cast"      ? Cast(inputs[0], input, output)
                             : op == "BitCast" ? BitCast(inputs[0], input, output)
