@@ -50,6 +50,7 @@ test-long: build .upstream/.ortt-ready opencl
 	$(STAND_IN) $(PYTEST) -m "cuda and not (cuda_tensors or real_card)" $(ARGS) $(OR_NONE)
 	$(STAND_IN) $(PYTEST) --cuda-tensors test/python/lowering -m "not gpu" $(ARGS) $(OR_NONE)
 	$(PYTHON) test/python/lowering/sweep.py
+	$(PYTHON) test/python/differential/hunt.py 0 1000
 	$(PYTHON) test/python/zoo/zoo.py
 	$(MAKE) sanitize
 

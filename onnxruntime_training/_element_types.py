@@ -50,5 +50,7 @@ def why_unusable(tensor: torch.Tensor) -> str | None:
             return f"a tensor on the device {tensor.device}, which no provider serves"
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
             return "a tensor that is sparse, nested or lazily negated"
+        if private.is_lazy_zero(tensor):
+            return "a tensor of zeros that has no memory"
         is_usable = carrier_of(tensor.dtype) in ONNX_TYPES
         return None if is_usable else f"a tensor of type {tensor.dtype}"

@@ -15,6 +15,7 @@ from .functions import (
     Recording,
     TensorResult,
     flat_arguments,
+    kinds_of,
     qualified_name,
     size_from,
 )
@@ -50,7 +51,7 @@ class Applications:
     ) -> Any:
         """Stands for the Function's body."""
         with Paused(), self._recorder.in_function():
-            outcome, habits = self._expect(function)
+            outcome, habits = self._expect(function, (*args, *kwargs.values()))
             for position, value in enumerate((*args, *kwargs.values())):
                 if position in habits.changed_objects and type(value) is not Sealed:
                     self._observer.refuse(
@@ -62,7 +63,7 @@ class Applications:
             self._check_what_it_can_see(function, arguments)
             return _adopt(outcome, ctx, arguments, self._mark(outcome, habits, args, kwargs))
 
-    def _expect(self, function: type) -> tuple[Outcome, Habits]:
+    def _expect(self, function: type, arguments: tuple[Any, ...]) -> tuple[Outcome, Habits]:
         if self._recording is None:
             self._observer.abandon(
                 RuntimeError(
@@ -74,6 +75,8 @@ class Applications:
         outcome = self._recording.expect(ordinal, function)
         if outcome is None:
             self._observer.abandon(NeedsRecordingError())
+        kinds = kinds_of(self._tracer.swap(tuple(x for x in arguments if type(x) is not Sealed)))
+        self._recording.is_in_doubt |= kinds != outcome.argument_kinds
         return outcome, self._recording.habits[ordinal]
 
     def _check_what_it_can_see(self, function: Any, arguments: tuple[Any, ...]) -> None:
@@ -132,8 +135,9 @@ class Applications:
         def make_results() -> list[torch.Tensor]:
             fresh = torch.library.get_ctx().new_dynamic_size
             return [
-                torch.empty(
+                torch.empty_permuted(
                     [fresh() if s is None else s for s in shape],
+                    like.order if isinstance(like, TensorResult) else [*range(len(shape))],
                     dtype=like.dtype,
                     device=like.device,
                 )

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from .._torch_private import is_lazy_zero as is_zero
 from .snapshot import ATOMS, Snapshot, atom_token
 
 
@@ -38,7 +39,7 @@ class Arguments:
                 break
         self.tensors = list(tensors.values())
         kinds = [
-            (type(t), t.dtype, t.ndim, t.requires_grad, t.device, t.layout, t.is_neg())
+            (type(t), t.dtype, t.ndim, t.requires_grad, t.device, t.layout, t.is_neg(), is_zero(t))
             for t in self.tensors
         ]
         self.key = (tuple(kwargs), tokens, kinds)

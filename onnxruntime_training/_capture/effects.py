@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
 
 from .. import _torch_private as private
-from .._errors import NeedsPythonError
+from .._errors import CaptureError, NeedsPythonError
 from .observer import Observer
 from .snapshot import Snapshot
 from .template import holds_trace
@@ -39,12 +38,12 @@ class Effects:
         self._observer = observer
         self._state = observer.state
         self._argument_state = argument_state
-        self._numpy_state = np.random.get_state()
+        self._modes = _modes()
 
     def assignments(self) -> list[Assignment]:
         """Raises for a change that can be neither repeated nor kept."""
-        if not all(map(np.array_equal, self._numpy_state, np.random.get_state())):
-            raise NeedsPythonError("forward draws a NumPy random number")
+        if _modes() != self._modes:
+            raise CaptureError("forward leaves grad mode or the default dtype changed")
         assignments = []
         changes = self._changes()
         for watch, key, value in changes:
@@ -67,7 +66,9 @@ class Effects:
         for value in self._state.objects:
             if hasattr(type(value), "cache_clear") and holds_trace(value):
                 value.cache_clear()  # type: ignore[attr-defined]
-        np.random.set_state(self._numpy_state)
+        if _modes() != self._modes:
+            torch.set_grad_enabled(self._modes[0])
+            torch.set_default_dtype(self._modes[1])
 
     def redo_set_up(self) -> None:
         for watch, contents in self._set_up.items():
@@ -75,6 +76,10 @@ class Effects:
 
     def _changes(self) -> list[tuple[Watch, object, object]]:
         return [*self._state.changes(), *self._argument_state.changes()]
+
+
+def _modes() -> tuple[bool, torch.dtype]:
+    return torch.is_grad_enabled(), torch.get_default_dtype()
 
 
 def _is_assignment(watch: ContainerWatch, module: nn.Module, value: object) -> bool:

@@ -9,6 +9,7 @@ import torch
 
 from .. import _torch_private as private
 from .._errors import current_line
+from .._signals import allow_interrupt
 from .observer import BRANCHES_ON_DATA, Paused
 from .precedents import Precedents
 from .recorder import Recorder
@@ -79,6 +80,7 @@ class ForwardRecorder(Recorder):
         return Paused()
 
     def _keep_to_time(self) -> None:
+        allow_interrupt()
         limit = self._terms.seconds + _SECONDS_PER_STEP * len(self.tape.entries)
         if time.thread_time() - self._started > limit:
             self._observer.refuse(f"tracing had not finished after {limit:.0f} s", TooSlowError)

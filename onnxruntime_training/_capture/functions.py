@@ -28,6 +28,11 @@ def flat_arguments(values: Iterable[Any]) -> Iterator[Any]:
             yield value
 
 
+def kinds_of(arguments: Iterable[Any]) -> object:
+    """Arguments that differ in these are likely to give another outcome."""
+    return [(x.dtype, x.dim(), x.device) for x in flat_arguments(arguments) if torch.is_tensor(x)]
+
+
 def size_from(origin: Origin, flat: list[Any]) -> Any:
     if isinstance(origin, int):
         return origin
@@ -42,10 +47,11 @@ def size_from(origin: Origin, flat: list[Any]) -> Any:
 class TensorResult:
     dtype: torch.dtype
     device: torch.device
-    rank: int
+    order: tuple[int, ...]  # Of its axes in memory, from the outermost.
     is_differentiable: bool
     is_argument: int | None  # The position of the argument that it is, changed in place.
     shares_memory_with: int | None
+    is_alias: bool  # It is all of that argument, as from `x.view_as(x)`.
 
 
 @dataclasses.dataclass
@@ -58,6 +64,7 @@ class Outcome:
     changed: list[int]  # The arguments that were changed in place and not marked dirty.
     # For each size of each tensor: the origins that have always explained it, the likeliest first.
     origins: list[list[list[Origin]]]
+    argument_kinds: object
 
     @classmethod
     def observe(
@@ -65,7 +72,7 @@ class Outcome:
     ) -> "Outcome":
         results = result if isinstance(result, tuple) else (result,)
         changed = call.changed()
-        outcome = cls(function, isinstance(result, tuple), [], changed, [])
+        outcome = cls(function, isinstance(result, tuple), [], changed, [], kinds_of(call.args))
         for value, is_differentiable in zip(results, differentiable, strict=True):
             if not isinstance(value, torch.Tensor):
                 outcome.results.append(value)
@@ -74,9 +81,16 @@ class Outcome:
             if same is not None:
                 changed.remove(same)
             shared = next((i for i, t in call.tensors() if private.share_storage(t, value)), None)
+            is_alias = shared is not None and _geometry(value) == _geometry(call.args[shared])
             outcome.results.append(
                 TensorResult(
-                    value.dtype, value.device, value.dim(), is_differentiable, same, shared
+                    value.dtype,
+                    value.device,
+                    _order(value),
+                    is_differentiable,
+                    same,
+                    shared,
+                    is_alias,
                 )
             )
             outcome.origins.append(
@@ -130,6 +144,20 @@ class Outcome:
             for pair in zip(self.origins, actual.origins, strict=True)
             for assumed, possible in zip(*pair, strict=True)
         )
+
+
+def _order(tensor: torch.Tensor) -> tuple[int, ...]:
+    axes = range(tensor.dim())
+    if tensor.layout != torch.strided or tensor.is_contiguous() or not all(tensor.stride()):
+        return tuple(axes)
+    return tuple(sorted(axes, key=tensor.stride().__getitem__, reverse=True))
+
+
+def _geometry(tensor: torch.Tensor) -> object:
+    if tensor.layout != torch.strided:
+        return id(tensor)
+    steps = [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
+    return tensor.dtype, tensor.shape, steps, tensor.storage_offset()
 
 
 def _same_result(assumed: object, actual: object) -> bool:
@@ -213,6 +241,7 @@ class Recording:
         self.habits: dict[int, Habits] = collections.defaultdict(Habits)
         self.volatile: dict[int, object] = {}  # The arguments that a Function changed.
         self.untraceable: str | None = None  # Anything else that one changed and forward reads.
+        self.is_in_doubt = False  # A trace has used an outcome for arguments of another kind.
 
     def note(self, ordinal: int, outcome: Outcome) -> None:
         if ordinal < len(self.outcomes):

@@ -13,7 +13,7 @@ from .trace import Trace, plain_strides
 from .watches import Sentinel
 
 _REMEMBERED_SHAPES = 4096
-_describe = operator.attrgetter("shape", "dtype", "requires_grad", "device")
+_kind_of = operator.attrgetter("shape", "dtype", "requires_grad", "device")
 
 
 def call_key(arguments: Arguments, allows_functions: bool) -> object:
@@ -60,7 +60,7 @@ class TraceGuard:
         }
         self._objects = [objects[id(value)] for value in trace.objects]
         self._held = [state.index[id(t)] for t in trace.inputs[given:] if id(t) in trace.used]
-        self._descriptions = [_describe(state.tensors[index]) for index in self._held]
+        self._descriptions = self._describe(state)
         self._shared = _shared(arguments, state)
         self._shapes_fit: Callable[[Sequence[Any]], bool] = trace.precedents.fakes.compile_guards(
             trace.placeholders[:given]
@@ -68,8 +68,7 @@ class TraceGuard:
         self._verdicts: dict[object, bool] = {}
 
     def admits(self, arguments: Arguments, state: Snapshot) -> bool:
-        held = state.tensors
-        if [_describe(held[index]) for index in self._held] != self._descriptions:
+        if self._describe(state) != self._descriptions:
             return False
         if _shared(arguments, state) != self._shared:
             return False
@@ -86,6 +85,10 @@ class TraceGuard:
         return [
             arguments.objects[i] if i < given else state.objects[i - given] for i in self._objects
         ]
+
+    def _describe(self, state: Snapshot) -> object:
+        held = list(map(state.tensors.__getitem__, self._held))
+        return list(map(_kind_of, held)), list(map(torch.Tensor.stride, held))
 
     def _admits_layouts(self, tensors: list[torch.Tensor]) -> bool:
         examples = [torch.empty_strided(t.shape, plain_strides(t), device="meta") for t in tensors]

@@ -1,12 +1,9 @@
 """Watches the Python side of a trace: which names it can read, and what it does besides compute."""
 
 import contextlib
-import datetime
-import io
 import os
 import random
 import sys
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -18,20 +15,11 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from .. import _torch_private as private
 from .._errors import CaptureError, NeedsPythonError, current_line, is_library, user_line
-from . import collectives, shadows
+from . import collectives, purity, shadows
 from .snapshot import Snapshot
 
 BRANCHES_ON_DATA = "forward branches on a tensor's values"
-_IMPURE = (
-    print,
-    input,
-    open,
-    os.urandom,
-    time.time,
-    time.time_ns,
-    time.perf_counter,
-    time.monotonic,
-)
+_DRAWS_FROM_NUMPY = "forward draws a NumPy random number"
 _SET_RANDOM_STATE = (
     *(torch.set_rng_state, torch.seed, torch.random.manual_seed),
     *(torch.cuda.set_rng_state, torch.cuda.seed, torch.cuda.seed_all),
@@ -39,7 +27,7 @@ _SET_RANDOM_STATE = (
 )
 _GENERATOR_SETTERS = frozenset({"manual_seed", "seed", "set_state", "set_offset"})
 # NumPy's generators are compiled code, which a profile hook does not see into.
-_RANDOM_SOURCES = frozenset({"default_rng", "RandomState"})
+_RANDOM_SOURCES = frozenset({"default_rng", "RandomState", "mtrand"})
 
 
 class Abandon(BaseException):
@@ -53,6 +41,7 @@ class Observer:
         self.assigned_at: dict[tuple[int, object], str | None] = {}  # By module and attribute.
         self.has_seen_checkpoint = False
         self._shadowed: list[tuple[dict[str, Any], str]] = []
+        self._aside: FrameType | None = None  # Nothing is watched until this frame returns.
         self._is_users: dict[CodeType, bool] = {}
         self._on_call: dict[CodeType, Callable[[FrameType], None]] = {
             nn.Module.__setattr__.__code__: self._on_assignment,
@@ -104,38 +93,53 @@ class Observer:
         cause = f"forward uses {name}, which a Function changes"
         return shadows.Sealed(value, lambda: self.refuse(cause))
 
+    def on_numpy_random(self) -> None:
+        if not self._aside:
+            self.leave_to_python(_DRAWS_FROM_NUMPY)
+
     def _refuse_hazards(self) -> None:
         """Stops before forward can use up state that could not be put back."""
         for hazard in self.state.hazards:
             self.leave_to_python(hazard)
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        if event == "call":
+        if self._aside:
+            if event == "return" and frame is self._aside:
+                self._aside = None
+        elif event == "call":
             if frame.f_code not in self._is_users:
                 self._on_new_code(frame)
             if handle := self._on_call.get(frame.f_code):
                 handle(frame)
         elif event == "c_call":
-            owner = getattr(argument, "__self__", None)
+            self._on_compiled_call(frame, argument)
+
+    def _on_compiled_call(self, frame: FrameType, function: Any) -> None:
+        owner = function.__self__
+        if isinstance(owner, torch.Generator) and function.__name__ in _GENERATOR_SETTERS:
+            self.refuse("forward sets torch's random state")
+        if purity.reads_a_setting(function) and self._is_called_by_user(frame):
+            self.state.scope.settings[function] = None
+        if not purity.is_pure(function) and self._is_called_by_user(frame):
             if isinstance(owner, random.Random):
-                if self._is_called_by_user(frame, through="random"):
-                    self.leave_to_python("forward draws a Python random number")
-            elif isinstance(owner, torch.Generator) and argument.__name__ in _GENERATOR_SETTERS:
-                self.refuse("forward sets torch's random state")
-            elif self._is_users.get(frame.f_code) and _is_impure(argument, owner):
-                self.leave_to_python(f"forward calls {argument.__name__}()")
+                self.leave_to_python("forward draws a Python random number")
+            self.leave_to_python(f"forward calls {function.__name__}()")
+
+    def _step_aside(self, frame: FrameType) -> None:
+        self._aside = frame
 
     def _on_new_code(self, frame: FrameType) -> None:
         code, namespace = frame.f_code, frame.f_globals
-        # The body of a module that is imported during the trace is not part of forward.
-        is_users = not is_library(namespace.get("__name__")) and not _is_importing(frame)
+        if _is_beside_forward(code, namespace.get("__name__")):
+            self._on_call[code] = self._step_aside
+        is_users = not is_library(namespace.get("__name__")) and code not in self._on_call
         self._is_users[code] = is_users
         if collectives.communicates_otherwise(code, namespace.get("__name__")):
             self.leave_to_python(f"forward calls torch.distributed.{code.co_name}()")
         if not is_users:
             return
         if not _RANDOM_SOURCES.isdisjoint(code.co_names):
-            self.leave_to_python("forward draws a NumPy random number")
+            self.leave_to_python(_DRAWS_FROM_NUMPY)
         self.state.learn_code(code, namespace)
         self._refuse_hazards()
         for name, stand_in in shadows.BUILTINS.items():
@@ -143,10 +147,10 @@ class Observer:
                 namespace[name] = stand_in
                 self._shadowed.append((namespace, name))
 
-    def _is_called_by_user(self, frame: FrameType, *, through: str) -> bool:
-        """Whether the first frame outside the standard module `through` is the user's."""
+    def _is_called_by_user(self, frame: FrameType) -> bool:
+        """Directly, or through a library that does only what it is asked."""
         for caller, _ in traceback.walk_stack(frame):
-            if caller.f_globals.get("__name__") not in (through, "collections.abc"):
+            if not purity.acts_for_its_caller(caller.f_globals.get("__name__")):
                 return self._is_users.get(caller.f_code, False)
         return False
 
@@ -169,7 +173,7 @@ class Observer:
             self.refuse("TransformerEncoder would use nested tensors, which zero its padding")
 
     def _on_environment(self, frame: FrameType) -> None:
-        if self._is_called_by_user(frame, through="os"):
+        if self._is_called_by_user(frame):
             self.state.scope.variables.add(frame.f_locals["key"])
 
 
@@ -188,19 +192,8 @@ class Paused:
             sys.setprofile(self._hook)
 
 
-def _is_impure(function: Any, owner: object) -> bool:
-    is_clock = owner is datetime.datetime and function.__name__ in ("now", "today", "utcnow")
-    return is_clock or isinstance(owner, io.IOBase) or any(function is f for f in _IMPURE)
-
-
-def _is_importing(frame: FrameType) -> bool:
-    """Whether the frame runs under an import that the trace began."""
-    for caller, _ in traceback.walk_stack(frame):
-        if caller.f_code.co_filename.startswith("<frozen importlib"):
-            return True
-        if (
-            caller.f_globals.get("__package__") == __package__
-            and caller.f_code.co_name == "forward"
-        ):
-            break
-    return False
+def _is_beside_forward(code: CodeType, module_name: object) -> bool:
+    """Whether it imports a module or shows a message. Neither needs repeating on each call."""
+    package = str(module_name).partition(".")[0].lstrip("_")
+    is_import = package in ("importlib", "frozen_importlib")
+    return is_import or package == "logging" or code.co_name == "_showwarnmsg"

@@ -15,11 +15,21 @@ from .tape import SYMBOLS
 
 
 def _batch_norm(x: torch.Tensor, running_mean: Any, running_var: Any, **options: Any) -> Any:
-    """Only for a batch whose size depends on data, which torch's own checks branch on."""
-    if None not in map(private.size_hint, x.shape):
+    if None in map(private.size_hint, x.shape):  # torch's own checks would branch on that size.
+        names = ("weight", "bias", "training", "momentum", "eps")
+        weight, bias, *rest = (options[name] for name in names)
+        return MARKERS.batch_norm(x, weight, bias, running_mean, running_var, *rest)
+    # The kernels give a row-major or channels-last result, where a trace's has the input's order.
+    batch, *rest = (private.size_hint(stride) or 0 for stride in x.stride())
+    last = [batch, *rest[1:], *rest[:1]]
+    if x.dim() > 3 and last == sorted(last, reverse=True):
         return None
-    weight, bias, *rest = (options[k] for k in ("weight", "bias", "training", "momentum", "eps"))
-    return MARKERS.batch_norm(x, weight, bias, running_mean, running_var, *rest)
+    return F.batch_norm(x.contiguous(), running_mean, running_var, **options)
+
+
+def _row_major(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """Its kernel gives such a result, where a trace's has the input's order."""
+    return lambda *args, **kwargs: function(*args, **kwargs).contiguous()
 
 
 def _recurrent(cell: str, x: torch.Tensor, *args: Any) -> tuple[torch.Tensor, ...] | None:
@@ -106,6 +116,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     F.affine_grid: _affine_grid,
     F.batch_norm: _batch_norm,
     F.ctc_loss: _ctc_loss,
+    **{function: _row_major(function) for function in (F.logsigmoid, F.one_hot)},
     **dict.fromkeys(
         (F.binary_cross_entropy, F.binary_cross_entropy_with_logits), _assume_equal_shapes
     ),

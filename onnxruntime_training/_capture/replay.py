@@ -3,6 +3,7 @@
 The answer is only a guess for the trace to go on with. Every run checks it.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import sympy
 import torch
 
 from .. import _torch_private as private
-from .._device_types import autocast_as, device_of, fork_rng
+from .._device_types import autocast_as, device_of
 from .tape import SYMBOLS, Slot, Step, Tape, leaves_of, map_leaves, signature_of, slots_in
 
 # How often a number that depends on nothing but random draws must come out the same.
@@ -20,8 +21,27 @@ _DRAWS = 64
 def _draws(step: Step) -> bool:
     signature = signature_of(step.op)
     given = dict(zip(signature.parameters, step.arguments, strict=True))
-    ratio = given.get("p" if "dropout" in signature.name else "dropout_p")
+    ratio = given.get(_dropout_ratio(step.op))
     return signature.is_random and given.get("train") is not False and ratio != 0
+
+
+def _dropout_ratio(op: Any) -> str:
+    """The name of that parameter, or "" for an operator that has none."""
+    signature = signature_of(op)
+    name = "p" if "dropout" in signature.name else "dropout_p"
+    return name if name in signature.parameters else ""
+
+
+@functools.cache
+def _with_generator(op: Any) -> Any:
+    """The overload that takes the same arguments and a generator, or None."""
+    wanted, packet = {*signature_of(op).parameters, "generator"}, op.overloadpacket
+    overloads = (op, *(getattr(packet, name) for name in packet.overloads()))
+    return next((other for other in overloads if {*signature_of(other).parameters} == wanted), None)
+
+
+def _can_draw_apart(op: Any) -> bool:
+    return bool(_dropout_ratio(op) or _with_generator(op))
 
 
 def _storages_written_by(step: Step) -> set[int]:
@@ -38,6 +58,7 @@ class Replay:
         self._done: set[Step] = set()
         self._borrowed: set[int] = set()  # The storages for which _values has the caller's memory.
         self._written: set[int] = set()  # Those that some step to be replayed changes.
+        self._generator = functools.cache(torch.Generator)  # For each device.
         for slot, real in self._reals.items():
             self._learn(slot.example.shape, real.shape)
 
@@ -56,7 +77,9 @@ class Replay:
         is_chance = not inputs and any(map(_draws, steps))
         found = set()
         self._forget_what_is_stale(steps)
-        with fork_rng(device_of([slot.example for slot in read])), torch.no_grad():
+        if not all(_can_draw_apart(step.op) for step in steps if _draws(step)):
+            return None
+        with torch.no_grad():
             for _ in range(_DRAWS if is_chance else 1):
                 for step in steps:
                     if is_chance or step not in self._done:
@@ -98,9 +121,12 @@ class Replay:
         return found[::-1]
 
     def _run(self, step: Step) -> None:
-        args, kwargs = signature_of(step.op).split(map_leaves(step.arguments, self._real))
+        op, arguments = step.op, map_leaves(step.arguments, self._real)
+        if _draws(step):
+            op, arguments = self._drawing_apart(step, arguments)
+        args, kwargs = signature_of(op).split(arguments)
         with autocast_as(step.autocast):
-            results = step.op(*args, **kwargs)
+            results = op(*args, **kwargs)
         self._done.add(step)
         for traced, real in zip(leaves_of(step.results), leaves_of(results), strict=True):
             if isinstance(traced, Slot):
@@ -108,6 +134,16 @@ class Replay:
                 self._learn(traced.example.shape, real.shape)
             else:
                 self._learn([traced], [real])
+
+    def _drawing_apart(self, step: Step, arguments: list[Any]) -> tuple[Any, list[Any]]:
+        """A call like the step's that leaves torch's generators alone, which threads share."""
+        given = dict(zip(signature_of(step.op).parameters, arguments, strict=True))
+        if ratio := _dropout_ratio(step.op):  # The value without dropout is as good a guess.
+            return step.op, list((given | {ratio: 0.0}).values())
+        device = device_of([slot.example for slot in slots_in(step.results)])
+        given["generator"] = self._generator(device)
+        op = _with_generator(step.op)
+        return op, [given[name] for name in signature_of(op).parameters]
 
     def _real(self, leaf: Any) -> Any:
         if isinstance(leaf, SYMBOLS):

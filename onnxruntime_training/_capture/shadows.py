@@ -3,11 +3,13 @@
 import builtins
 import contextlib
 import functools
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -20,6 +22,7 @@ from .messages import UNKNOWN, is_formatting_a_message
 class Listener(Protocol):
     def on_name(self, name: str) -> None: ...
     def on_module_attribute(self, value: Any, name: str) -> Any: ...
+    def on_numpy_random(self) -> None: ...
 
 
 class _Current(threading.local):
@@ -129,6 +132,22 @@ def _hash_size(size: torch.SymInt, original: Any = torch.SymInt.__hash__) -> Any
     return hash(int(size)) if is_users else original(size)
 
 
+def _floor_division(usual: Callable[..., Any], *, is_reflected: bool) -> Callable[..., Any]:
+    """torch takes the floor of a rounded quotient, by which 1 // 0.1 is 10. In Python it is 9."""
+
+    def stand_in(number: Any, other: Any) -> Any:
+        dividend, divisor = (other, number) if is_reflected else (number, other)
+        # The two agree if the divisor has so few digits that its multiples are exact.
+        is_inexact = isinstance(divisor, torch.SymFloat) or (
+            isinstance(divisor, float) and not (math.frexp(divisor)[0] * 2**20).is_integer()
+        )
+        if _current.listener and is_inexact and not torch.is_tensor(dividend):
+            return float(dividend) // float(divisor)
+        return usual(number, other)
+
+    return stand_in
+
+
 def _detect_causal_mask(mask: Any, is_causal: bool | None = None, size: Any = None) -> Any:
     """torch compares the mask's values only for a hint, without which the result is the same."""
     return (
@@ -148,7 +167,25 @@ def _state_size(usual: Callable[..., Any]) -> Callable[..., Any]:
     return stand_in
 
 
+def _noticed(usual: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's random functions are compiled code, whose calls a profile hook does not show."""
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if _current.listener:
+            _current.listener.on_numpy_random()
+        return usual(*args, **kwargs)
+
+    return stand_in
+
+
+_NUMPY_RANDOM = {
+    name: _noticed(value)
+    for name, value in vars(np.random).items()
+    if name in np.random.__all__ and not isinstance(value, type)
+}
+
 _PATCHES = (
+    private.SharedPatch(np.random, **_NUMPY_RANDOM),
     *private.patch_cond(lambda: _current.listener is not None, markers.mark_cond),
     private.SharedPatch(nn.Module, __getattribute__=_read_attribute),
     private.SharedPatch(
@@ -156,6 +193,14 @@ _PATCHES = (
     ),
     private.SharedPatch(torch.SymFloat, __repr__=_showing(torch.SymFloat.__repr__, float)),
     private.SharedPatch(torch.SymBool, __repr__=_showing(torch.SymBool.__repr__, bool)),
+    *(
+        private.SharedPatch(
+            kind,
+            __floordiv__=_floor_division(kind.__floordiv__, is_reflected=False),
+            __rfloordiv__=_floor_division(kind.__rfloordiv__, is_reflected=True),
+        )
+        for kind in (torch.SymInt, torch.SymFloat)
+    ),
     private.patch_causal_mask_detection(_detect_causal_mask),
     private.SharedPatch(
         nn.RNNBase, get_expected_hidden_size=_state_size(nn.RNNBase.get_expected_hidden_size)

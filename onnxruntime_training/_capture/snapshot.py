@@ -1,15 +1,21 @@
 """A record of the Python state that forward can read, which keeps a capture from going stale."""
 
+import array
 import collections
 import contextvars
 import dataclasses
+import datetime
+import decimal
 import dis
 import enum
 import functools
 import gc
 import logging
 import os
+import pathlib
+import re
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +27,7 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._errors import is_library
+from .purity import has_only_attributes, hides_state, slots_of
 from .watches import (
     MISSING,
     CellWatch,
@@ -36,12 +43,21 @@ from .watches import (
 ATOMS = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+    *(pathlib.PurePath, decimal.Decimal, datetime.date, datetime.timedelta, re.Pattern),
 )
 _PLAIN_ATOMS = frozenset({type(None), bool, int, str})
 _CONTAINERS = (dict, list, set, collections.deque)
 _PLAIN_CONTAINERS = frozenset({*_CONTAINERS, collections.OrderedDict})
 _IMMUTABLE_CONTAINERS = (tuple, frozenset, slice)
-_DEEPEST_OBJECT = 6
+_BUFFERS = (np.ndarray, bytearray, array.array, memoryview)
+_EMPTY: dict[None, None] = {}
+_VIEWS_OF_DICTS = (
+    types.MappingProxyType,
+    *map(type, (_EMPTY.keys(), _EMPTY.values(), _EMPTY.items())),
+)
+_LOGGERS = (logging.Logger, logging.LoggerAdapter)
+_DEEPEST_UNNAMED = 6  # Past this many objects, a wildcard does not stand for an attribute's name.
+_DEEPEST_OBJECT = 32
 # Code that names one of these may read any attribute without naming it.
 _WILDCARDS = frozenset({"__dict__", "vars", "attrgetter", "asdict", "astuple", "deepcopy"})
 
@@ -55,6 +71,7 @@ class Scope:
     imports: set[str] = dataclasses.field(default_factory=set)  # Made inside a function.
     volatile: dict[int, object] = dataclasses.field(default_factory=dict)  # Functions change these.
     variables: set[str] = dataclasses.field(default_factory=set)  # Of the environment.
+    settings: dict[Any, None] = dataclasses.field(default_factory=dict)  # torch's getters for them.
     is_unbounded: bool = False  # Any attribute may be read.
     has_all_code: bool = False  # Any function that is found may be called.
 
@@ -64,11 +81,6 @@ def atom_token(value: object) -> object:
     return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
 
 
-def _variable(name: str) -> str | None:
-    value = os.environ.get(name)
-    return value and sys.intern(value)  # So that an unchanged value is the same object.
-
-
 def _referent(proxy: Any) -> object:
     try:
         return proxy.__repr__.__self__
@@ -76,14 +88,21 @@ def _referent(proxy: Any) -> object:
         return None
 
 
-class _Plain:
-    pass
+def _setting(read: Callable[[], object]) -> object:
+    try:
+        value = read()
+    except TypeError:  # It takes arguments, so it is no setting.
+        return None
+    return value if isinstance(value, ATOMS) else None
 
 
-def _has_only_attributes(value: object) -> bool:
-    """Whether an object has no state that a C extension hides."""
-    kind = type(value)
-    return kind is types.SimpleNamespace or kind.__basicsize__ == _Plain.__basicsize__
+@functools.lru_cache(maxsize=1024)
+def _names_in_library_methods(kind: type) -> frozenset[str]:
+    """The attributes that its inherited methods use, such as a UserDict's `data`."""
+    bases = [base for base in kind.__mro__ if is_library(base.__module__)]
+    members = [getattr(m, "fget", m) for base in bases for m in vars(base).values()]
+    codes = [m.__code__ for m in members if isinstance(m, types.FunctionType)]
+    return frozenset(name for code in codes for name in code.co_names)
 
 
 class Snapshot:
@@ -107,6 +126,7 @@ class Snapshot:
         self._waiting: dict[object, list[Callable[[], None]]] = collections.defaultdict(list)
         self._attribute_names: list[object] = []
         self._namespaces: set[int] = set()
+        self._attribute: str | None = None  # The innermost that is being visited.
         self._roots = roots
         for path, root in roots.items():
             self._visit(root, path, 0)
@@ -115,7 +135,9 @@ class Snapshot:
         for name in sorted(scope.imports):
             self._visit(sys.modules.get(name), name, 0)
         for name in sorted(scope.variables):
-            self._visit_read(functools.partial(_variable, name), f"the variable {name}", 0)
+            self._visit_atom(functools.partial(os.environ.get, name), f"the variable {name}")
+        for read in scope.settings:
+            self._visit_atom(functools.partial(_setting, read), f"torch's {read.__name__}()")
 
     @classmethod
     def whole(cls, roots: dict[str, object]) -> "Snapshot":
@@ -202,7 +224,9 @@ class Snapshot:
     def _visit_new(self, value: Any, path: str, depth: int) -> None:
         if isinstance(value, torch.Tensor):
             self._note(path, torch.Tensor)
-            if not private.is_fake(value) and vars(value):
+            if not vars(value):
+                self.watches.append(ContainerWatch(vars(value), path, owner=value))
+            elif not private.is_fake(value):
                 self._add_namespace(vars(value), value, path)
         elif id(value) in self.scope.volatile:
             self._note(path, id(value))
@@ -214,15 +238,15 @@ class Snapshot:
             self._visit_items(type(value), items, path, depth)
             if not is_library(type(value).__module__):
                 self._visit_object(value, path, depth)
-        elif isinstance(value, np.ndarray | bytearray):
+        elif isinstance(value, _BUFFERS):
             watch = ContentsWatch(value, path)
             self.watches.append(watch)
-            self._note(path, (watch.array.shape, watch.array.dtype, watch.contents))
+            self._note(path, watch.contents)
         elif isinstance(value, weakref.ref):
             self._visit_read(value, path, depth)
         elif isinstance(value, contextvars.ContextVar):
             self._visit_read(functools.partial(value.get, None), path, depth)
-        elif isinstance(value, types.MappingProxyType):
+        elif isinstance(value, _VIEWS_OF_DICTS):
             self._visit(gc.get_referents(value)[0], path, depth)
         elif isinstance(value, type | types.ModuleType):
             self._note(path, id(value))
@@ -247,12 +271,20 @@ class Snapshot:
     def _visit_entry(self, key: str, value: object, path: str, depth: int) -> None:
         path = f"{path}.{key}"
         self._note(path, key)
+        outer, self._attribute = self._attribute, key
         self._visit(value, path, depth)
+        self._attribute = outer
 
     def _visit_read(self, read: Callable[[], object], path: str, depth: int) -> None:
         watch = ReadOnlyWatch(read, path)
         self.watches.append(watch)
         self._visit(watch.value, path, depth)
+
+    def _visit_atom(self, read: Callable[[], object], path: str) -> None:
+        """For a value that may be a new object each time."""
+        value = read()
+        self.watches.append(ReadOnlyWatch(lambda: read() == value, path))
+        self._note(path, atom_token(value))
 
     def _visit_module(self, module: nn.Module, path: str) -> None:
         self._visit_read(functools.partial(type, module), path, 0)
@@ -279,7 +311,16 @@ class Snapshot:
             elif vars(value):
                 self._add_namespace(vars(value), value, path)
         elif isinstance(value, types.MethodType):
-            self._visit((value.__func__, value.__self__), path, depth)
+            self._note(path, types.MethodType)
+            self._visit(value.__self__, path, depth)
+            self._visit(value.__func__, path, depth)
+        elif isinstance(value, types.BuiltinMethodType | types.MethodWrapperType):
+            owner = value.__self__
+            is_method = not isinstance(owner, types.ModuleType) and not getattr(
+                value, "__module__", 0
+            )
+            self._note(path, value.__name__ if is_method else id(value))
+            self._visit(owner if is_method else None, path, depth)
         elif isinstance(value, functools.partial):
             self._visit((value.func, value.args, value.keywords), path, depth)
         elif isinstance(value, staticmethod | classmethod | property):
@@ -289,7 +330,11 @@ class Snapshot:
         return True
 
     def _visit_closure(self, function: types.FunctionType, path: str) -> None:
-        self._visit((function.__defaults__, function.__kwdefaults__), path, 0)
+        # A notebook's autoreload replaces these in place.
+        self.watches.append(ReadOnlyWatch(functools.partial(getattr, function, "__code__"), path))
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._visit_read(functools.partial(getattr, function, name), path, 0)
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
@@ -298,30 +343,46 @@ class Snapshot:
             self._visit(watch.value, name, 0)
 
     def _visit_object(self, value: Any, path: str, depth: int) -> None:
-        kind = type(value)
-        if isinstance(value, Iterator | np.random.Generator | np.random.RandomState):
-            self.hazards.append(f"forward may draw on {path}, which changes as it is used")
-        is_ours = kind.__module__.startswith(__name__.partition(".")[0])
-        if is_ours or isinstance(value, logging.Logger) or depth >= _DEEPEST_OBJECT:
+        kind: type = type(value)
+        if kind.__module__.startswith(__name__.partition(".")[0]) or isinstance(value, _LOGGERS):
             self._note(path, id(value))
             return
-        self._note(path, kind if _has_only_attributes(value) else id(value))
+        if isinstance(value, Iterator | np.random.Generator | np.random.RandomState):
+            self.hazards.append(f"forward may draw on {path}, which changes as it is used")
+        elif hides_state(kind):
+            self._warn_of(f"{path}, a {kind.__name__} whose state capture cannot watch")
+        self._note(path, kind if has_only_attributes(kind) else id(value))
+        if depth >= _DEEPEST_OBJECT:
+            self._warn_of(f"{path}, which is nested too deeply to watch")
+            return
         self._visit(kind, path, depth)
-        for owner in kind.__mro__[:-1]:
-            for name in vars(owner).get("__slots__", ()):
-                self._when_named(
-                    name, functools.partial(self._visit_slot, value, name, path, depth)
-                )
+        inherited = _names_in_library_methods(kind)
+
+        def when_read(name: str, follow: Callable[[], None], *, is_certain: bool = False) -> None:
+            if is_certain or name in inherited:
+                follow()
+            else:
+                self._when_named(name, follow, exact=depth >= _DEEPEST_UNNAMED)
+
+        for name in slots_of(kind):
+            when_read(name, functools.partial(self._visit_slot, value, name, path, depth))
         attributes = getattr(value, "__dict__", None)
         if not isinstance(attributes, dict):
             return
+        if isinstance(value, threading.local):  # Each thread finds another dict there.
+            self.watches.append(ReadOnlyWatch(functools.partial(vars, value), path))
         self.watches.append(ContainerWatch(attributes, path, owner=value))
         for key, item in attributes.items():
             follow = functools.partial(self._visit_entry, key, item, path, depth + 1)
-            if depth == 0:
-                follow()
-            else:
-                self._when_named(key, follow)
+            when_read(key, follow, is_certain=depth == 0)
+
+    def _warn_of(self, thing: str) -> None:
+        """Notes a hazard, once forward has the name of the attribute that is being visited."""
+        note = functools.partial(self.hazards.append, f"forward may use {thing}")
+        if self._attribute is None or self.scope.has_all_code:
+            note()
+        else:
+            self._when_named(self._attribute, note, exact=True)
 
     def _visit_slot(self, owner: object, name: str, path: str, depth: int) -> None:
         watch = EntryWatch(owner, None, name, path)

@@ -40,8 +40,7 @@ class TemplateMaker:
         if self.fixes_numbers and isinstance(value, torch.SymFloat | torch.SymBool):
             value = float(value) if isinstance(value, torch.SymFloat) else bool(value)
         if isinstance(value, (torch.Tensor, *SYMBOLS)):
-            slot = self.slot_of(value)
-            return lambda filling: filling.leaves[slot]
+            return self._of_leaf(value)
         if isinstance(value, (*ATOMS, type, types.ModuleType)) or value is MISSING:
             return lambda _: value
         if (index := self.find_object(value)) is not None:
@@ -60,6 +59,19 @@ class TemplateMaker:
                 return slot
         self.leaves.append(leaf)
         return len(self.leaves) - 1
+
+    def _of_leaf(self, leaf: Any) -> Template:
+        count, slot = len(self.leaves), self.slot_of(leaf)
+        is_new = slot == count and private.is_fake(leaf)
+        if not (added := private.fakes().added_attributes(leaf) if is_new else None):
+            return lambda filling: filling.leaves[slot]
+        attributes = self(added)
+
+        def with_attributes(filling: Filling) -> Any:
+            vars(filling.leaves[slot]).update(attributes(filling))
+            return filling.leaves[slot]
+
+        return with_attributes
 
     def _built(self, build: Callable[[list[Any]], Any], parts: Any) -> Template:
         templates = [self(part) for part in parts]

@@ -3,11 +3,8 @@
 import contextlib
 import dataclasses
 import functools
-import io
-import logging
 import threading
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,6 +29,7 @@ from .leaves import ANCHOR
 from .markers import FunctionSite
 from .observer import BRANCHES_ON_DATA, Abandon, Observer
 from .precedents import Precedents
+from .quiet import quiet
 from .snapshot import Scope, Snapshot
 from .tape import Tape
 from .template import Template, TemplateMaker
@@ -198,8 +196,7 @@ class _Attempt:
     def _record(self) -> Tape:
         with (
             _TRACING,
-            _quiet(),
-            torch.random.fork_rng(devices=[]),
+            quiet(),
             private.fakes().as_if_compiling() if self.is_compiling else contextlib.nullcontext(),
             private.fakes().without_backends(),
             self.recorder.recording(),
@@ -257,24 +254,3 @@ def plain_strides(tensor: torch.Tensor) -> tuple[int, ...]:
     if tensor.is_contiguous():
         return torch.empty(tensor.shape, device="meta").stride()
     return tensor.stride()
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Hides what torch says about tracing, since a failure is reported in our own words."""
-    names = [name for name in logging.root.manager.loggerDict if name.startswith("torch.")]
-    loggers = [logger for logger in map(logging.getLogger, names) if not logger.disabled]
-    for logger in loggers:
-        logger.disabled = True
-    try:
-        with (
-            warnings.catch_warnings(record=True) as caught,
-            contextlib.redirect_stderr(io.StringIO()),
-        ):
-            warnings.filterwarnings("ignore", module="torch")
-            yield
-    finally:
-        for logger in loggers:
-            logger.disabled = False
-    for warning in caught:
-        warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)

@@ -146,19 +146,27 @@ class CellWatch(_ValueWatch):
 
 
 class ContentsWatch(_ValueWatch):
-    """The elements of a NumPy array."""
+    """The elements of an array, NumPy's or Python's. A lasting view would keep it from growing."""
 
     def __init__(self, array: Any, path: str) -> None:
         self.path = path
         self.identity = id(array)
-        self.array = np.asarray(array)
-        self.contents = self.array.tobytes()
-        self._saved = self.array.copy()
-        self.probe = lambda: self.array.tobytes() == self.contents
+        self._array = array
+        self._saved = np.array(array)
+        self.contents = self._read()
+        self.probe = lambda: self._read() == self.contents
         self.value = True
 
+    def _read(self) -> object:
+        elements = np.asarray(self._array)
+        return elements.shape, elements.dtype, elements.tobytes()
+
     def restore(self) -> None:
-        self.array[...] = self._saved
+        if hasattr(self._array, "extend"):
+            del self._array[:]
+            self._array.extend(self._saved.tolist())
+        else:
+            np.asarray(self._array)[...] = self._saved
 
 
 class ReadOnlyWatch(_ValueWatch):

@@ -26,6 +26,7 @@ from .._element_types import ONNX_TYPES
 from .._errors import CaptureError
 from .._lowering.graph import Value
 from .._lowering.model import Interpreted
+from .._signals import held_back
 from ..ortmodule._host import Journal
 from ..ortmodule._recording import run_eagerly
 from .assumptions import add_size_checks
@@ -59,6 +60,7 @@ def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
             yield from named_tensors(item, f"{name}.{key}")
 
 
+@held_back()
 def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, str]) -> Forward:
     """`known` names the module's tensors by id, and gains those that are not in its state_dict."""
     traced = _trace(module, arguments)

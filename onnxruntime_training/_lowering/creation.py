@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .._element_types import HALVES
 from .graph import Operand, Size, Value
 from .table import Call, decline_unless, lowers
 
@@ -60,14 +61,24 @@ def uniform(c: Call, shape: Sequence[Size] | Value) -> Value:
     return seed.apply("ortt::Uniform", c.graph.integers(shape), stream=stream, dtype=torch.float32)
 
 
+def _fraction(c: Call, shape: Sequence[Size] | Value) -> Value:
+    """Below 1, with as many digits as the result's type has, up to 48."""
+    draw, dtype = uniform(c, shape), c.result.dtype
+    if dtype == torch.float64:
+        return draw.to(dtype) + uniform(c, shape).to(dtype) * 2.0**-24
+    steps = 2 / torch.finfo(dtype).eps
+    return (draw * steps).apply("Floor") / steps if dtype in HALVES else draw
+
+
 def _normal(c: Call, shape: Sequence[Size] | Value) -> Value:
     """The transform of Box and Muller."""
-    radius = ((1 - c.promoted(uniform(c, shape))).apply("Log") * -2).apply("Sqrt")
+    draw = _fraction if c.dtype == torch.float64 else uniform
+    radius = ((1 - draw(c, shape)).apply("Log") * -2).apply("Sqrt")
     return radius * (c.promoted(uniform(c, shape)) * math.tau).apply("Cos")
 
 
-lowers("rand")(lambda c, shape, *_: uniform(c, shape))
-lowers("rand_like")(lambda c, x, *_: uniform(c, x.shape()))
+lowers("rand")(lambda c, shape, *_: _fraction(c, shape))
+lowers("rand_like")(lambda c, x, *_: _fraction(c, x.shape()))
 lowers("randn")(lambda c, shape, *_: _normal(c, shape))
 lowers("randn_like")(lambda c, x, *_: _normal(c, x.shape()))
 
@@ -99,7 +110,8 @@ lowers("randint")(lambda c, high, shape, *_: _randint(c, 0, high, shape))
 @lowers("uniform_")
 def _fill_uniform(c: Call, x: Value, low: float, high: float, generator: object) -> Value:
     decline_unless(generator is None and not x.requires_grad)
-    return c.promoted(uniform(c, x.shape())) * (high - low) + low
+    drawn = (_fraction(c, x.shape()) * (high - low) + low).to(c.result.dtype)
+    return drawn.equals(high).where(low, drawn)  # Rounding may reach the end that is excluded.
 
 
 @lowers("normal_")

@@ -107,7 +107,8 @@ def _div(c: Call, a: Value, b: Operand, rounding: str | None = None) -> Value:
     if rounding is None or not c.dtype.is_floating_point:
         return x // y if rounding == "floor" else x / y
     # The quotient of what is left once the remainder is taken away is whole, but for rounding.
-    whole = ((x - _remainder(c, x, y)) / y).apply("Round")
+    rest = x.apply("Mod", y, fmod=1)
+    whole = ((x - rest) / y).apply("Round") - _have_opposite_signs(rest, y)
     exact = y.equals(0).where(x / y, whole) if rounding == "floor" else _truncate(x / y)
     zero = c.graph.tensor(False, torch.bool).where(x + y, 0)
     return exact.detach().apply("ortt::WithGradientOf", zero)
@@ -117,7 +118,7 @@ def _div(c: Call, a: Value, b: Operand, rounding: str | None = None) -> Value:
 def _div_into(c: Call, a: Value, b: Operand, out: Value) -> Value:
     """As `normalize(out=...)` has it, in spectral normalisation."""
     decline_unless(out.dtype == a.dtype)
-    return _div(c, a, b).reshape(out.shape())
+    return _div(c, a, b)
 
 
 @lowers("floor_divide", "floor_divide.Scalar")
@@ -131,7 +132,11 @@ def _remainder(c: Call, a: Value, b: Operand) -> Value:
     if not c.dtype.is_floating_point:
         return x % y
     rest = x.apply("Mod", y, fmod=1)  # ONNX has no other remainder for floats.
-    return (((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))).where(rest + y, rest)
+    return _have_opposite_signs(rest, y).where(rest + y, rest)
+
+
+def _have_opposite_signs(a: Value, b: Value) -> Value:
+    return ((a < 0) & (b > 0)) | ((a > 0) & (b < 0))
 
 
 @lowers(*_both("fmod"))
@@ -153,17 +158,22 @@ lowers("addcdiv")(lambda c, x, a, b, scale: c.promoted(x) + c.promoted(a) * scal
 
 
 @functools.cache
-def _clamp_operator() -> str:
-    """Releases of torch differ on whether an element that lies on a bound keeps its gradient."""
+def gradient_at_zero(function: Callable[[torch.Tensor], torch.Tensor]) -> float:
     with torch.inference_mode(False), torch.enable_grad():
         x = torch.zeros((), device="cpu", requires_grad=True)
-        return "Clip" if torch.autograd.grad(x.clamp(0, 1), x)[0] else "ortt::HardTanh"
+        return float(torch.autograd.grad(function(x), x)[0])
+
+
+def _clamp_to_unit(x: torch.Tensor) -> torch.Tensor:
+    return x.clamp(0, 1)
 
 
 @lowers("clamp")
 def _clamp(c: Call, x: Value, low: "Operand | None", high: "Operand | None") -> Value:
     bounds = (None if bound is None else c.promoted(bound) for bound in (low, high))
-    return c.promoted(x).apply(_clamp_operator(), *bounds)
+    # Releases of torch differ on whether an element that lies on a bound keeps its gradient.
+    op = "Clip" if gradient_at_zero(_clamp_to_unit) else "ortt::HardTanh"
+    return c.promoted(x).apply(op, *bounds)
 
 
 lowers("clamp_min")(lambda c, x, low: _clamp(c, x, low, None))

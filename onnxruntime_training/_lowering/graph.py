@@ -56,7 +56,10 @@ class Value:
     maximum, minimum = _binary("Max"), _binary("Min")
 
     def __floordiv__(self, other: Size) -> Value:
-        return (self - self % other) / other
+        """Of integers. Div rounds towards zero, which is one too many if the remainders differ."""
+        divisor = self.graph.tensor(other, self.dtype)
+        is_too_high = ~(self % divisor).equals(self.apply("Mod", divisor, fmod=1))
+        return self / divisor - is_too_high
 
     def __neg__(self) -> Value:
         return self.apply("Neg")

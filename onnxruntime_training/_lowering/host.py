@@ -29,6 +29,7 @@ class Operand:
     order: list[int] | None = None  # Of its axes in eager's memory, if that is unusual.
     is_repeat: bool = False  # It is the same object as an earlier operand.
     is_on_cpu: bool = False  # In eager. The graph may hold it on its device all the same.
+    is_of_input: bool = False  # Its memory is that of an input of the graph.
 
     @property
     def is_gated(self) -> bool:
@@ -192,6 +193,7 @@ def _operand(value: Value, grad_mode: bool, *, is_changed: bool) -> Operand:
         was_read,
         order,
         is_on_cpu=example.is_cpu,
+        is_of_input=reference.storage.input_index is not None,
     )
 
 

@@ -108,7 +108,7 @@ lowers("scatter_add")(
 def _scatter_reduce(
     c: Call, x: Value, dim: int, indices: Value, source: Value, how: str, includes_self: bool
 ) -> Value:
-    decline_unless(x.dtype != torch.bool)
+    decline_unless(x.dtype != torch.bool and x.rank == indices.rank > 0)
     reduction = {"sum": "add", "mean": "add", "prod": "mul"}.get(how, how[1:])
 
     def scatter(into: Value, updates: Operand, reduction: str) -> Value:

@@ -24,9 +24,10 @@ from .._capture.trace import Trace
 from .._device_types import autocast_as, autocast_type, device_of
 from .._element_types import CARRIERS, ONNX_TYPES, carrier_of
 from .._errors import CaptureError, summary
+from .._signals import allow_interrupt
 from .graph import Graph, Value
 from .host import HostCalls, flat_values, map_values
-from .memory import Reference, Storage, ViewStep
+from .memory import Reference, Storage, ViewStep, overlaps_itself
 from .numbers import Numbers, UnknownNumberError
 from .precision import is_autocast, widened
 from .scalars import type_of
@@ -35,6 +36,8 @@ from .table import RULES, Call, DeclinedError, Rule, with_plain_numbers
 _aten = torch.ops.aten
 # Eager returns the input itself from these when they have nothing to do, but a trace shows a copy.
 _MAY_RETURN_INPUT = {_aten.dropout.default, _aten.feature_dropout.default}
+# These give a view or a copy, by their input's strides.
+_COPIES_IF_NEEDED = {"reshape", "reshape_as", "flatten", "contiguous", "to"}
 _READS_NO_ELEMENT = {"sym_size.int", "_assert_tensor_metadata"}
 
 
@@ -108,6 +111,7 @@ class Interpreter:
                 self._check(entry)
                 continue
             if tape is self.trace.tape:
+                allow_interrupt()
                 self._name_nodes(entry)
             try:
                 results = self._step(entry, map_leaves(entry.arguments, operand))
@@ -181,6 +185,10 @@ class Interpreter:
         changed = list(flat_values([arguments[index] for index in signature.written]))
         if signature.is_in_place_view:
             return self._reshape_in_place(key, arguments, example)
+        for target, after in zip(
+            changed, [*leaves_of(example), *[None] * len(changed)], strict=False
+        ):
+            _check_target(signature.name, target, after if signature.may_reshape else None)
         rule = RULES.get(key) or (RULES.get(_out_of_place(key)) if changed else None)
         examples = [
             e
@@ -286,7 +294,10 @@ class Interpreter:
         if not self.grad_mode:
             value = value.detach()
         if not is_view:
-            return Reference.fresh(value, example)
+            fresh = Reference.fresh(value, example)
+            if signature_of(op).name in _COPIES_IF_NEEDED and source.example.dtype == example.dtype:
+                _doubt_copy(source, fresh.storage)
+            return fresh
 
         def read(parent: Value) -> Value:
             again = rule(call, parent.shown_as(source.example, parent.reference), *arguments[1:])
@@ -357,7 +368,7 @@ class Interpreter:
             raise CaptureError(f"forward uses {op}, which gives something other than tensors")
         returned = examples + [c.example for c in changed]
         flags = _differentiable_results(self._fakes.mode, op, arguments, examples)
-        flags += [True] * len(changed)
+        flags += [target.example.requires_grad for target in changed]
         values = self.hosts.aten(op, arguments, changed, returned, flags, self.grad_mode)
         for target, new in zip(changed, values[len(examples) :], strict=True):
             self._write(target, new, is_seen_by_autograd=self.grad_mode)
@@ -401,6 +412,7 @@ class Interpreter:
             if spec.shares_memory_with is not None and spec.is_argument is None:
                 source = leaves[site.slots[spec.shares_memory_with] or 0].reference
                 _hold(site.outcome.function.__name__, result.storage, source.storage)
+                result.storage.alias_of = source if spec.is_alias else None
         # Eager's backward would see a later change to what a Function keeps, or refuse it.
         dirty = {spec.is_argument for spec in site.outcome.tensors()} | set(site.outcome.changed)
         kept = [leaves[site.slots[i] or 0].reference for i in site.habits.kept_arguments - dirty]
@@ -408,6 +420,23 @@ class Interpreter:
         if any(value.requires_grad for value in values):
             _hold(site.outcome.function.__name__, *(reference.storage for reference in kept))
         return results
+
+
+def _check_target(name: str, target: Value, after: torch.Tensor | None) -> None:
+    """Refuses a change in place whose effect on memory a graph cannot show."""
+    reference, before = target.reference, target.example
+    if name not in ("fill_", "zero_") and reference.may_overlap() and overlaps_itself(before):
+        raise CaptureError(f"forward calls {name}() on a tensor whose elements share memory")
+    is_shared = reference.view or reference.storage.input_index is not None
+    if is_shared and after is not None and str(after.shape) != str(before.shape):
+        raise CaptureError(f"forward has {name}() resize an argument, a buffer or a view")
+
+
+def _doubt_copy(source: Value, copy: Storage) -> None:
+    for axis, traced in enumerate(source.example.shape):
+        if private.size_hint(traced) is None and isinstance(size := source.size(axis), Value):
+            copy.doubts.append(size)
+            source.reference.storage.doubts.append(size)
 
 
 def _hold(name: str, *storages: Storage) -> None:

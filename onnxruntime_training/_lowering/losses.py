@@ -89,10 +89,11 @@ def _mse(c: Call, x: Value, target: Value, reduction: int) -> Value:
 
 @lowers("huber_loss")
 def _huber(c: Call, x: Value, target: Value, reduction: int, delta: float) -> Value:
-    distance = (c.promoted(x) - target).apply("Abs")
-    return _reduced(
-        (distance < delta).where(distance**2 * 0.5, (distance - delta / 2) * delta), reduction
-    )
+    difference = c.promoted(x) - target
+    is_far = difference.apply("Abs") >= delta
+    # The branch that is not taken must stay finite, or its zero gradient would become NaN.
+    near = is_far.where(0, difference) ** 2 * 0.5
+    return _reduced(is_far.where((difference.apply("Abs") - delta / 2) * delta, near), reduction)
 
 
 @lowers("smooth_l1_loss")
@@ -137,10 +138,13 @@ def _with_logits(
     c: Call, x: Value, target: Value, weight: Value | None, positive: Value | None, reduction: int
 ) -> Value:
     decline_unless(x.dtype == target.dtype and (positive is None or not positive.requires_grad))
-    surprise = softplus(-x)
+    surprise, share = softplus(-x), target
     if positive is not None:
-        surprise = surprise * ((c.promoted(positive) - 1) * target + 1)
-    return _reduced((1 - target) * x + surprise, reduction, weight)
+        share = target * positive
+    losses = (1 - target) * x + (surprise if positive is None else surprise * (1 - target + share))
+    # The two terms of that formula's derivative cancel far below 0, and those of this one do not.
+    carrier = (1 - target) * softplus(x) + share * surprise
+    return _reduced(losses.detach().apply("ortt::WithGradientOf", carrier), reduction, weight)
 
 
 @lowers("ortt::ctc_loss")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ import torch
 from .. import _torch_private as private
 from .._errors import CaptureError
 from .graph import END, Value
+
+_aten = torch.ops.aten
+_REPEATING_VIEWS = (_aten.expand.default, _aten.expand_as.default, _aten.unfold.default)
 
 
 @dataclasses.dataclass(eq=False)
@@ -24,6 +28,18 @@ class Storage:
     is_changed_for_autograd: bool = False
     is_differentiated: bool = False  # An operator that needs a gradient has read or written it.
     held_by: str | None = None  # A host call that has kept it, or returned a view of it.
+    # Sizes from data. Were one of them 1, eager might have made a view where the trace has a copy.
+    doubts: list[Value] = dataclasses.field(default_factory=list)
+    alias_of: Reference | None = None  # The argument that a Function has returned as this.
+
+    def origin(self) -> Storage:
+        """The first storage with this memory in eager."""
+        source = self.alias_of and self.alias_of.storage
+        return source.origin() if source and not source.is_stale_input() else self
+
+    def is_stale_input(self) -> bool:
+        """Whether the caller's tensor gets these contents only once the run is over."""
+        return self.input_index is not None and self.is_changed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +84,10 @@ class Reference:
     def steps(self) -> list[ViewStep]:
         return [*self.view[0].steps(), self.view[1]] if self.view else []
 
+    def may_overlap(self) -> bool:
+        """Whether it, or a view that it is made from, may show one element in several places."""
+        return any(step.op in _REPEATING_VIEWS for step in self.steps())
+
     def read(self) -> Value:
         if self._as_of is not self.storage.value:
             self._as_of = self._value = self.storage.value
@@ -87,6 +107,7 @@ class Reference:
                     "forward writes a tensor that needs a gradient into a detached view"
                 )
             is_seen_by_autograd = False
+        assume_copies(storage.doubts)
         whole = self._spread(new)
         if not is_seen_by_autograd:
             old = storage.value
@@ -104,27 +125,51 @@ class Reference:
         """The whole storage, once this view holds `new`."""
         if not self.view:
             return new
+        if self.may_overlap():
+            return _put(self.storage.value, self.steps(), new)
         parent, step = self.view
         old = parent.read()
-        if step.op is torch.ops.aten.detach.default:
+        if step.op is _aten.detach.default:
             return parent._spread(new)
-        if step.op is torch.ops.aten.slice.Tensor:
+        if step.op is _aten.slice.Tensor:
             dim, start, end, stride = step.arguments
             bounds = (0 if start is None else start, END if end is None else end, dim, stride)
             return parent._spread(
                 old.apply("ortt::SliceScatter", new, *(old.graph.integers([x]) for x in bounds))
             )
-        # The same view of each element's position says where the new elements go.
-        positions = step.read(old.graph.arange(old.count()).reshape(old.shape()))
-        return parent._spread(
-            old.flatten().apply("ortt::IndexPut", positions, new).reshape(old.shape())
-        )
+        return parent._spread(_put(old, [step], new))
+
+
+def assume_copies(doubts: list[Value]) -> None:
+    for size in doubts:
+        (~size.equals(1)).assume("a data-dependent size of 1 makes a view of what was a copy")
+
+
+def _put(whole: Value, steps: list[ViewStep], new: Value) -> Value:
+    """The same view of each element's position says where the new elements go."""
+    positions = whole.graph.arange(whole.count()).reshape(whole.shape())
+    for step in steps:
+        positions = step.read(positions)
+    return whole.flatten().apply("ortt::IndexPut", positions, new).reshape(whole.shape())
+
+
+def overlaps_itself(example: torch.Tensor) -> bool:
+    """Whether two of its elements may be in one place. A size from data counts as 2."""
+    axes = zip(example.stride(), example.shape, strict=True)
+    hints = [[2 if (hint := private.size_hint(n)) is None else hint for n in axis] for axis in axes]
+    last = 0
+    for stride, size in sorted(hints):
+        if size > 1 and stride <= last:
+            return True
+        last += stride * max(size - 1, 0)
+    return False
 
 
 def unusual_order(example: torch.Tensor) -> list[int] | None:
     """The axes from the outermost in memory, unless they are in order or cannot be told."""
     sizes = [private.size_hint(size) for size in example.shape]
-    strides = [private.size_hint(stride) or 0 for stride in example.stride()]
+    hints = map(private.size_hint, example.stride())
+    strides = [math.inf if hint is None else hint for hint in hints]
     long_axes = [axis for axis, size in enumerate(sizes) if size != 1]
     by_stride = sorted(long_axes, key=lambda axis: -strides[axis])
     if by_stride == long_axes or not all(strides):

@@ -47,9 +47,9 @@ def _replacing(old: Value, new: Value) -> Value:
     *("lift_fresh", "resolve_conj", "resolve_neg"),
 )
 def _convert(c: Call, x: Value, *_: Any) -> Value:
-    if c.dtype != x.dtype:
-        return x.to(c.dtype)
-    return x if private.share_storage(x.example, c.result) else x.apply("ortt::Clone")
+    if private.share_storage(x.example, c.result):
+        return x
+    return x.apply("ortt::Clone") if c.dtype == x.dtype else x.to(c.dtype)
 
 
 lowers("_assert_tensor_metadata")(lambda *_: None)
@@ -103,12 +103,13 @@ def _unflatten(c: Call, x: Value, dim: int, parts: Sequence[Size]) -> Value:
 
 @lowers("squeeze", "squeeze.dim", "squeeze.dims")
 def _squeeze(c: Call, x: Value, dims: int | Sequence[int] | None = None) -> Value:
+    shape = x.example.shape
     asked = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
-    axes = [x.axis(dim) for dim in asked if x.rank and x.size(dim) == 1]
+    axes = [x.axis(dim) for dim in asked if x.rank and private.size_hint(shape[dim]) == 1]
     for dim in asked if x.rank else ():
         size = x.size(dim)
         # The trace took it that a size which depends on data is never 1.
-        if isinstance(size, Value) and private.size_hint(x.example.shape[dim]) is None:
+        if isinstance(size, Value) and private.size_hint(shape[dim]) is None:
             (~size.equals(1)).assume(
                 "squeeze() met a data-dependent size of 1, which changes the rank"
             )

@@ -25,7 +25,7 @@ def _linear(c: Call, x: Value, weight: Value, bias: Value | None) -> Value:
 
 
 @lowers("addmm", "baddbmm", "addmv")
-def _addmm(c: Call, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+def _addmm(c: Call, bias: Value, a: Value, b: Value, beta: float, alpha: Operand) -> Value:
     # With beta = 0 the bias is not read at all, so a NaN in it does not spread.
     unread = c.graph.tensor(False, torch.bool).where(bias, 0)
     return (a @ b) * alpha + (unread if beta == 0 else bias * beta)
@@ -38,13 +38,13 @@ def _bilinear(c: Call, a: Value, b: Value, weight: Value, bias: Value | None) ->
 
 
 @lowers("addr")
-def _addr(c: Call, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+def _addr(c: Call, x: Value, a: Value, b: Value, beta: float, alpha: Operand) -> Value:
     decline_unless(c.dtype == x.dtype == a.dtype == b.dtype != torch.bool)
     return _addmm(c, x, a.unsqueeze(1), b.unsqueeze(0), beta, alpha)
 
 
 @lowers("addbmm")
-def _addbmm(c: Call, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+def _addbmm(c: Call, x: Value, a: Value, b: Value, beta: float, alpha: Operand) -> Value:
     inner = a.size(0) * a.size(2)
     rows = a.permute([1, 0, 2]).reshape([a.size(1), inner])
     return _addmm(c, x, rows, b.reshape([inner, b.size(2)]), beta, alpha)

@@ -1,6 +1,7 @@
 """Traced sizes and numbers as values of the graph."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,9 @@ _OPERATIONS: dict[str, tuple[str, torch.dtype | None]] = {
     "Or": ("or_", _BOOL),
     "Not": ("not_", _BOOL),
 }
+_GROWING = ("Add", "Mul", "Pow", "PowByNatural")
+# Arithmetic that cannot overflow with sizes of this many bits is not checked.
+_BITS_OF_A_SIZE = 24
 _EXAMPLES = {_INT: 0, _FLOAT: 0.0, _BOOL: False}
 
 
@@ -56,6 +60,7 @@ class Numbers:
         self._float_arithmetic = float_arithmetic
         self._sources: dict[Any, Callable[[], Any]] = {}
         self._known: dict[Any, Any] = {}
+        self._from_data: set[Any] = set()  # The symbols that stand for a tensor's element.
 
     def learn(self, value: Value, example: Any) -> None:
         """Notes that the sizes of a tensor, or a number, can be read from `value`."""
@@ -67,6 +72,8 @@ class Numbers:
                 self._sources.setdefault(symbol, lambda: value.to(_INT))
         else:
             self._add(example, lambda: value)
+            if isinstance(example, SYMBOLS):
+                self._from_data.add(private.expression_of(example))
 
     def _add(self, number: Any, source: Callable[[], Any]) -> None:
         if isinstance(number, SYMBOLS):
@@ -113,7 +120,25 @@ class Numbers:
             raise CaptureError(f"forward applies {name}() to a size or to a tensor's value")
         apply = functools.partial(self._apply, *_OPERATIONS[kind])
         terms = list(map(self.evaluate, expression.args))
-        return functools.reduce(apply, terms) if len(terms) > 1 else apply(*terms)
+        result = functools.reduce(apply, terms) if len(terms) > 1 else apply(*terms)
+        if kind in _GROWING and result.dtype == _INT and self._bits(expression) > 63:
+            rough = functools.reduce(
+                functools.partial(self._apply, _OPERATIONS[kind][0], _FLOAT),
+                [self._graph.tensor(term, _FLOAT) for term in terms],
+            )
+            (rough.apply("Abs") < 2.0**63).assume("an integer of Python's needs over 64 bits")
+        return result
+
+    def _bits(self, expression: Any) -> float:
+        """How many an integer expression can be expected to need at most."""
+        if expression.is_Atom:
+            if expression.is_Integer:
+                return int(expression).bit_length()
+            return 63 if expression in self._from_data else _BITS_OF_A_SIZE
+        kind, bits = type(expression).__name__, list(map(self._bits, expression.args))
+        if kind in ("Pow", "PowByNatural"):
+            return bits[0] * int(expression.args[1]) if expression.args[1].is_Integer else math.inf
+        return sum(bits) if kind == "Mul" else max(bits) + (kind == "Add") * len(bits) / 2
 
     def _apply(self, name: str, dtype: torch.dtype | None, *terms: Any) -> Value:
         dtype = dtype or (_FLOAT if _FLOAT in map(type_of, terms) else _INT)

@@ -46,7 +46,10 @@ _reduction("ReduceMin", ["min"], ["amin"])
 
 @lowers("nansum")
 def _nansum(c: Call, x: Value, dims: Dims, keep: bool, *_: Any) -> Value:
-    return c.promoted(x.equals(x).where(x, 0)).reduce("ReduceSum", _axes(x, dims), keep)
+    terms = x.equals(x).where(x, 0)
+    if x.requires_grad:  # torch multiplies the gradient by the mask, so an infinite one gives NaN.
+        terms = terms.detach().apply("ortt::WithGradientOf", x * x.equals(x))
+    return c.promoted(terms).reduce("ReduceSum", _axes(x, dims), keep)
 
 
 @lowers("count_nonzero", "count_nonzero.dim_IntList")

@@ -118,4 +118,5 @@ def _grid_sample(c: Call, x: Value, grid: Value, mode: int, padding: int, aligns
 def _affine_grid(c: Call, theta: Value, size: Sequence[Size], aligns: bool) -> Value:
     if aligns:  # torch puts a single pixel in the middle, and ONNX in the corner.
         decline_unless(1 not in size[2:])
+        (c.graph.integers(size[2:]) > 1).assume("affine_grid() met an extent of 1")
     return theta.apply("AffineGrid", c.graph.integers(size), align_corners=int(aligns))

@@ -12,7 +12,7 @@ from .._element_types import CARRIERS, ONNX_TYPES, restored
 from .._errors import CaptureError
 from .graph import Value
 from .host import map_values
-from .memory import Storage, ViewStep, unusual_order
+from .memory import Reference, Storage, ViewStep, assume_copies, unusual_order
 
 # Makes one result from the graph's inputs and outputs.
 Recipe = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], Any]
@@ -38,7 +38,12 @@ class Results:
             raise CaptureError("forward changes a complex input in place")
         self._read = set(read)
         self._values: list[Value] = []
-        self._wholes: dict[Storage, int] = {}
+        self._outputs: dict[Reference, int] = {}  # Those that views are made from.
+        # Outputs that are views and feed other results. Each is replaced by the view itself before
+        # those join autograd's graph, so that a hook on it sees their gradients.
+        self.views: dict[int, Recipe] = {}
+        # Outputs that have a gradient of their own, and the memory of the tensor that is made.
+        self.aliases: dict[int, Recipe] = {}
         self.orders: dict[int, list[int]] = {}  # The axis order of outputs that are not row-major.
         self.on_cpu: set[int] = set()  # The outputs that eager has there.
         self.held: set[int] = set()  # The outputs that a host call keeps its own copy of.
@@ -51,15 +56,17 @@ class Results:
             for index, s in enumerate(inputs)
             if s.is_changed
         ]
-        references = dict.fromkeys(
-            leaf.reference for leaf in leaves if isinstance(leaf, Value) and leaf.reference
-        )
-        users = collections.Counter(reference.storage for reference in references)
+        tensors = {v.reference: v for v in leaves if isinstance(v, Value) and v.reference}
+        users = collections.Counter(reference.storage.origin() for reference in tensors)
+        _check_copies({*users, *inputs})
+        for reference in sorted(tensors, key=lambda reference: len(reference.steps())):
+            if not self._is_alone(reference, users) and self._feeds_others(tensors[reference]):
+                self._link(tensors[reference])
         self.recipes = [self._recipe(leaf, users) for leaf in leaves]
 
     def take_values(self) -> list[Value]:
         """The graph's outputs. They hold the whole trace alive, so they are not kept."""
-        values, self._values, self._wholes, self._read = self._values, [], {}, set()
+        values, self._values, self._outputs, self._read = self._values, [], {}, set()
         return values
 
     def _add(self, value: Value, example: torch.Tensor | None = None) -> int:
@@ -78,29 +85,46 @@ class Results:
         if leaf.reference is None:
             number = self._add(leaf)
             return lambda _, outputs: outputs[number].item()
-        storage = leaf.reference.storage
-        source = storage.input_index
         if (dtype := leaf.example.dtype) in CARRIERS:
             carrier = self._add(leaf, leaf.example)
             return lambda _, outputs: restored(outputs[carrier], dtype)
-        # A hook on a view that feeds another result must see that gradient. A new view would not.
-        feeds_others = leaf.reference.view and leaf.requires_grad and leaf.name in self._read
-        if source is None and (users[storage] == 1 or feeds_others):
+        if self._is_alone(leaf.reference, users):
             alone = self._add(leaf, leaf.example)
-            self.held |= {alone} if storage.held_by else set()
+            self.held |= {alone} if leaf.reference.storage.held_by else set()
             return lambda _, outputs: outputs[alone]
-        if source is None and storage not in self._wholes:
-            self._wholes[storage] = self._add(storage.value, storage.example)
-        whole = self._wholes.get(storage, 0)
-        views = [self._view(step) for step in leaf.reference.steps()]
+        return self._maker(leaf.reference)
 
-        def make(inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> torch.Tensor:
-            tensor = outputs[whole] if source is None else inputs[source]
-            for view in views:
-                tensor = view(tensor, outputs)
-            return tensor
+    def _is_alone(self, reference: Reference, users: collections.Counter[Storage]) -> bool:
+        storage = reference.storage.origin()
+        return storage.input_index is None and users[storage] == 1 and not reference.may_overlap()
 
-        return make
+    def _feeds_others(self, leaf: Value) -> bool:
+        is_stale = leaf.reference.storage.is_stale_input()
+        is_plain_view = leaf.reference.view and leaf.example.dtype not in CARRIERS and not is_stale
+        return bool(is_plain_view and leaf.requires_grad and leaf.name in self._read)
+
+    def _link(self, leaf: Value) -> None:
+        make = self._maker(leaf.reference)
+        output = self._outputs[leaf.reference] = self._add(leaf, leaf.example)
+        self.orders.pop(output, None)
+        self.views[output] = make
+
+    def _maker(self, reference: Reference, *, may_use_views: bool = True) -> Recipe:
+        if reference in self._outputs and (may_use_views or not reference.view):
+            output = self._outputs[reference]
+            return lambda _, outputs: outputs[output]
+        if reference.view:
+            parent = self._maker(reference.view[0], may_use_views=may_use_views)
+            view = self._view(reference.view[1])
+            return lambda inputs, outputs: view(parent(inputs, outputs), outputs)
+        storage = reference.storage
+        if (source := storage.input_index) is not None:
+            return lambda inputs, _: inputs[source]
+        output = self._outputs[reference] = self._add(storage.value, storage.example)
+        self.held |= {output} if storage.held_by else set()
+        if storage.alias_of and storage.origin() is not storage:
+            self.aliases[output] = self._maker(storage.alias_of, may_use_views=False)
+        return lambda _, outputs: outputs[output]
 
     def _view(
         self, step: ViewStep
@@ -119,6 +143,12 @@ class Results:
             return result if index is None else result[index]  # type: ignore[no-any-return]
 
         return view
+
+
+def _check_copies(visible: set[Storage]) -> None:
+    """Where the caller sees both a tensor and a copy of it, that must be a copy in eager too."""
+    sizes = collections.Counter(size for storage in visible for size in storage.doubts)
+    assume_copies(sorted((size for size in sizes if sizes[size] > 1), key=lambda size: size.name))
 
 
 def _numbers(outline: Any, outputs: Sequence[torch.Tensor]) -> Any:

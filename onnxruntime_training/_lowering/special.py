@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from .elementwise import softplus
+from .elementwise import gradient_at_zero, softplus
 from .graph import Operand, Value
 from .reductions import norm
 from .table import Call, decline_unless, lowers
@@ -21,7 +21,7 @@ def _lerp(c: Call, start: Value, end: Value, weight: Operand) -> Value:
 def _logaddexp(c: Call, a: Value, b: Value) -> Value:
     x, y = c.promoted(a), c.promoted(b)
     high, low = (x > y).where(x, y), (x > y).where(y, x)
-    is_endless = high.equals(low) & high.apply("Abs").equals(math.inf)
+    is_endless = high.equals(low) & _is_infinite(high)
     return high + softplus(is_endless.where(0, low - high))
 
 
@@ -31,7 +31,7 @@ def _atan2(c: Call, a: Value, b: Value) -> Value:
     y, x = c.promoted(a), c.promoted(b)
     is_steep = y.apply("Abs") > x.apply("Abs")
     top, bottom = is_steep.where(x, y), is_steep.where(y, x)
-    is_endless = top.apply("Abs").equals(math.inf)
+    is_endless = _is_infinite(top) & _is_infinite(bottom)
     top, bottom = (is_endless.where(v.apply("Sign"), v) for v in (top, bottom))
     is_origin = bottom.equals(0) & top.equals(0)
     angle = (is_origin.where(0, top) / is_origin.where(1, bottom)).apply("Atan")
@@ -45,7 +45,12 @@ def _hypot(c: Call, a: Value, b: Value) -> Value:
     x, y = c.promoted(a), c.promoted(b)
     larger = x.apply("Abs").maximum(y.apply("Abs")).detach()
     unit = ((larger > 0) & (larger < math.inf)).where(larger, 1)
-    return norm(c.graph.concat([(v / unit).unsqueeze(-1) for v in (x, y)], -1), 2, [-1]) * unit
+    length = norm(c.graph.concat([(v / unit).unsqueeze(-1) for v in (x, y)], -1), 2, [-1]) * unit
+    return (_is_infinite(x) | _is_infinite(y)).where(math.inf, length)
+
+
+def _is_infinite(x: Value) -> Value:
+    return x.apply("Abs").equals(math.inf)
 
 
 def _is_negative(x: Value) -> Value:
@@ -64,11 +69,16 @@ def _round(c: Call, x: Value, decimals: int) -> Value:
 @lowers("xlogy.Tensor", "xlogy.Scalar_Self", "xlogy.Scalar_Other")
 def _xlogy(c: Call, a: Operand, b: Operand) -> Value:
     x, y = c.promoted(a), c.promoted(b)
-    is_zero = x.equals(0) & (y <= 0)
-    if y.requires_grad:  # torch's gradient is x / y even there.
-        product = is_zero.where(0, x) * y.apply("Log")
-        return is_zero.where(0, product).apply("ortt::WithGradientOf", product)
-    return is_zero.where(0, x * is_zero.where(1, y).apply("Log"))
+    value = (x.equals(0) & y.equals(y)).where(0, x * y.apply("Log"))
+    if not (x.requires_grad or y.requires_grad):
+        return value
+    is_edge = (y <= 0) | y.equals(math.inf)
+    inside = x * is_edge.where(1, y).apply("Log")
+    for_y = is_edge.where(x.detach(), 0) * y.apply("Log")
+    # There x gets an infinite gradient, unless a zero arrives. Two huge factors do just that.
+    huge = torch.finfo(c.dtype).max
+    for_x = (is_edge & ~(x.equals(0) & (y <= 0))).where(x, 0) * (y > 0).where(huge, -huge, c.dtype)
+    return value.detach().apply("ortt::WithGradientOf", inside + for_y + for_x * huge)
 
 
 @lowers("logit")
@@ -77,9 +87,10 @@ def _logit(c: Call, a: Value, epsilon: float | None) -> Value:
     if epsilon is not None:
         decline_unless(0 <= epsilon <= 0.5)
         x = x.apply("Clip", c.promoted(epsilon), c.promoted(1 - epsilon))
-    result = (x / (1 - x)).apply("Log")
-    # Outside its domain, torch's gradient is NaN as well.
-    return result * ((x < 0) | (x > 1)).where(math.nan, 1, c.dtype)
+    # This form's gradient is infinite at 0 and 1, and NaN beyond them, as torch's is.
+    carrier = x.apply("Log") - (-x).apply("ortt::Log1p")
+    carrier = carrier * ((x < 0) | (x > 1)).where(math.nan, 1, c.dtype)
+    return (x / (1 - x)).apply("Log").detach().apply("ortt::WithGradientOf", carrier)
 
 
 @lowers("nan_to_num")
@@ -87,7 +98,7 @@ def _nan_to_num(
     c: Call, x: Value, nan: float | None, high: float | None, low: float | None
 ) -> Value:
     decline_unless(x.dtype.is_floating_point)
-    largest = torch.finfo(x.dtype).max
+    largest = torch.finfo(c.result.dtype).max
     x = x.equals(-math.inf).where(-largest if low is None else low, x)
     finite = x.equals(math.inf).where(largest if high is None else high, x)
     return x.equals(x).where(finite, nan or 0)
@@ -95,18 +106,55 @@ def _nan_to_num(
 
 @lowers("clamp.Tensor")
 def _clamp(c: Call, x: Value, low: Value | None, high: Value | None) -> Value:
-    result = c.promoted(x)
-    result = result if low is None else result.maximum(low)
-    return result if high is None else result.minimum(high)
+    inside = c.promoted(x)
+    least = c.promoted(low) if low is not None else None
+    most = c.promoted(high) if high is not None else None
+    result = inside if least is None else inside.maximum(least)
+    result = result if most is None else result.minimum(most)
+    # Releases of torch differ on whether an element that lies on a bound shares its gradient.
+    shares = gradient_at_zero(_clamp_to_itself) < 1
+    if not result.requires_grad or (shares and (least is None or most is None)):
+        return result
+    if least is None or most is None:
+        bound = c.promoted(high if low is None else low)  # type: ignore[arg-type]
+        chosen = (inside > bound if low is None else inside < bound).where(bound, inside)
+    else:
+        is_open = least < most
+        floor = least if shares else is_open.where(least, least.detach())
+        chosen = ((inside > most) | (most < least)).where(
+            most, (inside < least).where(floor, inside)
+        )
+        chosen = is_open.where(result, chosen) if shares else chosen
+    return result.detach().apply("ortt::WithGradientOf", chosen)
+
+
+def _clamp_to_itself(x: torch.Tensor) -> torch.Tensor:
+    return x.clamp(x.detach())
 
 
 lowers("clamp_min.Tensor")(lambda c, x, low: _clamp(c, x, low, None))
 lowers("clamp_max.Tensor")(lambda c, x, high: _clamp(c, x, None, high))
-lowers("fmax")(lambda c, a, b: ((c.promoted(a) >= b) | ~b.equals(b)).where(a, b, c.dtype))
-lowers("fmin")(lambda c, a, b: ((c.promoted(a) <= b) | ~b.equals(b)).where(a, b, c.dtype))
 lowers("threshold")(lambda c, x, bound, fill: (x <= bound).where(fill, x))
 lowers("hardshrink")(lambda c, x, bound: (x.apply("Abs") <= bound).where(0, x))
 lowers("_prelu_kernel")(lambda c, x, slope: (x > 0).where(x, x * slope))
+
+
+def _ignoring_nan(name: str, op: str) -> None:
+    @lowers(name)
+    def rule(c: Call, a: Value, b: Value) -> Value:
+        x, y = c.promoted(a), c.promoted(b)
+        best, takes_first = x.apply(op, y), ~y.equals(y)
+        if gradient_at_zero(_fmax_with_zero) == 1:  # Releases of torch differ on a tie.
+            takes_first |= x.equals(y)
+        return takes_first.where(x, x.equals(x).where(best, y))
+
+
+def _fmax_with_zero(x: torch.Tensor) -> torch.Tensor:
+    return x.fmax(x.detach())
+
+
+_ignoring_nan("fmax", "Max")
+_ignoring_nan("fmin", "Min")
 
 
 @lowers("softshrink")

@@ -48,6 +48,8 @@ ASSERT, ASSERT_LATER = find("torch:_assert"), find("torch:_assert_async")
 copy_all: Callable[[list[torch.Tensor], list[torch.Tensor]], Any] = find("torch:_foreach_copy_")
 # Makes a trace take a condition on sizes as true, and check it when it runs.
 assume: Callable[[Any], None] = find("torch:_check")
+# Such a tensor, as the gradient of `sgn` is, has no memory.
+is_lazy_zero: Callable[[torch.Tensor], bool] = find("torch:Tensor._is_zerotensor")
 is_profiling: Callable[[], bool] = find("torch.autograd:_profiler_enabled")
 # What the public functions of these names come down to.
 pack_sequences = find("torch:_pack_padded_sequence")
@@ -167,6 +169,11 @@ def has_gradient_hooks(tensor: torch.Tensor) -> bool:
 
 def has_call_hooks(module: nn.Module) -> bool:
     return any(map(vars(module).get, _HOOKS))
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
+    forward_ad = torch.autograd.forward_ad
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_batched(tensor: torch.Tensor) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import torch
 from torch import fx, nn
 
+from .._signals import allow_interrupt, held_back
 from . import is_higher_order
 from .names import SharedPatch, find
 
@@ -66,6 +67,9 @@ _CONVERTER = "torch._dynamo.convert_frame:ConvertFrame"
 _CONVERSION = "torch._dynamo.types:ConvertFrameReturn"
 _TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
 _SKIP = "torch._dynamo.exc:SkipFrame"
+_RANDOM = "torch._dynamo.variables.misc:RandomVariable"
+_PATCH_TORCH = "torch._dynamo.eval_frame:TorchPatcher.patch"
+_VALIDATES = "torch.distributions:Distribution._validate_args"
 
 
 @functools.cache
@@ -73,6 +77,7 @@ def is_usable() -> bool:
     """Whether this release of Dynamo has all that keeps it to eager's behaviour."""
     paths = [_APPLY, f"{_APPLY}.call_apply", _BREAK, _CONVERTER, _SKIP]
     paths += [f"{_CONVERSION}.apply_to_code", f"{_TRANSLATOR}.step"]
+    paths += [f"{_RANDOM}.is_supported_random_obj", _PATCH_TORCH, _VALIDATES]
     paths += [f"torch._dynamo.config:{name}" for name in _SETTINGS]
     return all(find(path, is_needed=False) is not None for path in paths)
 
@@ -92,6 +97,25 @@ def _functions_as_breaks() -> SharedPatch:
 
 
 @functools.cache
+def _draws_as_breaks() -> SharedPatch:
+    """Dynamo would fix the outcome of `random.shuffle`, and reset the generator on each call."""
+    variable = find(_RANDOM)
+    original = variable.is_supported_random_obj
+
+    def is_supported(generator: object) -> bool:
+        return not _faithful.allowance and bool(original(generator))
+
+    return SharedPatch(variable, is_supported_random_obj=staticmethod(is_supported))
+
+
+def _prepare_torch() -> None:
+    """Dynamo's first use would switch off the checks of torch.distributions for good."""
+    validates = find(_VALIDATES)
+    find(_PATCH_TORCH)()
+    torch.distributions.Distribution.set_default_validate_args(validates)
+
+
+@functools.cache
 def _conversions_timed() -> SharedPatch:
     converter, conversion = find(_CONVERTER), find(_CONVERSION)
     original = converter.__call__
@@ -103,7 +127,8 @@ def _conversions_timed() -> SharedPatch:
             return conversion(apply_to_code=False)
         started, _faithful.deadline = time.thread_time(), None
         try:
-            return original(*args, **kwargs)
+            with held_back():
+                return original(*args, **kwargs)
         finally:
             allowance.spend(time.thread_time() - started)
 
@@ -117,6 +142,7 @@ def _steps_timed() -> SharedPatch:
 
     def step(self: Any) -> Any:
         if allowance := _faithful.allowance:
+            allow_interrupt()
             now = time.thread_time()
             _faithful.deadline = _faithful.deadline or now + allowance.seconds_for_a_frame
             if now > _faithful.deadline:
@@ -141,6 +167,7 @@ def compile_faithfully(
         options["isolate_recompiles"] = True
     else:  # All modules share the limit on a function's traces, so each brings a share of its own.
         settings["recompile_limit"] = torch._dynamo.config.recompile_limit * next(_MODULES)
+    _prepare_torch()
     compiled = torch.compile(module.__call__, **options)
     for handler in logging.getLogger("torch._dynamo").handlers:
         handler.addFilter(_is_for_the_user)
@@ -151,6 +178,7 @@ def compile_faithfully(
             with (
                 torch._dynamo.config.patch(settings),
                 _functions_as_breaks(),
+                _draws_as_breaks(),
                 _conversions_timed(),
                 _steps_timed(),
             ):

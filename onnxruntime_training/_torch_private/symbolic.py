@@ -164,6 +164,7 @@ class Fakes:
                 meta = torch.as_strided(*args)
             return _FakeTensor(self.mode, meta, layout.device)
 
+        _ = source.grad_fn  # After a write, autograd makes the view again, with other operators.
         geometry = layout.shape, layout.strides, layout.offset
         return self._through_autograd(make, torch.as_strided, source, *geometry)
 
@@ -228,6 +229,13 @@ class Layout:
 
 def has_known_contents(fake: Any) -> bool:
     return fake.constant is not None
+
+
+def added_attributes(fake: Any) -> dict[str, Any]:
+    """Those that forward has set on it."""
+    with _without_fakes():
+        blank = _FakeTensor(fake.fake_mode, torch.empty(0, device="meta"), torch.device("cpu"))
+    return {name: value for name, value in vars(fake).items() if name not in vars(blank)}
 
 
 def as_if_compiling() -> contextlib.AbstractContextManager[object]:

@@ -55,8 +55,11 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        if any(g is not None and private.is_batched(g) for g in gradients):
+        given = [gradient for gradient in gradients if gradient is not None]
+        if any(map(private.is_batched, given)):
             raise RuntimeError("ORTModule's backward cannot be vectorised (is_grads_batched=True)")
+        if any(map(private.has_tangent, given)):
+            raise RuntimeError("ORTModule's backward cannot be differentiated in forward mode")
         stage = ctx.run[0]
         if torch.is_grad_enabled():
             results = [*_differentiably(stage, ctx.saved_tensors, ctx.inputs, gradients)]
@@ -160,6 +163,8 @@ class Executable:
             )
             for number, (results, sources, saved, contexts) in enumerate(self.program.stages())
         ]
+        views = [(self._first_output + i, make) for i, make in self._results.views.items()]
+        self._views_by_stage = [[v for v in views if v[0] in s.results] for s in self._stages]
         first_link = self._first_output + len(lowered.model.graph.output)
         self._links = list(
             enumerate(map(TORCH_TYPES.__getitem__, self.program.link_types()), first_link)
@@ -228,6 +233,8 @@ class Executable:
         for output, order in self._results.orders.items():
             slot = self._first_output + output
             slots[slot] = in_order(slots[slot], order)
+        for output, make in self._results.aliases.items():
+            slots[self._first_output + output] = make(slots, slots[self._outputs]).detach()
         self._attach(slots, sizes, meter)
         outputs = slots[self._outputs]
         if self.changed_inputs:
@@ -253,10 +260,12 @@ class Executable:
         ]
         for slot in self._read_and_changed:
             inputs[slot] = (slots[slot].clone(), 0)
-        for stage in self._stages:
+        for stage, views in zip(self._stages, self._views_by_stage, strict=True):
             _attach_node(
                 (stage, kept, sizes, meter, inputs), *[slots[slot] for slot in stage.sources]
             )
+            for slot, make in views:
+                slots[slot] = make(slots, slots[self._outputs])
 
     def _write_back(self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
         unseen = []

@@ -10,8 +10,23 @@ from .._element_types import TORCH_TYPES
 
 def capsule_of(tensor: torch.Tensor) -> Any:
     """For a tensor from code that is not ours, which may be lazy or sparse."""
+    if type(tensor) is not torch.Tensor:
+        tensor = _unwrapped(tensor)
+    if private.is_lazy_zero(tensor):
+        tensor = torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
     dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
     return private.to_capsule(dense.resolve_neg())
+
+
+def _unwrapped(tensor: Any) -> torch.Tensor:
+    if hasattr(tensor, "trigger_wait"):  # The result of an asynchronous collective.
+        return tensor.trigger_wait()  # type: ignore[no-any-return]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise RuntimeError(
+            f"ORTModule cannot read a gradient or a result of the class {type(tensor).__name__}, "
+            "whose operators are its own"
+        )
+    return tensor  # type: ignore[no-any-return]
 
 
 def tensor_of(result: Any) -> torch.Tensor:

@@ -148,6 +148,10 @@ class SurpriseError(Exception):
     """A Function's results are not what the trace assumed. Its call is the last finished one."""
 
 
+class ResizeError(Exception):
+    """An operator has resized a buffer, as a quantiser does on first use. No trace shows that."""
+
+
 class Host:
     """The interpreter of one forward run."""
 
@@ -195,7 +199,11 @@ class Host:
             restored(t, s.dtype) if s.dtype else t for t, s in zip(operands, specs, strict=True)
         ]
         args, kwargs = call.arguments(Filling(operands, self._objects))
+        pairs = zip(operands, specs, strict=True)
+        shapes = [(t, t.shape) for t, spec in pairs if spec.is_changed and spec.is_of_input]
         result = call.function(*args, **kwargs)
+        if any(tensor.shape != before for tensor, before in shapes):
+            raise ResizeError
         parts = [*(result if isinstance(result, tuple | list) else [result])]
         parts += [t for t, spec in zip(operands, specs, strict=True) if spec.is_changed]
         outputs = [carried(part) for part in parts if isinstance(part, torch.Tensor)]

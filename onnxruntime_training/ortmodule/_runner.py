@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -23,12 +24,13 @@ from .._capture.snapshot import Scope, Snapshot
 from .._capture.terms import Branch, TooSlowError
 from .._capture.trace import Trace, TracingError, snapshot_of_module, trace
 from .._errors import CaptureError, NeedsPythonError, forward_line, summary
+from .._signals import held_back
 from .._torch_private import dynamo
 from ._captures import Cache, Capture, Refusal
 from ._cuts import Job, current_job
 from ._devices import is_capturing_cuda_graph
 from ._fallback import survives
-from ._host import Journal, SurpriseError
+from ._host import Journal, ResizeError, SurpriseError
 from ._options import LogLevel, Switches, log
 from ._pieces import Pieces
 from ._profile import Meter
@@ -79,6 +81,10 @@ class Runner:
         self._generality = Generality(is_dynamic=settings.is_dynamic)
         self._patience = Patience(allowance)
         self._allowance = allowance or Allowance()
+        # A run reads buffers at its start and writes them at its end. So once a capture changes
+        # any, this becomes a lock, and threads take turns.
+        self._turn: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh, since captures are tied to the original's objects."""
@@ -101,6 +107,10 @@ class Runner:
         return counts
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with self._turn:
+            return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if cause := private.why_unsupported():
             return self._fall_back(_Call(Arguments(args, kwargs), None), CaptureError(cause))
         self._job = current_job(self._job)
@@ -151,7 +161,11 @@ class Runner:
             verify(self.module, capture, call.arguments, is_distributed=self._job is not None)
             capture.is_verified = True
         try:
-            leaves = executable.run(inputs, objects, call.journal, self.meter)
+            with self._turn:
+                leaves = executable.run(inputs, objects, call.journal, self.meter)
+        except ResizeError:
+            self._counts.deferred_calls += 1
+            return self._run_eagerly(call)
         except SurpriseError:
             return self._adapt(capture, call)
         except torch.OutOfMemoryError:
@@ -228,10 +242,11 @@ class Runner:
         if self._budget < 1 and self._may_give_up() and not call.journal.functions():
             return self._fall_back(call, self._cache.why_unsettled(call.key, self.module))
         scope = Scope()
+        self._recording.is_in_doubt = False
         outcome = self._try_capture(call, scope)
         if isinstance(outcome, Capture):
             return self._run(outcome, call)
-        if outcome is None:
+        if outcome is None or self._recording.is_in_doubt:
             return self._record(call, scope)
         state = snapshot_of_module(self.module, scope)
         if not (isinstance(outcome, TracingError) or call.unfit):
@@ -269,11 +284,14 @@ class Runner:
         self._budget -= 1
         self._counts.captures += 1
         self._latest = capture
+        if capture.executable.changed_inputs:
+            self._turn = self._lock
         self._cache.add(capture)
         if self.settings.options.save_onnx:
             capture.save(self.settings.options, self._counts.captures)
         return capture
 
+    @held_back()
     def _capture(self, call: _Call, scope: Scope) -> Capture:
         # A checkpoint around this call must not count what the trace saves.
         with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t), _no_collection():

@@ -1,6 +1,7 @@
 """Runs a module in eager PyTorch and in the runtime, and compares all that can be seen."""
 
 import copy
+import functools
 
 import providers
 import torch
@@ -50,7 +51,7 @@ def tensors_in(structure):
     return [leaf for leaf in pytree.tree_leaves(structure) if isinstance(leaf, torch.Tensor)]
 
 
-def observe_step(module, args, kwargs):
+def observe_step(module, args, kwargs, *, coarse_seeds=False):
     """Outputs, gradients, and the state of the inputs and buffers after one step."""
     leaves = {
         id(t): t.detach().clone().requires_grad_(t.requires_grad)
@@ -63,11 +64,12 @@ def observe_step(module, args, kwargs):
     outputs = tensors_in(result)
     differentiable = [t for t in [*outputs, *copies.values()] if t.requires_grad]
     generator = torch.Generator().manual_seed(1)
-    seeds = [
-        torch.randn(t.shape, dtype=t.dtype, device="cpu", generator=generator)
+    draw = functools.partial(torch.randn, device="cpu", generator=generator)
+    seeds = [  # Coarse ones are the same numbers in every type.
+        (draw(t.shape) * 16).round() / 16 if coarse_seeds else draw(t.shape, dtype=t.dtype)
         for t in differentiable
     ]
-    seeds = [seed.to(t.device) for seed, t in zip(seeds, differentiable, strict=True)]
+    seeds = [seed.to(t.device, t.dtype) for seed, t in zip(seeds, differentiable, strict=True)]
     torch.autograd.backward(differentiable, seeds)
     return {
         "outputs": outputs,
@@ -103,15 +105,17 @@ class Twins:
         return report(self.ours)
 
     def step(self, *args, **kwargs):
-        expected = observe_step(self.eager, args, kwargs)
-        if providers.device == "cpu":
-            actual = observe_step(self.ours, args, kwargs)
-        else:
-            with torch.device(providers.device):
-                actual = observe_step(self.ours, *moved((args, kwargs), providers.device))
-            actual = moved(actual, "cpu")
-        torch.testing.assert_close(actual, expected, equal_nan=True, **self.tolerances)
+        torch.testing.assert_close(*self._observe(args, kwargs), equal_nan=True, **self.tolerances)
         return self
+
+    def _observe(self, args, kwargs, **options):
+        """Ours, and then eager's."""
+        expected = observe_step(self.eager, args, kwargs, **options)
+        if providers.device == "cpu":
+            return observe_step(self.ours, args, kwargs, **options), expected
+        with torch.device(providers.device):
+            actual = observe_step(self.ours, *moved((args, kwargs), providers.device), **options)
+        return moved(actual, "cpu"), expected
 
     def runtime_step(self, *args, **kwargs):
         """For modules with Functions, whose first call is eager."""
@@ -120,6 +124,55 @@ class Twins:
         self.step(*args, **kwargs)
         assert self.report.runtime_calls == calls + 1
         return self
+
+
+class NearTwins(Twins):
+    """For long computations, where no flat tolerance suits both large and small tensors.
+
+    Each may be off by a share of its norm, plus a multiple of eager's own error against float64.
+    That error is all there is to a gradient that should be zero.
+    """
+
+    SHARES = {
+        torch.float64: 1e-10,
+        torch.float32: 1e-5,
+        torch.float16: 2**-8,
+        torch.bfloat16: 2**-5,
+    }
+    TIMES_EAGERS_ERROR = 10
+
+    def step(self, *args, **kwargs):
+        wide = {
+            id(t): t.double() if t.is_floating_point() else t for t in tensors_in((args, kwargs))
+        }
+        given = pytree.tree_map_only(torch.Tensor, lambda t: wide[id(t)], (args, kwargs))
+        for ours, eager in zip(self.ours.buffers(), self.eager.buffers(), strict=True):
+            ours.data.copy_(eager)  # Each step answers for its own rounding.
+        try:
+            exact = observe_step(copy.deepcopy(self.eager).double(), *given, coarse_seeds=True)
+        except RuntimeError:  # An operator lacks float64, so only the share is allowed.
+            exact = None
+        actual, expected = self._observe(args, kwargs, coarse_seeds=True)
+        assert pytree.tree_structure(actual) == pytree.tree_structure(expected)
+        others = map(pytree.tree_leaves, (expected, exact or expected))
+        for (path, ours), *rest in zip(pytree.tree_leaves_with_path(actual), *others, strict=True):
+            self._assert_near(pytree.keystr(path), ours, *rest)
+        return self
+
+    def _assert_near(self, name, ours, eager, exact):
+        if not (torch.is_tensor(ours) and torch.is_tensor(eager) and eager.is_floating_point()):
+            torch.testing.assert_close(ours, eager, equal_nan=True, msg=lambda m: f"{name}: {m}")
+            return
+        assert (ours.dtype, ours.shape) == (eager.dtype, eager.shape), name
+        share, tiny = self.SHARES[eager.dtype], torch.finfo(eager.dtype).tiny
+        ours, eager, exact = (t.detach().to(ours.dtype).double() for t in (ours, eager, exact))
+        is_same = (ours == eager) | (ours.isnan() & eager.isnan())
+        eager = eager.where(eager.isfinite(), exact)  # Its kernels may overflow on the way.
+        is_same |= (ours == eager) | (ours.isnan() & eager.isnan())
+        error = (ours - eager)[~is_same].norm()
+        size, noise = (t.nan_to_num(0, 0, 0).norm() for t in (eager, eager - exact))
+        allowed = share * (size + tiny * eager.numel()) + self.TIMES_EAGERS_ERROR * noise
+        assert error <= allowed, f"{name} is off by {error:.3g} of {size:.3g}, over {allowed:.3g}"
 
 
 def around(apply):

@@ -7,7 +7,7 @@ import time
 
 import pytest
 import torch
-from harness import Lambda, Twins, strict, variable, weight
+from harness import Lambda, NearTwins, strict, variable, weight
 
 from onnxruntime_training import Trainer
 
@@ -53,7 +53,7 @@ def _default_handler():
 
 
 def test_forward_and_backward():
-    twins, x = Twins(long_model(), atol=1e-4, rtol=1e-4), variable(ROWS, 512)
+    twins, x = NearTwins(long_model()), variable(ROWS, 512)
     assert_is_interrupted(lambda: twins.ours(x))
     loss = twins.ours(x).sum()
     assert_is_interrupted(lambda: loss.backward(retain_graph=True))

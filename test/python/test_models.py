@@ -6,7 +6,7 @@ import timm
 import torch
 import transformers as hf
 import workloads
-from harness import Lambda, Twins
+from harness import Lambda, NearTwins, Twins
 from torch import nn
 
 
@@ -146,7 +146,7 @@ def without_dropout(model):
 @pytest.mark.parametrize("name", MODELS)
 def test_model_matches_eager_over_changing_shapes(name):
     build, make_inputs = MODELS[name]
-    twins = Twins(without_dropout(build().train()), rtol=2e-3, atol=2e-3)
+    twins = NearTwins(without_dropout(build().train()))
     for batch, length in ((2, 9), (3, 12), (5, 8)):
         twins.step(**make_inputs(batch, length))
     assert twins.report.runtime_calls >= 2
@@ -178,7 +178,7 @@ def test_training_with_default_dropout_lowers_the_loss():
 
 
 def test_hidden_states_which_install_hooks_on_first_use():
-    twins = Twins(without_dropout(MODELS["bert"][0]()), rtol=2e-3, atol=2e-3)
+    twins = NearTwins(without_dropout(MODELS["bert"][0]()))
     for batch in (2, 3):
         twins.step(**text(batch, 7), output_hidden_states=True)
     assert twins.report.captures == 1

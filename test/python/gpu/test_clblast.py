@@ -5,7 +5,7 @@ import ctypes
 import providers
 import pytest
 import torch
-from harness import Twins, stateless, variable
+from harness import NearTwins, Twins, stateless, variable
 from torch import nn
 from torch.nn import functional as F
 
@@ -48,7 +48,7 @@ def like_a_phone(gpu):
 
 @pytest.mark.long
 def test_wide_layers_at_a_large_batch(gpu):
-    twins = Twins(nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(3))), rtol=1e-4, atol=1e-3)
+    twins = NearTwins(nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(3))))
     twins.step(variable(1024, 1024)).step(variable(8, 1024))
     assert twins.report.nodes_by_provider.keys() == {gpu}
 
@@ -75,7 +75,7 @@ def test_attention_and_convolution(like_a_phone, gpu):
     def layers(q, k, image, weight):
         return F.scaled_dot_product_attention(q, k, k.sin()), F.conv2d(image, weight, groups=2)
 
-    twins = Twins(stateless(layers), rtol=1e-4, atol=1e-3)
+    twins = NearTwins(stateless(layers))
     for length in (63, 64, 128):
         heads = [variable(2, 2, length, 64) for _ in range(2)]
         twins.step(*heads, variable(2, 32, length // 8 + 1, 9), variable(128, 16, 2, 2))

@@ -31,7 +31,8 @@ def test_many_sums_in_one_kernel_fit_local_memory(gpu):
     kernels = set(providers.environment().generated_kernels()) - known
     assert max(kernel.count("#define COMBINE") for kernel in kernels) > 1
     assert all(kernel.count("LOCAL ") <= 1 for kernel in kernels)
-    assert _C.compile_for_cuda("".join(kernels), 80)
+    if gpu == "opencl":  # The stand-in for a card also stands in for NVRTC.
+        assert _C.compile_for_cuda("".join(kernels), 80)
 
 
 @pytest.mark.gpu

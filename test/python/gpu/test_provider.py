@@ -14,7 +14,7 @@ import pytest
 import torch
 from digits_cpp.prepare import prepare
 from exports import cnn, export, mlp, ortt
-from harness import Lambda, Twins, stateless, strict, variable
+from harness import Lambda, NearTwins, Twins, stateless, strict, variable
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -52,7 +52,7 @@ def test_new_sizes_compile_nothing(gpu):
         return F.cross_entropy(m.cnn(image) + m.norm(m.table(ids)).mean(1), ids[:, 0] % 3)
 
     module = Lambda(forward, cnn=cnn(), table=nn.Embedding(50, 3), norm=nn.LayerNorm(3))
-    twins = Twins(module, rtol=1e-3, atol=1e-4)
+    twins = NearTwins(module)
     counts = set()
     for batch, length in ((4, 5), (7, 9), (40, 70)):
         twins.step(torch.randn(batch, 3, 12, 12), torch.randint(50, (batch, length)))

@@ -4,6 +4,7 @@ import pytest
 import torch
 from harness import Lambda, Twins, around, variable
 from torch import nn
+from torch.ao import quantization
 
 
 @torch.library.custom_op("ortt_test::shifted", mutates_args=())
@@ -62,3 +63,16 @@ def test_complex_pieces_call_back_and_the_rest_stays_native():
     twins.step(variable(3, 4)).step(variable(5, 4))
     assert "aten.fft_rfft.default" in twins.report.aten_ops
     assert "aten.linear.default" not in twins.report.aten_ops
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Please use quant_min")
+@pytest.mark.parametrize("engine", ["x86", "qnnpack"])
+def test_quantisation_aware_training(engine):
+    layers = nn.Conv2d(2, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(36, 3)
+    model = nn.Sequential(quantization.QuantStub(), *layers, quantization.DeQuantStub())
+    model.qconfig = quantization.get_default_qat_qconfig(engine)
+    twins = Twins(quantization.prepare_qat(model), rtol=1e-4, atol=1e-5)
+    for rows in (4, 4, 6, 3):
+        twins.step(variable(rows, 2, 5, 5))
+    assert twins.report.runtime_calls >= 3
+    assert not any(buffer.requires_grad for buffer in twins.ours.buffers())

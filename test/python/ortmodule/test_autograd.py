@@ -5,7 +5,7 @@ import concurrent.futures
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Lambda, Twins, stateless, strict, variable, weight
+from harness import Lambda, NearTwins, Twins, stateless, strict, variable, weight
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -279,14 +279,12 @@ def test_random_draws_follow_the_seed_and_their_distributions():
 
 
 def test_batch_norm_statistics_in_train_and_eval():
-    twins = Twins(
+    twins = NearTwins(
         nn.Sequential(
             nn.Conv2d(2, 3, 1, bias=False),
             nn.BatchNorm2d(3, momentum=0.3),
             nn.InstanceNorm2d(3, track_running_stats=True),
-        ),
-        rtol=1e-3,
-        atol=1e-3,
+        )
     )
     for is_training in (True, True, False, True, False):
         for module in twins:
@@ -300,9 +298,9 @@ def test_any_thread_count(threads):
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        Twins(
-            nn.Sequential(nn.Linear(300, 400), nn.LayerNorm(400), nn.GELU()), rtol=1e-4, atol=1e-4
-        ).step(variable(250, 300))
+        NearTwins(nn.Sequential(nn.Linear(300, 400), nn.LayerNorm(400), nn.GELU())).step(
+            variable(250, 300)
+        )
     finally:
         torch.set_num_threads(before)
 

@@ -516,3 +516,13 @@ def test_change_to_read_state_that_first_shows_in_a_later_call_raises_once():
         module(torch.tensor(9.0))
     with pytest.warns(UserWarning, match="changes state"):
         assert module(torch.tensor(9.0)) == 27
+
+
+def test_function_in_a_model_whose_type_changes():
+    class Halve(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x / 2)
+        backward = staticmethod(lambda ctx, gradient: gradient)
+
+    twins = Twins(stateless(lambda x: x.lerp(Halve.apply(x), 0.25)))
+    for rows, dtype in enumerate((torch.float32, torch.float64, torch.float32), 2):
+        twins.runtime_step(variable(rows, dtype=dtype))

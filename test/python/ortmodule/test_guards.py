@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from harness import Lambda, Twins, stateless, strict, variable, weight
+from harness import Lambda, NearTwins, Twins, stateless, strict, variable, weight
 from torch import nn
 
 from onnxruntime_training import ORTModule, report
@@ -19,10 +19,8 @@ OFFSET = torch.ones(4)
 
 
 def test_toggling_modes_and_requires_grad_reuses_captures():
-    twins = Twins(
-        nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4, affine=False), nn.Linear(4, 2)),
-        rtol=1e-3,
-        atol=1e-4,
+    twins = NearTwins(
+        nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4, affine=False), nn.Linear(4, 2))
     )
     for step in range(12):
         for module in twins:
@@ -109,7 +107,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_change_takes_effect_on_the_next_call(change, monkeypatch):
     x = variable(16, 4)
-    twins = Twins(Stateful(), rtol=1e-3, atol=1e-3).step(x)
+    twins = NearTwins(Stateful()).step(x)
     before, _ = (module(x) for module in twins)
     for module in twins:
         CHANGES[change](module, monkeypatch)
@@ -140,7 +138,7 @@ def test_arguments_closures_and_global_hooks_take_effect():
 
 
 def test_state_that_forward_does_not_read_may_change():
-    twins = Twins(Stateful(), rtol=1e-3, atol=1e-3)
+    twins = NearTwins(Stateful())
     twins.ours.history = []
     for twins.ours.steps_taken in range(4):
         twins.ours.history.append(1)

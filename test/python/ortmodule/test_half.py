@@ -97,3 +97,28 @@ def test_autocast_type_is_part_of_a_capture():
         with torch.autocast("cpu", dtype):
             assert module(torch.ones(3, 2)).dtype == dtype
     assert module(torch.ones(3, 2)).dtype == torch.float32
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_backward_through_one_of_two_results(dtype):
+    def forward(x):
+        h = x.tanh()
+        g = h.sin()
+        return g + h, g * 3
+
+    twins = Twins(stateless(forward))
+    for rows, chosen in ((3, 0), (3, 1), (5, 1)):
+        x = variable(rows, dtype=dtype)
+        expected, actual = (torch.autograd.grad(m(x)[chosen].sum(), x) for m in twins)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=4 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_conversion_that_does_nothing(dtype):
+    def forward(x):
+        doubled = x * 2
+        h = doubled.to(x.dtype).contiguous().type_as(x)
+        h += 1
+        return h, doubled
+
+    Twins(stateless(forward)).step(variable(3, dtype=dtype)).step(variable(5, dtype=dtype))

@@ -43,6 +43,23 @@ def eval_dropout_is_an_alias(x):
     return h.unsqueeze_(0)
 
 
+def through_an_expansion(x):
+    h = x * 1
+    spread = h.expand(3, -1, -1)
+    spread[0].add_(1)
+    h.T[None].expand(2, -1, -1)[1:] *= 2
+    spread[-1, :, 1:].mul_(x[:, :3])
+    h.unfold(1, 2, 1)[:, 1].neg_()
+    return spread * 2, spread
+
+
+def into_out(x):
+    h = x.detach()
+    wide = torch.zeros(2, *x.shape)
+    torch.mul(h, 2, out=wide[1])
+    return wide, torch.div(h, 3, out=torch.empty(0)), torch.add(h, 1, out=h.clone()) * x
+
+
 def change_the_input(x):
     before = x.clone()
     x[1:].mul_(2).relu_()
@@ -57,6 +74,7 @@ def change_the_input(x):
         slice_assignment,
         without_gradient,
         eval_dropout_is_an_alias,
+        through_an_expansion,
         change_the_input,
         torch.Tensor.zero_,
     ],
@@ -187,3 +205,105 @@ def test_buffer_that_a_later_call_changes_is_caught():
         module.train()(variable(2))
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             y.sum().backward()
+
+
+def test_out_arguments():
+    Twins(stateless(into_out)).step(variable(3, 4)).step(variable(5, 4))
+    twins = Twins(stateless(lambda x, out: torch.sin(x, out=out)))
+    twins.step(torch.randn(3), torch.zeros(3)).step(torch.randn(5), torch.zeros(5))
+    with pytest.raises(RuntimeError, match="resize an argument"):
+        twins.step(torch.randn(4), torch.zeros(0))
+
+
+@pytest.mark.parametrize("is_of_input", [False, True])
+def test_view_that_feeds_another_result_shares_memory_and_gradients(is_of_input):
+    def forward(x):
+        h = x if is_of_input else x * 2
+        turned = h.T
+        return h, turned, (row := turned[0]), row.square().sum() + turned.sin().sum()
+
+    def run(module, x):
+        h, turned, row, loss = module(x.clone())
+        seen = torch.autograd.grad(loss, [x, h, turned, row], retain_graph=True)
+        h.mul_(3)
+        return seen, row, torch.autograd.grad(row.sum(), x, allow_unused=True)
+
+    twins = Twins(stateless(forward))
+    for x in (variable(3, 4), variable(5, 2)):
+        torch.testing.assert_close(*(run(module, x) for module in twins))
+
+
+def test_result_that_is_an_expansion_stays_one():
+    for module in Twins(stateless(lambda x: (x * 2).expand(3, -1))):
+        (result := module(torch.ones(2)))[0] += 1
+        assert result.tolist() == [[3, 3]] * 3
+
+
+@pytest.mark.parametrize("view", [lambda h: h.expand(2, -1), lambda h: h.unfold(0, 2, 1)])
+def test_write_to_elements_that_share_memory_is_refused(view):
+    with pytest.raises(RuntimeError, match="elements share memory"):
+        strict(stateless(lambda x: view(x * 2).add_(1)))(torch.ones(4))
+
+
+@pytest.mark.parametrize("copy", [torch.Tensor.contiguous, torch.flatten, lambda h: h.reshape(-1)])
+def test_copy_that_is_a_view_for_one_row(copy):
+    def forward(x, rows):
+        h = x[rows]
+        copy(h.T).add_(1)
+        return h
+
+    twins, x = Twins(stateless(forward), fallback="warn"), variable(3, 4)
+    twins.step(x, torch.tensor([True, True, False]))
+    with pytest.warns(UserWarning, match="size of 1"):
+        twins.step(x, torch.tensor([True, False, False]))
+    twins = Twins(stateless(lambda x: forward(x * 2, slice(1, None))))
+    for rows in (4, 2, 3, 2):
+        twins.step(variable(rows, 4))
+
+
+def test_attributes_of_results():
+    def forward(x):
+        h = x * 2
+        h.rows, h.source, h._note = len(x), x.sin(), "text"
+        return h
+
+    module = strict(stateless(forward))
+    for x in (variable(3), variable(5)):
+        h = module(x)
+        assert (vars(h).keys(), h.rows, h._note) == ({"rows", "source", "_note"}, len(x), "text")
+        torch.testing.assert_close(torch.autograd.grad(h.source.sum(), x)[0], x.cos())
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def test_function_that_returns_its_argument():
+    twins = Twins(stateless(lambda x: (Reverse.apply(x), h := x * 2, Reverse.apply(h[1:])[0])))
+    twins.runtime_step(variable(3, 4)).step(variable(5, 4))
+    same, h, row = twins.ours(x := variable(3, 4))
+    assert (same.data_ptr(), row.data_ptr()) == (x.data_ptr(), h[1].data_ptr())
+
+
+class Sine(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.sin())
+    backward = staticmethod(lambda ctx, gradient: gradient)
+
+
+@pytest.mark.parametrize(
+    "layer", [Sine.apply, lambda x: F.batch_norm(x, None, None, training=True)]
+)
+def test_layout_of_a_result_decides_whether_reshape_copies(layer):
+    def forward(x):
+        h = layer(x.mT)
+        h.reshape(-1).mul_(2)
+        return h * 1
+
+    twins = Twins(stateless(forward), rtol=1e-4, atol=1e-5)
+    twins.runtime_step(variable(2, 5, 3)).step(variable(4, 6, 3))

@@ -3,14 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Lambda, Twins, stateless, variable
+from harness import Lambda, NearTwins, Twins, stateless, variable
 from torch import nn
 
 
 def test_one_capture_serves_every_batch_and_length():
-    twins = Twins(
-        nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True), rtol=1e-4, atol=1e-4
-    )
+    twins = NearTwins(nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True))
     for shape in ((4, 4), (2, 9), (7, 3), (8, 8)):
         twins.step(variable(*shape, 8))
     assert twins.report.captures == 1
@@ -129,9 +127,15 @@ def test_traced_sizes_pass_for_numbers():
 def test_stock_decoder_with_a_causal_mask():
     decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(8, 2, 8, 0.0, batch_first=True), 1)
     mask = nn.Transformer.generate_square_subsequent_mask(3)
-    Twins(decoder, rtol=1e-4, atol=1e-4).step(variable(2, 3, 8), variable(2, 5, 8), tgt_mask=mask)
+    NearTwins(decoder).step(variable(2, 3, 8), variable(2, 5, 8), tgt_mask=mask)
 
 
 def test_loss_over_two_masks():
     twins = Twins(stateless(lambda x, y: F.binary_cross_entropy(x[y > 0.5].sigmoid(), y[y > 0.5])))
     twins.step(variable(9), torch.rand(9)).step(variable(7), torch.rand(7))
+
+
+def test_squeeze_of_a_computed_size():
+    twins = Twins(stateless(lambda x: x.chunk(2, 1)[1].squeeze() * 2))
+    for length in (3, 5, 2, 3):
+        twins.step(variable(4, length, 2))

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Lambda, Twins, stateless, variable, weight
+from harness import Lambda, NearTwins, Twins, stateless, variable, weight
 from torch import nn
 
 from onnxruntime_training import ORTModule, report
@@ -47,7 +47,7 @@ def test_without_dynamic_each_shape_is_captured():
 
 
 def test_extent_of_an_image_is_fixed_until_it_varies():
-    twins = Twins(nn.Conv2d(3, 4, 3), rtol=1e-4, atol=1e-4)
+    twins = NearTwins(nn.Conv2d(3, 4, 3))
     shapes = (2, 8, 8), (5, 8, 8), (2, 9, 7), (3, 12, 10), (4, 6, 6)
     captures = [twins.step(variable(n, 3, h, w)).report.captures for n, h, w in shapes]
     assert captures == [1, 1, 2, 2, 2]
