@@ -58,7 +58,8 @@ def held_back() -> Iterator[None]:
         for number, handler in usual.items():
             signal.signal(number, handler)
         was_interrupted, _held.has_interrupt, _held.is_active = _held.has_interrupt, False, False
-        for number in arrived:
-            usual[number](number, sys._getframe())
+        with contextlib.ExitStack() as handlers:  # Each runs, even if another raises.
+            for number in reversed(arrived):
+                handlers.callback(usual[number], number, sys._getframe())
         if was_interrupted and not isinstance(sys.exception(), KeyboardInterrupt):
             raise KeyboardInterrupt

@@ -76,12 +76,11 @@ std::string ReadFile(const Path& path) {
 
 AtomicFile::AtomicFile(const Path& path) : path_(path) {
   std::error_code error;
+  const std::filesystem::file_status status = std::filesystem::status(path, error);
+  ORTT_CHECK(!exists(status) || is_regular_file(status),
+             "{}: cannot be written: it is not a regular file", path.string());
   // The file behind a link is replaced, not the link.
-  if (const Path target = std::filesystem::canonical(path, error); !error) {
-    ORTT_CHECK(std::filesystem::is_regular_file(target, error),
-               "{}: cannot be written: it is not a regular file", path.string());
-    path_ = target;
-  }
+  if (const Path target = std::filesystem::canonical(path, error); !error) path_ = target;
   descriptor_ = OpenNameless(FolderOf(path_));
   if (descriptor_ < 0) {
     draft_ = DraftFor(path_);

@@ -88,13 +88,16 @@ class TraceGuard:
 
     def _describe(self, state: Snapshot) -> object:
         held = list(map(state.tensors.__getitem__, self._held))
-        return list(map(_kind_of, held)), list(map(torch.Tensor.stride, held))
+        try:
+            return list(map(_kind_of, held)), list(map(torch.Tensor.stride, held))
+        except RuntimeError:  # One has become sparse or nested.
+            return None
 
     def _admits_layouts(self, tensors: list[torch.Tensor]) -> bool:
         examples = [torch.empty_strided(t.shape, plain_strides(t), device="meta") for t in tensors]
         try:
             return self._shapes_fit(examples)
-        except (IndexError, ZeroDivisionError):
+        except (IndexError, ArithmeticError, ValueError):
             return False
 
 

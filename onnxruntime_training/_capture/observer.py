@@ -47,7 +47,8 @@ class Observer:
             nn.Module.__setattr__.__code__: self._on_assignment,
             saved_tensors_hooks.__enter__.__code__: self._on_saved_tensor_hooks,
             nn.TransformerEncoder.forward.__code__: self._on_transformer_encoder,
-            type(os.environ).__getitem__.__code__: self._on_environment,
+            type(os.environ).__getitem__.__code__: self._on_variable,
+            type(os.environ).__iter__.__code__: self._on_all_variables,
             # The user's code might catch this error, and go on as if it were its own.
             private.fakes().DATA_DEPENDENCE_CODE: lambda _: self.leave_to_python(BRANCHES_ON_DATA),
         }
@@ -112,9 +113,9 @@ class Observer:
             if handle := self._on_call.get(frame.f_code):
                 handle(frame)
         elif event == "c_call":
-            self._on_compiled_call(frame, argument)
+            self.on_compiled_call(frame, argument)
 
-    def _on_compiled_call(self, frame: FrameType, function: Any) -> None:
+    def on_compiled_call(self, frame: FrameType, function: Any) -> None:
         owner = function.__self__
         if isinstance(owner, torch.Generator) and function.__name__ in _GENERATOR_SETTERS:
             self.refuse("forward sets torch's random state")
@@ -172,9 +173,13 @@ class Observer:
         if not (torch.is_grad_enabled() and any(p.requires_grad for p in encoder.parameters())):
             self.refuse("TransformerEncoder would use nested tensors, which zero its padding")
 
-    def _on_environment(self, frame: FrameType) -> None:
+    def _on_variable(self, frame: FrameType) -> None:
         if self._is_called_by_user(frame):
             self.state.scope.variables.add(frame.f_locals["key"])
+
+    def _on_all_variables(self, frame: FrameType) -> None:
+        if self._is_called_by_user(frame):
+            self.leave_to_python("forward goes through all environment variables")
 
 
 class Paused:
@@ -194,6 +199,7 @@ class Paused:
 
 def _is_beside_forward(code: CodeType, module_name: object) -> bool:
     """Whether it imports a module or shows a message. Neither needs repeating on each call."""
-    package = str(module_name).partition(".")[0].lstrip("_")
-    is_import = package in ("importlib", "frozen_importlib")
+    package = purity.package_of(module_name)
+    is_resource = str(module_name).startswith("importlib.resources")
+    is_import = package in ("importlib", "frozen_importlib") and not is_resource
     return is_import or package == "logging" or code.co_name == "_showwarnmsg"

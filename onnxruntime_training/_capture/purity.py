@@ -2,6 +2,7 @@
 
 import functools
 import re
+import struct
 import sys
 import types
 from typing import Any
@@ -11,17 +12,20 @@ _HARMLESS_PACKAGES = frozenset(
         *("torch", "numpy", "optree", "builtins", "types", "typing", "abc", "ast", "opcode", "sys"),
         *("math", "cmath", "decimal", "statistics", "operator", "functools", "itertools"),
         *("collections", "heapq", "bisect", "array", "weakref", "contextvars", "thread", "gc"),
-        *("re", "sre", "string", "unicodedata", "codecs", "json", "struct", "binascii", "zlib"),
-        *("hashlib", "blake2", "datetime", "warnings", "tokenize"),
+        *("re", "sre", "string", "unicodedata", "codecs", "json", "struct", "binascii"),
+        *("datetime", "warnings", "tokenize"),
     }
 )
+# Their functions are harmless too, but their objects change with use.
+_STREAM_PACKAGES = frozenset({"hashlib", "blake2", "zlib"})
 # Their functions that read or change something outside the program's objects.
 _EXCEPTIONS = frozenset(
     {
         *("print", "input", "breakpoint", "now", "today", "utcnow", "fromfile", "tofile"),
-        *("start_new_thread", "start_joinable_thread", "initial_seed"),
+        *("start_new_thread", "start_joinable_thread", "initial_seed", "locked"),
     }
 )
+_PATH_FUNCTIONS = frozenset({"fspath", "_path_normpath", "_path_splitroot_ex"})
 # What these parts of torch do is for their caller, unlike the bookkeeping of the rest.
 _TORCH_HELPERS = re.compile(r"torch(\.(backends|hub|random|serialization|utils\.tensorboard)\b.*)?")
 _GETTER = re.compile(r"_?(get|is|are)_\w+")
@@ -31,23 +35,34 @@ class _Plain:
     pass
 
 
-def _is_harmless(module_name: object) -> bool:
-    return str(module_name).partition(".")[0].lstrip("_") in _HARMLESS_PACKAGES
+def package_of(module_name: object) -> str:
+    """A compiled module such as `_json` counts with the package that it serves."""
+    return str(module_name).partition(".")[0].lstrip("_")
+
+
+def _only_computes(module_name: object, function_name: str) -> bool:
+    package = package_of(module_name)
+    is_listed = package in _HARMLESS_PACKAGES or package in _STREAM_PACKAGES
+    return is_listed and function_name not in _EXCEPTIONS
 
 
 def is_pure(function: Any) -> bool:
     """For a function or a bound method that is written in C."""
     name, owner = function.__name__, function.__self__
     if home := function.__module__ or (isinstance(owner, types.ModuleType) and owner.__name__):
-        return name == "fspath" or (name not in _EXCEPTIONS and _is_harmless(home))
+        return name in _PATH_FUNCTIONS or _only_computes(home, name)
     return _is_pure_method(owner if isinstance(owner, type) else type(owner), name)
+
+
+def is_compiled(value: object) -> bool:
+    return isinstance(value, types.BuiltinFunctionType)
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_pure_method(kind: type, name: str) -> bool:
     # A class in Python may override the method, and call the built-in one through super().
     homes = [base.__module__ for base in kind.__mro__ if name in vars(base)]
-    return name not in _EXCEPTIONS and (not homes or _is_harmless(homes[-1]))
+    return _only_computes(homes[-1] if homes else "builtins", name)
 
 
 def reads_a_setting(function: Any) -> bool:
@@ -76,12 +91,12 @@ def slots_of(kind: type) -> list[str]:
 
 def has_only_attributes(kind: type) -> bool:
     """Whether its instances are no larger than their attributes explain."""
-    room = _Plain.__basicsize__ + tuple.__itemsize__ * len(slots_of(kind))
+    room = _Plain.__basicsize__ + struct.calcsize("P") * len(slots_of(kind))
     is_in_python = any({"__dict__", "__slots__"} & vars(base).keys() for base in kind.__mro__)
     return kind is types.SimpleNamespace or (is_in_python and kind.__basicsize__ <= room)
 
 
 def hides_state(kind: type) -> bool:
     """Whether its instances may change in ways that no snapshot shows."""
-    is_known = any(_is_harmless(base.__module__) for base in kind.__mro__[:-1] or [object])
-    return not (is_known or has_only_attributes(kind))
+    packages = {package_of(base.__module__) for base in kind.__mro__[:-1] or [object]}
+    return packages.isdisjoint(_HARMLESS_PACKAGES) and not has_only_attributes(kind)

@@ -7,6 +7,7 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._errors import is_library
-from . import markers, packed
+from . import markers, packed, purity
 from .messages import UNKNOWN, is_formatting_a_message
 
 
@@ -23,6 +24,7 @@ class Listener(Protocol):
     def on_name(self, name: str) -> None: ...
     def on_module_attribute(self, value: Any, name: str) -> Any: ...
     def on_numpy_random(self) -> None: ...
+    def on_compiled_call(self, frame: FrameType, function: Any) -> None: ...
 
 
 class _Current(threading.local):
@@ -72,6 +74,17 @@ def _naming(function: Callable[..., Any]) -> Callable[..., Any]:
     return stand_in
 
 
+def _calling(usual: Callable[..., Any]) -> Callable[..., Any]:
+    """A profile hook does not show one compiled function calling another."""
+
+    def stand_in(function: Any, *rest: Any, **options: Any) -> Any:
+        if _current.listener and purity.is_compiled(function):
+            _current.listener.on_compiled_call(sys._getframe(1), function)
+        return usual(function, *rest, **options)
+
+    return stand_in
+
+
 def _extremum(usual: Callable[..., Any], traced: Callable[..., Any], method: str) -> Any:
     """The built-in compares, which would tie a capture to one order of its operands."""
 
@@ -101,6 +114,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "min": _extremum(builtins.min, torch.sym_min, "min"),
     "getattr": _naming(builtins.getattr),
     "hasattr": _naming(builtins.hasattr),
+    **{usual.__name__: _calling(usual) for usual in (map, filter, iter)},
 }
 
 
@@ -167,7 +181,7 @@ def _state_size(usual: Callable[..., Any]) -> Callable[..., Any]:
     return stand_in
 
 
-def _noticed(usual: Callable[..., Any]) -> Callable[..., Any]:
+def _noticed(name: str, usual: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy's random functions are compiled code, whose calls a profile hook does not show."""
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
@@ -175,11 +189,13 @@ def _noticed(usual: Callable[..., Any]) -> Callable[..., Any]:
             _current.listener.on_numpy_random()
         return usual(*args, **kwargs)
 
+    # Another thread may pickle it meanwhile, which goes by name.
+    stand_in.__module__, stand_in.__qualname__ = "numpy.random", name
     return stand_in
 
 
 _NUMPY_RANDOM = {
-    name: _noticed(value)
+    name: _noticed(name, value)
     for name, value in vars(np.random).items()
     if name in np.random.__all__ and not isinstance(value, type)
 }

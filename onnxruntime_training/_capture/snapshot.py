@@ -27,7 +27,7 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._errors import is_library
-from .purity import has_only_attributes, hides_state, slots_of
+from .purity import has_only_attributes, hides_state, is_compiled, is_pure, slots_of
 from .watches import (
     MISSING,
     CellWatch,
@@ -199,6 +199,8 @@ class Snapshot:
             self._visit(_referent(value), path, depth)
         elif isinstance(value, ATOMS) or value is MISSING:
             self._note(path, atom_token(value))
+            if kind.__dictoffset__:  # Such as a member of an Enum.
+                self._add_namespace(vars(value), value, path)
         elif isinstance(value, _IMMUTABLE_CONTAINERS):
             items = (value.start, value.stop, value.step) if isinstance(value, slice) else value
             self._visit_items(type(value), enumerate(items), path, depth)
@@ -236,12 +238,12 @@ class Snapshot:
             self.watches.append(ContainerWatch(value, path))
             items = plain_type(value).items(value) if isinstance(value, dict) else enumerate(value)
             self._visit_items(type(value), items, path, depth)
+            if isinstance(value, collections.defaultdict):
+                self._visit_read(functools.partial(getattr, value, "default_factory"), path, depth)
             if not is_library(type(value).__module__):
                 self._visit_object(value, path, depth)
         elif isinstance(value, _BUFFERS):
-            watch = ContentsWatch(value, path)
-            self.watches.append(watch)
-            self._note(path, watch.contents)
+            self._visit_buffer(value, path, depth)
         elif isinstance(value, weakref.ref):
             self._visit_read(value, path, depth)
         elif isinstance(value, contextvars.ContextVar):
@@ -267,6 +269,15 @@ class Snapshot:
             if issubclass(kind, dict):
                 self._visit(key, path, depth)
             self._visit(item, f"{path}[{key!r}]" if isinstance(key, ATOMS) else path, depth)
+
+    def _visit_buffer(self, value: Any, path: str, depth: int) -> None:
+        watch = ContentsWatch(value, path)
+        self.watches.append(watch)
+        self._note(path, watch.contents)
+        if isinstance(value, np.ndarray) and value.dtype.hasobject:
+            self._visit_items(list, enumerate(value.flat), path, depth)
+        if isinstance(value, np.ndarray) and hasattr(value, "_mask"):
+            self._visit_slot(value, "_mask", path, depth)
 
     def _visit_entry(self, key: str, value: object, path: str, depth: int) -> None:
         path = f"{path}.{key}"
@@ -322,6 +333,8 @@ class Snapshot:
             self._note(path, value.__name__ if is_method else id(value))
             self._visit(owner if is_method else None, path, depth)
         elif isinstance(value, functools.partial):
+            if is_compiled(value.func) and not is_pure(value.func):  # Its call would not show.
+                self._warn_of(f"{path}, which calls {value.func.__name__}()")
             self._visit((value.func, value.args, value.keywords), path, depth)
         elif isinstance(value, staticmethod | classmethod | property):
             self._visit(value.fget if isinstance(value, property) else value.__func__, path, depth)

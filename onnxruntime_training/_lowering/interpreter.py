@@ -83,7 +83,7 @@ class Interpreter:
         self.grad_mode = torch.is_grad_enabled()
         self._is_enabled_outside = self.grad_mode
         self._fakes = trace.precedents.fakes
-        self._numbers = Numbers(graph, self._fakes.arithmetic.of_floats)
+        self._numbers = Numbers(graph)
         self._definitions: dict[object, Tape] = {}  # By a step's key.
         self._counts = collections.Counter[str]()
         self._waiting: list[Check] = []
@@ -370,6 +370,7 @@ class Interpreter:
         flags = _differentiable_results(self._fakes.mode, op, arguments, examples)
         flags += [target.example.requires_grad for target in changed]
         values = self.hosts.aten(op, arguments, changed, returned, flags, self.grad_mode)
+        # After its own results, the node gives each argument that it changed.
         for target, new in zip(changed, values[len(examples) :], strict=True):
             self._write(target, new, is_seen_by_autograd=self.grad_mode)
         new_values = iter(values)

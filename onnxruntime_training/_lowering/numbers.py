@@ -15,7 +15,7 @@ from .scalars import lower_scalar, type_of
 
 _INT, _FLOAT, _BOOL = torch.int64, torch.float64, torch.bool
 
-# By the name of a class of sympy's or torch's: its rule, and its type if that is not its operands'.
+# By the name of an expression's class: its rule, and its type if that is not its operands'.
 _OPERATIONS: dict[str, tuple[str, torch.dtype | None]] = {
     "Add": ("add", None),
     "Mul": ("mul", None),
@@ -29,6 +29,8 @@ _OPERATIONS: dict[str, tuple[str, torch.dtype | None]] = {
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), ("truediv", _FLOAT)),
     **dict.fromkeys(("FloorToInt", "floor"), ("floor", _INT)),
     **dict.fromkeys(("CeilToInt", "ceiling"), ("ceil", _INT)),
+    "FloatAdd": ("add", _FLOAT),
+    "FloatMul": ("mul", _FLOAT),
     "FloatPow": ("pow", _FLOAT),
     "OpaqueUnaryFn_sqrt": ("sym_sqrt", _FLOAT),
     "ToFloat": ("sym_float", _FLOAT),
@@ -55,9 +57,8 @@ class UnknownNumberError(CaptureError):
 
 
 class Numbers:
-    def __init__(self, graph: Graph, float_arithmetic: dict[Any, Any]) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._float_arithmetic = float_arithmetic
         self._sources: dict[Any, Callable[[], Any]] = {}
         self._known: dict[Any, Any] = {}
         self._from_data: set[Any] = set()  # The symbols that stand for a tensor's element.
@@ -106,8 +107,6 @@ class Numbers:
         kind = type(expression).__name__
         if expression.is_Symbol:
             raise UnknownNumberError("forward computes with a size that no tensor's shape shows")
-        if made := self._float_arithmetic.get(expression):
-            return self._apply(made[0], _FLOAT, *map(self.evaluate, made[1]))
         if kind == "Piecewise":
             *cases, (result, _) = (map(self.evaluate, case.args) for case in expression.args)
             for value, condition in reversed(cases):

@@ -72,6 +72,7 @@ def _xlogy(c: Call, a: Operand, b: Operand) -> Value:
     value = (x.equals(0) & y.equals(y)).where(0, x * y.apply("Log"))
     if not (x.requires_grad or y.requires_grad):
         return value
+    # The logarithm is not finite at the edge, where the product's own gradient would be NaN.
     is_edge = (y <= 0) | y.equals(math.inf)
     inside = x * is_edge.where(1, y).apply("Log")
     for_y = is_edge.where(x.detach(), 0) * y.apply("Log")
@@ -85,7 +86,8 @@ def _xlogy(c: Call, a: Operand, b: Operand) -> Value:
 def _logit(c: Call, a: Value, epsilon: float | None) -> Value:
     x = c.promoted(a)
     if epsilon is not None:
-        decline_unless(0 <= epsilon <= 0.5)
+        # For half types, torch rounds the bounds on some devices and not on others.
+        decline_unless(0 <= epsilon <= 0.5 and c.dtype == c.result.dtype)
         x = x.apply("Clip", c.promoted(epsilon), c.promoted(1 - epsilon))
     # This form's gradient is infinite at 0 and 1, and NaN beyond them, as torch's is.
     carrier = x.apply("Log") - (-x).apply("ortt::Log1p")
@@ -115,16 +117,17 @@ def _clamp(c: Call, x: Value, low: Value | None, high: Value | None) -> Value:
     shares = gradient_at_zero(_clamp_to_itself) < 1
     if not result.requires_grad or (shares and (least is None or most is None)):
         return result
-    if least is None or most is None:
-        bound = c.promoted(high if low is None else low)  # type: ignore[arg-type]
-        chosen = (inside > bound if low is None else inside < bound).where(bound, inside)
-    else:
-        is_open = least < most
-        floor = least if shares else is_open.where(least, least.detach())
-        chosen = ((inside > most) | (most < least)).where(
-            most, (inside < least).where(floor, inside)
-        )
-        chosen = is_open.where(result, chosen) if shares else chosen
+    # `chosen` is the one operand that gets each element's gradient. A tie goes to x.
+    chosen = inside
+    if least is not None:
+        # Between equal bounds, such a release gives the lower one nothing.
+        floor = least if shares or most is None else (least < most).where(least, least.detach())
+        chosen = (inside < least).where(floor, chosen)
+    if most is not None:
+        chosen = (inside > most).where(most, chosen)
+    if least is not None and most is not None:
+        chosen = (most < least).where(most, chosen)
+        chosen = (least < most).where(result, chosen) if shares else chosen
     return result.detach().apply("ortt::WithGradientOf", chosen)
 
 

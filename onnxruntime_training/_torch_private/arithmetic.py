@@ -1,16 +1,18 @@
-"""Follows torch's arithmetic on traced numbers, so that none is done twice or regrouped unseen."""
+"""Follows torch's arithmetic on traced numbers, so that none is done twice or regrouped."""
 
 import contextlib
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import sympy
+
 from .names import SharedPatch, find
 
 _SymNode = find("torch.fx.experimental.sym_node:SymNode")
 
-_REGROUPED = ("add", "sub", "mul")
 _DIVISIONS = ("int_floordiv", "int_truediv", "float_truediv", "mod")
 _OTHERS = ("sym_max", "sym_min", "sym_and", "sym_or")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -18,10 +20,41 @@ _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _Require = Callable[[Any, str], None]
 
 
+class _OfFloats(sympy.Function):  # type: ignore[misc]
+    """An operation that sympy leaves as it is. Regrouped, `n - 0.8 * n` would round otherwise."""
+
+    is_real = True
+    sign: str
+    _torch_handler_name: str  # By this, torch finds the range of its values.
+
+    @classmethod
+    def eval(cls, left: Any, right: Any) -> Any:
+        if not (left.is_Number and right.is_Number):
+            return None
+        return sympy.Float(getattr(operator, cls._torch_handler_name)(float(left), float(right)))
+
+    def _torch_sympystr(self, printer: Any) -> str:
+        left, right = map(printer.doprint, self.args)
+        return f"(({left}) {self.sign} ({right}))"
+
+
+class FloatAdd(_OfFloats):
+    sign, _torch_handler_name = "+", "add"
+
+
+class FloatMul(_OfFloats):
+    sign, _torch_handler_name = "*", "mul"
+
+
+_OF_FLOATS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": FloatAdd,
+    "sub": lambda a, b: FloatAdd(a, -b),
+    "mul": FloatMul,
+}
+
+
 class Arithmetic:
     def __init__(self) -> None:
-        # How each sum or product of floats came about. sympy regroups them, which rounds otherwise.
-        self.of_floats: dict[Any, tuple[str, list[Any]] | None] = {}
         # What a trace knows of its sizes only grows, so an earlier result stays right.
         self._results: dict[object, Any] = {}
 
@@ -41,23 +74,17 @@ class Arithmetic:
             _require_divisor(right.expr)
         if left.pytype is float or right.pytype is float:
             result = usual(left, right)
-            for symbol in (
-                left._expr.free_symbols | right._expr.free_symbols
-            ) - result._expr.free_symbols:
+            if name in _OF_FLOATS:
+                expression = _OF_FLOATS[name](left.expr, right.expr)
+                return _SymNode(expression, result.shape_env, float, result.hint)
+            symbols = left._expr.free_symbols | right._expr.free_symbols
+            for symbol in symbols - result._expr.free_symbols:
                 _require_finite(symbol)
-            if name in _REGROUPED:
-                self._note(name, [left._expr, right._expr], result._expr)
             return result
         key = name, left.expr, right.expr
         if (result := self._results.get(key)) is None:
             result = self._results[key] = usual(left, right)
         return result
-
-    def _note(self, name: str, operands: list[Any], result: Any) -> None:
-        for operand in operands:
-            self.of_floats.setdefault(operand, None)
-        if result.is_Add or result.is_Mul:
-            self.of_floats.setdefault(result, (name, operands))
 
 
 class _Current(threading.local):
@@ -69,15 +96,11 @@ _current = _Current()
 
 
 def _require_divisor(divisor: Any) -> None:
-    import sympy
-
     _current.require(sympy.Ne(divisor, 0, evaluate=False), "a number is divided by zero")
 
 
 def _require_finite(symbol: Any) -> None:
     """For a number that sympy has cancelled, as in `v != v`. It knows no NaN and no infinity."""
-    import sympy
-
     if not symbol.is_integer:
         bound = sympy.Le(sympy.Abs(symbol), sys.float_info.max, evaluate=False)
         _current.require(bound, "a number is not finite")
@@ -94,5 +117,6 @@ def _followed(name: str) -> Callable[[Any, Any], Any]:
 
 
 _PATCH = SharedPatch(
-    _SymNode, **{name: _followed(name) for name in _REGROUPED + _DIVISIONS + _OTHERS + _COMPARISONS}
+    _SymNode,
+    **{name: _followed(name) for name in (*_OF_FLOATS, *_DIVISIONS, *_OTHERS, *_COMPARISONS)},
 )

@@ -118,7 +118,7 @@ class Fakes:
         )
         self.mode._allow_unsafe_data_ptr_access = False
         self.mode.cache_enabled = False  # Filling it costs more than it saves, beside Precedents.
-        self.arithmetic = Arithmetic()
+        self._arithmetic = Arithmetic()
         self._free: dict[int, tuple[Any, Any]] = {}  # Sizes and strides, by position.
         self.has_met_data = False  # Whether any of its symbols stands for something in data.
         self._anchor = self.fixed((), (), torch.float32, torch.device("cpu")).requires_grad_()
@@ -127,7 +127,7 @@ class Fakes:
     def active(self, listener: Listener) -> Iterator[None]:
         outer, self._sizes.listener = self._sizes.listener, listener
         try:
-            with self.mode, self.arithmetic.active(listener.on_arithmetic):
+            with self.mode, self._arithmetic.active(listener.on_arithmetic):
                 yield
         finally:
             self._sizes.listener = outer

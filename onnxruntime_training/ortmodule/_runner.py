@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import gc
-import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -39,6 +38,7 @@ from ._report import Report
 from ._settings import Settings
 from ._split import Piece
 from ._thrift import Allowance, Generality, Patience
+from ._turns import Turns
 from ._verify import verify
 
 # Captures take far longer than steps, so they are paid for from a budget that each call tops up.
@@ -81,10 +81,7 @@ class Runner:
         self._generality = Generality(is_dynamic=settings.is_dynamic)
         self._patience = Patience(allowance)
         self._allowance = allowance or Allowance()
-        # A run reads buffers at its start and writes them at its end. So once a capture changes
-        # any, this becomes a lock, and threads take turns.
-        self._turn: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
-        self._lock = threading.RLock()
+        self._turns = Turns()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh, since captures are tied to the original's objects."""
@@ -107,7 +104,7 @@ class Runner:
         return counts
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with self._turn:
+        with self._turns.take():
             return self._call(args, kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -161,7 +158,7 @@ class Runner:
             verify(self.module, capture, call.arguments, is_distributed=self._job is not None)
             capture.is_verified = True
         try:
-            with self._turn:
+            with self._turns.take():
                 leaves = executable.run(inputs, objects, call.journal, self.meter)
         except ResizeError:
             self._counts.deferred_calls += 1
@@ -285,7 +282,7 @@ class Runner:
         self._counts.captures += 1
         self._latest = capture
         if capture.executable.changed_inputs:
-            self._turn = self._lock
+            self._turns.begin(self.module)
         self._cache.add(capture)
         if self.settings.options.save_onnx:
             capture.save(self.settings.options, self._counts.captures)

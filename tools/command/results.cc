@@ -11,8 +11,10 @@ namespace ortt::command {
 namespace {
 
 Path Resolved(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  std::error_code error;
+  const Path resolved =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  return error ? path : resolved;
 }
 
 }  // namespace
@@ -45,7 +47,7 @@ Paths SourcesOf(const Subject& subject, const v1::Model& model, const v1::Traine
   return sources;
 }
 
-Claim::Claim(const Path& result) : lock_(Resolved(result).string() + ".lock") {
+Claim::Claim(const Path& result) : lock_(Resolved(result).string() + ".ortt-lock") {
   // A process that ends removes its file, possibly between our opening it and our locking it.
   for (struct stat status{}; status.st_nlink == 0;) {
     if (descriptor_ >= 0) close(descriptor_);

@@ -15,7 +15,7 @@ void CheckResults(const Paths& results, Paths sources);
 Paths SourcesOf(const Subject& subject, const v1::Model& model, const v1::TrainerOptions& options,
                 const DataOptions& data);
 
-// While it lives, no other process can claim the file. It locks `result` + ".lock".
+// While it lives, no other process can claim the file. It locks `result` + ".ortt-lock".
 class Claim {
  public:
   explicit Claim(const Path& result);

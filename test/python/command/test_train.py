@@ -314,8 +314,14 @@ def test_two_runs_cannot_write_one_file(folder):
             assert "another run is writing out.onnx" in ortt(*second, status=1)
         finally:
             first.kill()
+    (folder / "out.onnx.lock").write_text("another program's")
     ortt(*TRAIN, "--loss", "cross-entropy", "--overwrite")
-    assert not list(folder.glob("*.lock"))
+    assert [path.name for path in folder.glob("*lock")] == ["out.onnx.lock"]
+
+
+def test_metrics_cannot_go_to_a_pipe(folder):
+    arguments = ("--loss", "cross-entropy", "--metrics", "/dev/stdout")
+    assert "/dev/stdout: cannot be written" in ortt(*TRAIN, *arguments, status=1)
 
 
 @pytest.mark.parametrize("victim", ["start.safetensors", "tensors.bin", "link"])

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from harness import Twins, stateless, strict
 from providers import on_each
 
-from onnxruntime_training import ORTModule
+from onnxruntime_training import ORTModule, report
 
 HALVES = [torch.bfloat16, torch.float16]
 NAMES = """abs acos acosh asin asinh atan atanh ceil cos cosh deg2rad erf exp exp2 expm1 floor frac
@@ -233,6 +233,8 @@ SIZES = {
         int(n / m * m),
         n / 49 * 49,
     ),
+    "like terms": lambda n, m: (int(n - 0.8 * n), int(n - n * 0.9), n * 0.1 + 0.2 - 0.2, n * 0.2),
+    "branch on like terms": lambda n, m: (1 if n - 0.8 * n < 2 else 5, m * 0.1 * 3 > m * 0.3),
 }
 
 
@@ -251,6 +253,23 @@ def test_arithmetic_on_sizes_is_pythons(name, reads_data):
 
 
 @on_each
+def test_a_share_of_the_rows_needs_one_capture():
+    forward = lambda x: x[: math.floor(len(x) - 0.8 * len(x))] * 2
+    module = strict(stateless(forward))
+    for rows in range(20, 60):
+        assert module(torch.ones(rows)).shape == forward(torch.ones(rows)).shape
+    assert report(module).captures == 1
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_bounds_of_a_half_logit(dtype):
+    forward = lambda x: x.logit(1e-3)
+    module = strict(stateless(forward))
+    for rows in (5, 9):
+        x = torch.linspace(0, 1, rows, dtype=dtype)
+        torch.testing.assert_close(module(x), forward(x), rtol=0, atol=0)
+
+
 def test_any_byte_but_zero_is_true():
     def forward(x, mask):
         attended = F.scaled_dot_product_attention(x, x, x, mask)

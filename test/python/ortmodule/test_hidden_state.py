@@ -3,8 +3,13 @@
 import array
 import collections
 import ctypes
+import enum
+import functools
+import hashlib
+import importlib.resources
 import os
 import queue
+import random
 import sqlite3
 import threading
 import time
@@ -45,7 +50,7 @@ def item(make):
 
 
 def field(make):
-    return make, lambda box: box.value, lambda box, value: setattr(box, "value", value)
+    return make, lambda box: box.amount, lambda box, value: setattr(box, "amount", value)
 
 
 # How to make, read and write each holder of a number.
@@ -58,6 +63,23 @@ WATCHED = {
     "private slot": item(Private),
     "thread-local": field(threading.local),
     "attribute of a tensor": field(lambda: torch.zeros(())),
+    "attribute of an Enum's member": field(lambda: enum.Enum("Stage", "EARLY").EARLY),
+    "attribute of a number": field(lambda: type("Rate", (float,), {})(1)),
+    "array of objects": (
+        lambda: np.array([{}]),
+        lambda box: box[0]["key"],
+        lambda box, value: box[0].update(key=value),
+    ),
+    "mask of an array": (
+        lambda: np.ma.array([1, 2], mask=[False, False]),
+        lambda box: int(box.sum()),
+        lambda box, value: box.mask.put(0, value % 2),
+    ),
+    "default of a dict": (
+        lambda: (collections.defaultdict(), {2: float, 3: int}),
+        lambda box: len(str(box[0].default_factory())),
+        lambda box, value: setattr(box[0], "default_factory", box[1][value]),
+    ),
     "view of a dict": (
         lambda: (lambda table: (table.values(), table.update))({}),
         lambda box: sum(box[0]),
@@ -117,6 +139,24 @@ def test_memory_format_of_the_weights():
     assert twins.step(x).ours(x).stride() == twins.eager(x).stride()
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_buffer_that_becomes_sparse():
+    module = ORTModule(Lambda(lambda m, x: m.edges @ x, edges=torch.eye(3)))
+    module(torch.ones(3, 2))
+    module.module.edges = (2 * torch.eye(3)).to_sparse_csr()
+    with pytest.warns(UserWarning, match="sparse"):
+        for _ in range(40):
+            assert module(torch.ones(3, 4)).tolist() == [[2] * 4] * 3
+
+
+def test_functions_that_only_compute_are_no_obstacle():
+    def forward(x):
+        digest = hashlib.md5(os.path.normpath("a/../b").encode()).digest()
+        return x * sum(map(abs, filter(None, iter(digest))))
+
+    Twins(stateless(forward)).step(variable(3)).step(variable(4))
+
+
 def test_torchs_settings():
     forward = lambda x: x * torch.get_num_threads() + torch.are_deterministic_algorithms_enabled()
     twins, threads = Twins(stateless(forward)), torch.get_num_threads()
@@ -146,11 +186,26 @@ UNWATCHED = {
     "fromfile": in_file(lambda path: len(np.fromfile(path, np.uint8))),
     "size of a file": in_file(lambda path: os.path.getsize(path)),  # noqa: PTH202
     "torch.load": (lambda path: path, torch.load, lambda path, value: torch.save(value, path)),
-    "ctypes": field(lambda _: ctypes.c_double()),
+    "ctypes": (
+        lambda _: ctypes.c_double(),
+        lambda box: box.value,
+        lambda box, n: setattr(box, "value", n),
+    ),
     "database": (
         database,
         lambda box: box.run("pragma user_version").fetchone()[0],
         lambda box, value: box.run(f"pragma user_version = {value}"),
+    ),
+    "hash": (lambda _: hashlib.md5(), lambda box: box.digest()[0], lambda box, _: box.update(b"a")),
+    "lock": (
+        lambda _: threading.Lock(),
+        lambda box: box.locked(),
+        lambda box, value: box.acquire() if value % 2 else box.release(),
+    ),
+    "partial": (
+        lambda path: functools.partial(os.stat, path),
+        lambda box: box().st_size,
+        lambda box, value: box.args[0].write_text("a" * value),
     ),
     "seed": (lambda _: None, lambda _: torch.initial_seed(), lambda _, n: torch.manual_seed(n)),
     "deep": (
@@ -202,12 +257,18 @@ def test_stored_method_that_keeps_a_tensor(kind):
         lambda x: time.sleep(0),
         lambda x: time.process_time(),
         lambda x: rand(),
+        lambda x: list(map(random.getrandbits, [8])),
+        lambda x: next(iter(random.random, 2)),
+        lambda x: list(filter(print, [""])),
+        lambda x: list(os.environ),
+        lambda x: importlib.resources.read_text("json", "tool.py"),
         lambda x: setattr(x, "tag", x * 2),
         lambda x: torch.set_grad_enabled(False),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*_text is deprecated")
 def test_other_effects_are_declined_and_leave_no_mark(effect):
     x = torch.ones(2)
-    with pytest.raises(RuntimeError, match=r"forward (calls|may draw|changes|leaves)"):
+    with pytest.raises(RuntimeError, match=r"forward (calls|(may )?draw|changes|leaves|goes)"):
         strict(stateless(lambda x: (effect(x), x * 2)[1]))(x)
     assert (vars(x), torch.is_grad_enabled()) == ({}, True)

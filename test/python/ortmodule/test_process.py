@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import logging
+import pickle
 import random
 import signal
 import subprocess
@@ -78,6 +79,24 @@ def test_threads_lose_no_update_of_a_buffer(fallback):
         list(pool.map(module, [torch.ones(rows, 64) for rows in (64, 80, 1, 70) * 100]))
     assert module.count == 401
     assert report(module).runtime_calls > 300
+
+
+def test_threads_lose_no_update_through_wrappers_that_share_a_part():
+    norm = torch.nn.BatchNorm1d(64)
+    modules = [strict(torch.nn.Sequential(norm, torch.nn.Linear(64, 512))) for _ in range(2)]
+    for module in modules:
+        module(torch.randn(64, 64))
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: modules[n % 2](torch.randn(64 + n % 3, 64)).shape, range(400)))
+    assert norm.num_batches_tracked == 402
+
+
+def test_other_threads_can_pickle_numpys_functions(in_each_traced_operator):
+    sent = []
+    send = lambda: sent.append(pickle.dumps(np.random.rand))
+    in_each_traced_operator(lambda: on_another_thread(send))
+    strict(stateless(torch.sin))(torch.ones(2))
+    assert pickle.loads(sent[0]) is np.random.rand
 
 
 def shuffled(generator):
@@ -169,3 +188,17 @@ def test_other_handlers_run_after_the_capture(in_each_traced_operator):
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert seen == [2]
+
+
+def test_a_handler_that_raises_does_not_cancel_the_next(in_each_traced_operator):
+    seen = []
+    handlers = {signal.SIGUSR1: lambda *_: sys.exit(), signal.SIGUSR2: lambda *_: seen.append(1)}
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    in_each_traced_operator(lambda: list(map(signal.raise_signal, handlers)))
+    try:
+        with pytest.raises(SystemExit):
+            strict(stateless(torch.sin))(torch.ones(2))
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    assert seen == [1]
