@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Lambda, Twins, stateless, variable, weight
+from harness import Lambda, Twins, stateless, strict, variable, weight
 from torch import nn
 
 from onnxruntime_training import ORTModule, report
@@ -163,7 +163,6 @@ def guarded_reciprocal(v):
     [
         (lambda v: 0 if v != v else 1, 1.5, math.nan),
         (lambda v: 1 if abs(v) >= 0 else 0, 1.5, math.nan),
-        (lambda v: 1 + (v - v), 1.5, math.inf),
         (guarded_reciprocal, 1.5, 0.0),
         (guarded_reciprocal, 2, 0),
     ],
@@ -175,6 +174,13 @@ def test_number_that_python_treats_apart(scale, usual, odd):
     assert twins.report.runtime_calls == 2
     with pytest.warns(UserWarning, match="not finite|divided by zero"):
         twins.step(variable(3), torch.tensor(odd))
+
+
+@pytest.mark.parametrize("scale", [lambda v: 1 + (v - v), lambda v: 1 + v * 0])
+def test_infinity_does_not_cancel(scale):
+    module = strict(stateless(lambda x, v: x * scale(v.item())))
+    assert module(torch.ones(2), torch.tensor(1.5)).tolist() == [1, 1]
+    assert module(torch.ones(3), torch.tensor(math.inf)).isnan().all()
 
 
 def test_loop_over_fewer_classes_is_captured_again():
