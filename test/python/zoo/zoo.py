@@ -104,8 +104,10 @@ def assert_near(actual, expected, model, batch):
     assert actual.keys() == expected.keys(), actual.keys() ^ expected.keys()
     assert all(actual[key].layout == truth.layout for key, truth in expected.items())
     errors = {key: (actual[key] - truth).norm() for key, truth in expected.items()}
-    for _ in range(MOST_TWINS):
-        other = step(nudged(model), batch)
+    for twin in range(MOST_TWINS):
+        # Twins that sum in eager's order repeat much of its rounding, so half use other kernels.
+        with torch.backends.mkldnn.flags(enabled=twin % 2 == 0):
+            other = step(nudged(model), batch)
         for key, truth in expected.items():
             spread = (other[key] - truth).norm()
             if errors.get(key, 0) <= RELATIVE_ERROR * truth.norm() + TIMES_EAGERS_ERROR * spread:
