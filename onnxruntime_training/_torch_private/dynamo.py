@@ -75,8 +75,8 @@ _VALIDATES = "torch.distributions:Distribution._validate_args"
 @functools.cache
 def is_usable() -> bool:
     """Whether this release of Dynamo has all that keeps it to eager's behaviour."""
-    paths = [_APPLY, f"{_APPLY}.call_apply", _BREAK, _CONVERTER, _SKIP]
-    paths += [f"{_CONVERSION}.apply_to_code", f"{_TRANSLATOR}.step"]
+    paths = [_APPLY, _BREAK, _CONVERTER, _CONVERSION, _TRANSLATOR, _SKIP, _RANDOM]
+    paths += [f"{_APPLY}.call_apply", f"{_CONVERSION}.apply_to_code", f"{_TRANSLATOR}.step"]
     paths += [f"{_RANDOM}.is_supported_random_obj", _PATCH_TORCH, _VALIDATES]
     paths += [f"torch._dynamo.config:{name}" for name in _SETTINGS]
     return all(find(path, is_needed=False) is not None for path in paths)

@@ -108,8 +108,11 @@ class Runner:
             return self._call(args, kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if cause := private.why_unsupported():
-            return self._fall_back(_Call(Arguments(args, kwargs), None), CaptureError(cause))
+        if cause := private.why_unsupported():  # Even describing a call takes private names.
+            self._survive(CaptureError(cause))
+            self._note_cause(cause)
+            self._counts.fallback_calls += 1
+            return self.module(*args, **kwargs)
         self._job = current_job(self._job)
         self._patience.note_call(self.module.training)
         call = self._begin(args, kwargs)

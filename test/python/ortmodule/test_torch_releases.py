@@ -12,6 +12,9 @@ import torch._dynamo
 import torch._export.utils
 from torch import nn
 
+# Where the first name is absent, we look for the one that older releases have.
+TRIED_NEXT = {"torch.compiler:_session_flags": "torch.compiler:_is_compiling_flag"}
+
 
 class Branching(nn.Linear):
     def forward(self, x):
@@ -46,10 +49,8 @@ def use_torch_without(hidden):
         assert message.startswith("ORTModule is running eager PyTorch, because")
         assert report(module).fallback_calls == 2
         is_for_pieces = "NumPy" in message
-        assert (
-            is_for_pieces
-            or f"{torch.__version__} lacks {hidden.replace(':', '.').rstrip('.')}" in message
-        )
+        lacking = TRIED_NEXT.get(hidden, hidden).replace(":", ".").rstrip(".")
+        assert is_for_pieces or f"{torch.__version__} lacks {lacking}" in message, message
         with pytest.raises(RuntimeError, match="NumPy" if is_for_pieces else "lacks"):
             ORTModule(layer, fallback="error")(x)
     return asked
@@ -68,6 +69,7 @@ def in_a_fork(hidden):
 
 SOME = [
     "torch._C:_to_dlpack",
+    "torch:Tensor._is_zerotensor",
     "torch._subclasses.fake_tensor:FakeTensorMode",
     "torch._dynamo.exc:unimplemented",
 ]
