@@ -1,7 +1,9 @@
 """Operators whose work is divided by data: experts, bags, bins, alignments and packed sequences."""
 
+import copy
 import itertools
 
+import providers
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,13 @@ from checker import Checker, by_columns
 from harness import Lambda, Twins, stateless, strict, variable
 from torch import nn
 from torch.nn.utils import rnn
+
+
+def not_on_cuda_tensors(reason):
+    return pytest.mark.skipif(providers.device != "cpu", reason=reason)
+
+
+LENGTHS_ON_THE_CPU = not_on_cuda_tensors("torch refuses lengths that are on a GPU")
 
 
 def assert_native(module, make_arguments, sizes=(5, 8, 6), **tolerances):
@@ -43,10 +52,11 @@ def test_grouped_product_on_both_sides_of_its_blocks(dtype, is_transposed):
 
 @pytest.mark.skipif(not hasattr(F, "grouped_mm"), reason="this torch has no grouped product")
 def test_torchs_grouped_product():
-    assert_native(
-        lambda x, w, ends: F.grouped_mm(x, w.mT, offs=ends),
-        lambda n: (variable(n, 8), variable(3, 16, 8), torch.tensor([1, n - 2, n]).int()),
-    )
+    twins = Twins(stateless(lambda x, w, ends: F.grouped_mm(x, w.mT, offs=ends)))
+    for n in (5, 8, 6):
+        twins.step(variable(n, 8), variable(3, 16, 8), torch.tensor([1, n - 2, n]).int())
+    aten_ops = {} if providers.device == "cpu" else {"aten._grouped_mm.default": 1}
+    assert (twins.report.captures, twins.report.aten_ops) == (1, aten_ops)
 
 
 @pytest.mark.parametrize("ends", [[3, 2], [-1, 2], [2, 9]], ids=str)
@@ -86,10 +96,11 @@ def test_embedding_bag(mode, padding, has_end):
         offsets = torch.tensor([0, 0, 1, n, n, *[3 * n] * (1 + has_end)])
         return torch.randint(5, (3 * n,)), offsets, variable(3 * n) if mode == "sum" else None
 
-    assert_native(layer, arguments)
+    assert_native(copy.deepcopy(layer), arguments)
     assert_native(layer, lambda n: (torch.randint(5, (4, n), dtype=torch.int32),))
 
 
+@not_on_cuda_tensors("the stand-in has no sparse tensors")
 @pytest.mark.parametrize(
     "lookup",
     [
@@ -154,6 +165,7 @@ def lengths_for(n):
     return torch.randint(1, n + 1, (n - 1,))
 
 
+@LENGTHS_ON_THE_CPU
 @pytest.mark.parametrize(
     ("layer", "is_deep", "is_sorted"), list(itertools.product([nn.GRU, nn.LSTM], *[[0, 1]] * 2))
 )
@@ -172,6 +184,7 @@ def test_packed_sequences(layer, is_deep, is_sorted):
     assert_native(module, arguments, rtol=1e-4, atol=1e-5)
 
 
+@LENGTHS_ON_THE_CPU
 def test_packed_integers_keep_their_type():
     def forward(ids, lengths):
         packed = rnn.pack_padded_sequence(ids, lengths, True, enforce_sorted=False)
@@ -182,6 +195,7 @@ def test_packed_integers_keep_their_type():
         twins.step(torch.randint(1 << 40, (n - 1, n + 2)), lengths_for(n))
 
 
+@LENGTHS_ON_THE_CPU
 def test_packed_sequence_as_an_argument():
     def arguments(n):
         rows = [torch.randn(int(length), 3) for length in (n, 2, *lengths_for(n))]
@@ -198,6 +212,7 @@ def test_bad_lengths_raise_eagers_error(lengths, words):
         module(torch.ones(3, 2, 4), torch.tensor(lengths))
 
 
+@not_on_cuda_tensors("these make CPU tensors")
 def test_legacy_constructors():
     def forward(x):
         zeros = torch.FloatTensor(x.shape[1]).zero_()
