@@ -40,6 +40,7 @@ for _name in ("produce_guards", "evaluate_guards_expression", "guard_or_defer_ru
 
 _DEVICE = torch.ops.prim.device.default
 _DETACH = torch.ops.aten.detach.default
+_BINCOUNT = torch.ops.aten.bincount.default
 _READS_DATA = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 
 Expression = Any  # Of sympy, over the symbols of a trace.
@@ -105,7 +106,15 @@ class _Mode(_FakeTensorMode):  # type: ignore[misc,valid-type]
         result = super().__torch_dispatch__(op, kinds, args, kwargs or {})
         if op is _DETACH and self.shape_env.listener:
             self.shape_env.listener.on_shallow_copy(args[0], result)
+        if op is _BINCOUNT:  # An older torch gives it the type of the indices.
+            return result.new_empty(result.shape, dtype=_type_of_bins(*args[1:2]))
         return result
+
+
+def _type_of_bins(weights: torch.Tensor | None = None) -> torch.dtype:
+    if weights is None:
+        return torch.int64
+    return torch.float32 if weights.dtype == torch.float32 else torch.float64
 
 
 class Fakes:

@@ -48,7 +48,7 @@ def test_profile_has_what_ran_inside_it_by_operator_and_by_layer(tmp_path):
 
 
 def test_profile_takes_in_pieces_and_says_if_nothing_ran():
-    module = ORTModule(Lambda(lambda m, x: m.net(x * x.detach().numpy().size), net=network()))
+    module = ORTModule(Lambda(lambda m, x: (x.detach().numpy(), m.net(x))[1], net=network()))
     with profile(module) as recorded:
         assert str(recorded) == "No call ran in the runtime."
         with pytest.warns(UserWarning, match="in pieces"):
