@@ -252,7 +252,6 @@ def test_arithmetic_on_sizes_is_pythons(name, reads_data):
         torch.testing.assert_close(module(x), forward(x), rtol=0, atol=0)
 
 
-@on_each
 def test_a_share_of_the_rows_needs_one_capture():
     forward = lambda x: x[: math.floor(len(x) - 0.8 * len(x))] * 2
     module = strict(stateless(forward))
@@ -270,6 +269,7 @@ def test_bounds_of_a_half_logit(dtype):
         torch.testing.assert_close(module(x), forward(x), rtol=0, atol=0)
 
 
+@on_each
 def test_any_byte_but_zero_is_true():
     def forward(x, mask):
         attended = F.scaled_dot_product_attention(x, x, x, mask)
