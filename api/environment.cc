@@ -28,8 +28,7 @@ Environment Environment::With(std::shared_ptr<const Provider> gpu) const {
 }
 
 Environment MakeEnvironment() {
-  const auto registry = std::make_shared<Registry>();
-  DefineOperators(*registry);
+  const auto registry = std::make_shared<Registry>(MakeRegistry());
   DefineOptimizers(*registry);
   DefineStoredBackward(*registry);
   // The sanitizer guards the heap's blocks.

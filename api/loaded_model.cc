@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/passes/make_portable.h"
+#include "training_ops/passes/make_portable.h"
 
 namespace ortt {
 

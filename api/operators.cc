@@ -32,7 +32,7 @@ class UserProvider final : public Provider {
   bool Knows(const std::string& op) const override { return operators_.contains(op); }
   const Device* device() const override { return nullptr; }
 
-  DynamicKernel PrepareDynamic(const Node& node) const override {
+  DynamicKernel PrepareDynamic(const Node& node, const Toolchain&) const override {
     return [node, op = operators_.at(node.op), attributes = Publish(node.attributes)](
                std::span<const ortt::Tensor> inputs, const RunOptions&) {
       for (size_t index = 0; index < inputs.size(); ++index) {

@@ -4,10 +4,11 @@
 #include <set>
 
 #include "core/autodiff/sweep.h"
-#include "core/passes/make_portable.h"
 #include "core/passes/normalize.h"
 #include "core/runtime/support.h"
 #include "core/training/network.h"
+#include "training_ops/passes/make_portable.h"
+#include "training_ops/passes/passes.h"
 
 namespace ortt {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 TrainingGraphs Split(Graph graph, const ValueIds& wrt, const Environment& environment,
                      const ValueIds& dropped = {}) {
   CheckSupport(graph, *environment.registry, environment.providers, wrt, graph.outputs);
+  Recognize(graph, *environment.registry, wrt);
   return SplitTraining(std::move(graph), *environment.registry, wrt, dropped);
 }
 

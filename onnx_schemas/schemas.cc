@@ -5,8 +5,8 @@ namespace ortt {
 const std::vector<Schema>& AllSchemas() {
   static const std::vector<Schema> schemas = [] {
     std::vector<Schema> all;
-    for (const auto& family :
-         {HostSchemas(), NetworkSchemas(), TensorSchemas(), TrainingSchemas()}) {
+    for (const auto& family : {HostSchemas(), NetworkSchemas(), RecognizedSchemas(),
+                               TensorSchemas(), TrainingSchemas()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;

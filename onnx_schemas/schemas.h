@@ -9,6 +9,9 @@ namespace ortt {
 
 inline constexpr std::string_view kDomain = "ortt";
 
+// The operator with which the loader marks the results of a function that it has inlined.
+inline constexpr std::string_view kFunctionResult = "FunctionResult";
+
 enum class Arity { kOne, kOptional, kVariadic };
 
 // The numbers are those of ONNX's AttributeProto.
@@ -45,6 +48,7 @@ const Schema* FindSchema(std::string_view name);
 // The families that AllSchemas joins.
 std::vector<Schema> HostSchemas();
 std::vector<Schema> NetworkSchemas();
+std::vector<Schema> RecognizedSchemas();
 std::vector<Schema> TensorSchemas();
 std::vector<Schema> TrainingSchemas();
 

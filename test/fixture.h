@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/environment.h"
+#include "core/passes/verify.h"
 #include "core/runtime/program.h"
 #include "core/runtime/specialize.h"
 #include "training_ops/definitions/formulas.h"
@@ -56,9 +57,9 @@ class GraphTest : public testing::Test {
 
   Graph Optimized(const Tensors& inputs) const {
     Graph graph = Specialize(graph_, inputs, target());
-    Verify(graph);
+    VerifyOperators(graph, registry());
     target().device->Optimize(graph, registry());
-    Verify(graph);
+    VerifyOperators(graph, registry());
     return graph;
   }
 

@@ -9,15 +9,13 @@
 namespace ortt {
 namespace {
 
-// About the time of moving that many elements.
+// The node's running time, in units of the time that moving one element takes.
 double CostOf(const Node& node, const std::vector<Dims>& shapes, const Registry& registry) {
   constexpr double kProductsPerElement = 32;
-  if (registry.Get(node.op).rearranges) return 0;
+  const OpDef& def = registry.Get(node.op);
+  if (def.rearranges) return 0;
   const auto count = static_cast<double>(Product(shapes[node.outputs[0]]));
-  int64_t depth = 0;
-  if (node.op == "MatMul") depth = shapes[node.inputs[0]].back();
-  if (node.op == "Conv") depth = Product(SubDims(shapes[node.inputs[1]], 1));
-  if (node.op == "ortt::Attention") depth = 4 * shapes[node.inputs[1]].at(2);
+  const int64_t depth = def.depth ? def.depth(shapes[node.inputs[0]], shapes[node.inputs[1]]) : 0;
   return count * (1 + static_cast<double>(depth) / kProductsPerElement);
 }
 

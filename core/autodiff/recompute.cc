@@ -42,18 +42,20 @@ Recomputation::Recomputation(const Graph& forward, const Registry& registry, con
     : forward_(forward), repeated_by_(forward.values.size(), -1) {
   const std::vector<bool> data_free = FindDataFreeValues(forward, registry);
   const Repeatable repeatable(forward, registry, output_count);
-  const auto may_repeat = [&, is_enabled = IsEnabled(Rewrite::kRecompute)](const Node& node) {
+  const auto may_repeat = [&, is_enabled = IsEnabled("recompute")](const Node& node) {
     return is_enabled && node.outputs.size() == 1 && repeatable.Producer(node.outputs[0]) >= 0;
   };
 
-  // To need a rearrangement, or a widened half, is to need what it was made from.
+  // Where backward needs a view, or a float32 copy of a half tensor, the node's inputs are saved.
   std::vector<bool> at_hand(forward.values.size());
   for (const ValueId value : needed) at_hand[value] = true;
   for (auto node = forward.nodes.rbegin(); node != forward.nodes.rend(); ++node) {
-    if (node->op == "ortt::Clone" && node->attributes.Flag("is_small"))
-      at_hand[node->outputs[0]] = true;
-    const bool widens = node->op == "Cast" && IsHalf(forward.values[node->inputs[0]].dtype);
-    if (!(registry.Get(node->op).rearranges || widens) || !may_repeat(*node)) continue;
+    const OpDef& def = registry.Get(node->op);
+    const Saving saving = def.saving
+                              ? def.saving(node->attributes, forward.values[node->inputs[0]].dtype)
+                              : Saving::kIfNeeded;
+    if (saving == Saving::kAlways) at_hand[node->outputs[0]] = true;
+    if (!(def.rearranges || saving == Saving::kInputInstead) || !may_repeat(*node)) continue;
     if (!at_hand[node->outputs[0]]) continue;
     for (const ValueId value : node->inputs) {
       if (value != kNoValue) at_hand[value] = true;

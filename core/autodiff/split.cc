@@ -135,9 +135,9 @@ class Splitter {
   // Forward takes the shapes that backward asks for, so that no tensor is saved for its shape.
   void HoistShapes(Draft& draft) {
     for (Node& node : draft.nodes) {
-      if (node.op != "Shape" || !IsForward(node.inputs[0])) continue;
+      if (node.op != registry_.glue().shape || !IsForward(node.inputs[0])) continue;
       if (!node.attributes.entries().empty()) Fail("a gradient rule must take a shape whole");
-      node.op = "Identity";
+      node.op = registry_.glue().identity;
       node.inputs[0] = ShapeOf(node.inputs[0]);
     }
   }
@@ -148,7 +148,11 @@ class Splitter {
     const auto take_shape = [&](ValueId value) {
       const auto shape = shapes_.find(value);
       if (shape == shapes_.end()) return;
-      nodes.push_back({"Shape", {value}, {shape->second}, {}, graph_.values[shape->second].name});
+      nodes.push_back({registry_.glue().shape,
+                       {value},
+                       {shape->second},
+                       {},
+                       graph_.values[shape->second].name});
     };
     const std::vector<int> producers = graph_.Producers();
     for (const auto& [value, shape] : shapes_) {
@@ -216,9 +220,13 @@ Graph JoinWithForward(const TrainingGraphs& graphs, size_t stage, const Registry
   joint.outputs.clear();
   for (const ValueId value : backward.graph.outputs) {
     joint.outputs.push_back(joint.AddValue({.dtype = backward.graph.values[value].dtype}));
-    joint.nodes.push_back({"Identity", {mapped[value]}, {joint.outputs.back()}, {}, "gradient"});
+    joint.nodes.push_back(
+        {registry.glue().identity, {mapped[value]}, {joint.outputs.back()}, {}, "gradient"});
   }
-  std::erase_if(joint.nodes, [](const Node& node) { return node.op == "ortt::Assert"; });
+  // Forward has already made the checks, which are the planned nodes with effects.
+  std::erase_if(joint.nodes, [&](const Node& node) {
+    return registry.Get(node.op).has_effects && !registry.Get(node.op).dynamic;
+  });
   Prune(joint, registry);
   return joint;
 }

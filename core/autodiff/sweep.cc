@@ -7,11 +7,6 @@
 namespace ortt {
 namespace {
 
-Value Total(const Values& terms) {
-  if (terms.size() > 1) return Op("ortt::Accumulate", terms);
-  return terms.empty() ? Value() : terms[0];
-}
-
 // Whether another input of an element-wise call can have stretched the one at `index`.
 bool MayBeBroadcast(const Call& call, size_t index) {
   for (size_t other = 0; other < call.inputs.size(); ++other) {
@@ -30,7 +25,8 @@ ValueInfo GradientInfo(const ValueInfo& primal) {
 
 class Sweeper {
  public:
-  Sweeper(Builder& builder, const Gradients& seeds) : builder_(builder) {
+  Sweeper(Builder& builder, const Gradients& seeds)
+      : builder_(builder), glue_(builder.registry().glue()) {
     for (const auto& [value, gradient] : seeds) terms_[value].push_back(gradient);
   }
 
@@ -40,7 +36,7 @@ class Sweeper {
     bool reached = false;
     for (const ValueId value : node.outputs) {
       backward.outputs.push_back(builder_.Get(value));
-      backward.gradients.push_back(Total(terms_[value]));
+      backward.gradients.push_back(glue_.accumulate(terms_[value]));
       reached |= !!backward.gradients.back();
       terms_.erase(value);
     }
@@ -60,7 +56,7 @@ class Sweeper {
       ORTT_CHECK(gradient.dtype() == backward[index].dtype(),
                  "the gradient of input {} has the type {}", index, Name(gradient.dtype()));
       if (def.elementwise && MayBeBroadcast(backward, index)) {
-        gradient = Op("ortt::SumToShape", {gradient, Op("Shape", {backward[index]})});
+        gradient = glue_.unbroadcast(gradient, backward[index]);
       }
       terms_[node.inputs[index]].push_back(gradient);
     }
@@ -70,13 +66,14 @@ class Sweeper {
     Gradients gradients;
     for (const auto& [value, terms] : terms_) {
       builder_.set_node_name(builder_.graph().values[value].name + "_grad");
-      gradients[value] = Total(terms);
+      gradients[value] = glue_.accumulate(terms);
     }
     return gradients;
   }
 
  private:
   Builder& builder_;
+  const Glue& glue_;
   std::map<ValueId, Values> terms_;
 };
 
@@ -100,7 +97,7 @@ Gradients Sweep(Builder& builder, const Activity& activity, std::span<const int>
 Value GradientOrZeros(const Gradients& gradients, Value value) {
   const auto entry = gradients.find(value.id());
   if (entry != gradients.end() && entry->second) return entry->second;
-  return Op("Expand", {ScalarLike(value, 0), Op("Shape", {value})});
+  return value.builder().registry().glue().zeros(value, value);
 }
 
 Value DeclareGradient(Builder& builder, ValueId value) {
@@ -127,7 +124,8 @@ Graph AppendBackward(Graph graph, const Registry& registry, const ValueIds& wrt,
       info.declared_shape.emplace(shape->begin(), shape->end());
     }
     builder.set_node_name(info.name);
-    const Value result = Op("Identity", {GradientOrZeros(gradients, builder.Get(value))});
+    const Value result =
+        Op(registry.glue().identity, {GradientOrZeros(gradients, builder.Get(value))});
     graph.values[result.id()] = std::move(info);
     graph.outputs.push_back(result.id());
   }

@@ -56,8 +56,7 @@ Values VectorJacobianProduct(const Call& call, const Decomposition& decompositio
   const Value result = results[output];
   ORTT_CHECK(gradient.shape() == result.shape(), "the gradient must have the shape {}, but has {}",
              ToString(result.shape()), ToString(gradient.shape()));
-  const Value seed =
-      Op("Cast", {tape.Import(gradient)}, {{"to", static_cast<int64_t>(result.dtype())}});
+  const Value seed = tape.registry().glue().cast(tape.Import(gradient), result.dtype());
 
   Values sources;
   for (const int64_t index : wrt) {

@@ -1,40 +1,30 @@
 #include "core/base/switches.h"
 
+#include <algorithm>
 #include <cstdlib>
-#include <map>
-#include <sstream>
-
-#include "core/base/error.h"
+#include <ranges>
 
 namespace ortt {
+namespace {
 
-bool IsEnabled(Rewrite rewrite) {
-  using enum Rewrite;
-  static const std::map<std::string, Rewrite> names = {
-      {"fuse-elementwise", kFuseElementwise},
-      {"fuse-bias", kFuseBias},
-      {"merge-scatters", kMergeScatters},
-      {"merge-steps", kMergeSteps},
-      {"recompute", kRecompute},
-      {"in-place", kInPlace},
-      {"packed-products", kPackedProducts},
-      {"skip-zero-rows", kSkipZeroRows},
-      {"winograd", kWinograd},
-      {"factor-sums", kFactorSums},
-      {"half-products", kHalfProducts},
-      {"narrow-indices", kNarrowIndices},
-      {"share-plans", kSharePlans},
-  };
-  const char* variable = std::getenv("ORTT_DISABLE");
-  if (!variable) return true;
-  bool is_enabled = true;
-  std::istringstream list(variable);
-  for (std::string name; std::getline(list, name, ',');) {
-    ORTT_CHECK(name == "all" || names.contains(name),
-               "ORTT_DISABLE names '{}', which is no rewrite", name);
-    is_enabled &= name != "all" && names.at(name) != rewrite;
-  }
-  return is_enabled;
+std::vector<std::string> NamesIn(const char* variable) {
+  const char* list = std::getenv(variable);
+  std::vector<std::string> names;
+  for (const auto name : std::views::split(std::string_view(list ? list : ""), ','))
+    names.emplace_back(name.begin(), name.end());
+  return names;
 }
+
+bool Includes(const std::vector<std::string>& names, std::string_view wanted) {
+  return std::ranges::any_of(names, [&](auto& name) { return name == wanted || name == "all"; });
+}
+
+}  // namespace
+
+std::vector<std::string> DisabledOptimizations() { return NamesIn("ORTT_DISABLE"); }
+
+bool IsEnabled(std::string_view name) { return !Includes(DisabledOptimizations(), name); }
+
+bool IsDebugging(std::string_view aid) { return Includes(NamesIn("ORTT_DEBUG"), aid); }
 
 }  // namespace ortt

@@ -1,26 +1,20 @@
-// The optimisations that the variable ORTT_DISABLE can turn off, to measure or to rule one out.
+// The environment variables that turn optimisations off and debugging aids on. Each holds names
+// with commas between them, or "all", and is read whenever a graph is compiled or planned.
 #pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
 
 namespace ortt {
 
-enum class Rewrite {
-  kFuseElementwise,
-  kFuseBias,
-  kMergeScatters,
-  kMergeSteps,
-  kRecompute,
-  kInPlace,
-  kPackedProducts,
-  kSkipZeroRows,
-  kWinograd,
-  kFactorSums,
-  kHalfProducts,
-  kNarrowIndices,
-  kSharePlans,
-};
+// The names in ORTT_DISABLE.
+std::vector<std::string> DisabledOptimizations();
 
-// The variable is a list of names, or "all". It is read when a graph is compiled or planned.
-// Throws for a name that is unknown.
-bool IsEnabled(Rewrite rewrite);
+// Whether ORTT_DISABLE leaves this optimisation on.
+bool IsEnabled(std::string_view name);
+
+// Whether ORTT_DEBUG asks for this aid: "log" or "verify".
+bool IsDebugging(std::string_view aid);
 
 }  // namespace ortt

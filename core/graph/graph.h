@@ -23,8 +23,9 @@ inline constexpr ValueId kNoValue = -1;
 inline constexpr const char* kCaptured = "captured";
 
 // In a specialised graph: a node that stands for one of a model's repeated layers. Its attribute
-// "body" is specialised and optimised. The nodes there are named by positions in its "names".
-inline constexpr const char* kBlock = "ortt::Block";
+// "body" is specialised and optimised, and each node there is named by an index into the attribute
+// "names". No file may use an operator of the domain "internal".
+inline constexpr const char* kBlock = "internal::Block";
 
 // A size that a model declares: a number, a symbol's name, or "" for unknown.
 using DeclaredSize = std::variant<int64_t, std::string>;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/base/limits.h"
+#include "onnx_schemas/corrections.h"
 #include "onnx_schemas/schemas.h"
 
 namespace ortt {
@@ -31,26 +32,8 @@ void CheckAgainstOurSchema(const onnx::NodeProto& node, const Schema& schema) {
   }
 }
 
-// ONNX's library lags behind its specification. This is what it does not know of the newest opsets.
-struct Addition {
-  int opset;
-  std::string_view op, attribute;
-};
-
-constexpr auto kAdditions = std::to_array<Addition>({
-    {25, "Attention", "left_window_size"},
-    {25, "Attention", "right_window_size"},
-    {28, "SpaceToDepth", "mode"},
-    {29, "CausalConvWithState", "dilation"},
-    {29, "HammingWindow", "alpha"},
-    {29, "HammingWindow", "beta"},
-    {29, "LinearAttention", "v_num_heads"},
-    {29, "MeanVarianceNormalization", "epsilon"},
-});
-
 void CheckAgainstOnnxSchema(const onnx::NodeProto& node, int opset) {
-  // The version of opset 18 is marked as withdrawn, but models have it.
-  if (node.op_type() == "GroupNormalization") opset = std::max(opset, 21);
+  opset = OpsetToCheck(node.op_type(), opset);
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
   if (!schema) {  // Some exporters use an operator before its first opset.
     const onnx::OpSchema* newest = onnx::OpSchemaRegistry::Schema(node.op_type());
@@ -70,7 +53,7 @@ void CheckAgainstOnnxSchema(const onnx::NodeProto& node, int opset) {
     });
     if (!is_new) *known.add_attribute() = attribute;
   }
-  if (opset >= 29 && node.op_type() == "LinearAttention" && node.output_size() == 3) {
+  if (HasAddedOutput(node.op_type(), opset, node.output_size())) {
     known.mutable_output()->RemoveLast();
   }
   schema->Verify(known);

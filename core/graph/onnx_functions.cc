@@ -119,7 +119,7 @@ void MarkCalls(Nodes& nodes, const std::set<std::string>& functions) {
     if (!functions.contains(QualifiedName(call))) continue;
     onnx::NodeProto& mark = *marked.Add();
     mark.set_domain(std::string(kDomain));
-    mark.set_op_type("FunctionResult");
+    mark.set_op_type(std::string(kFunctionResult));
     mark.set_name(call.name());
     for (std::string& output : *call.mutable_output()) {
       if (output.empty()) continue;

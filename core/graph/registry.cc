@@ -2,6 +2,16 @@
 
 namespace ortt {
 
+DType TypeOfBodyOutput(const Call& call, int output) {
+  const Graph& body = *call.attributes.Get<Subgraph>("body");
+  ORTT_CHECK(output < std::ssize(body.outputs), "its body has too few outputs");
+  return body.values[body.outputs[output]].dtype;
+}
+
+Registry::Registry(Glue glue) : glue_(std::move(glue)) {
+  Add({.name = kBlock, .type = TypeOfBodyOutput, .has_effects = true});
+}
+
 void Registry::Add(OpDef def) {
   const std::string name = def.name;
   const bool is_new = ops_.emplace(name, std::move(def)).second;
@@ -24,6 +34,7 @@ OpDef& Registry::Edit(const std::string& op) { return ops_.at(Get(op).name); }
 void Registry::SetGradient(const std::string& op, GradientRule rule) {
   OpDef& def = ops_.try_emplace(op, OpDef{.name = op}).first->second;
   if (def.dynamic) Fail<ErrorKind::kUnsupported>("the gradient of {} cannot be replaced", op);
+  has_replaced_gradients_ |= def.shapes || def.expand || def.lower;
   def.gradient = std::move(rule);
   def.expands_late = true;
   if (!def.expand || def.type) return;

@@ -29,6 +29,13 @@ using GradientRule = std::function<Values(const Backward&)>;
 // Returns the call's outputs in terms of other operators, or nothing to leave the call alone.
 using Decomposition = std::function<Values(const Call&)>;
 
+// What the runtime does with a forward result that backward could use.
+enum class Saving {
+  kIfNeeded,
+  kAlways,       // It is so small that backward may count on having it.
+  kInputInstead  // It is larger than its input, and as good as free to compute again.
+};
+
 struct OpDef {
   std::string name;
   int since = 1;  // The opset from which the operator has the form defined here.
@@ -57,6 +64,9 @@ struct OpDef {
   Decomposition lower;
   // For an operator of ours: the same in standard ones. It may not look at shapes.
   Decomposition portable;
+  // For an operator that is differentiated through `lower`: the gradient of one input in standard
+  // operators, or false if there is no such form.
+  std::function<Value(const Call&, Value dy, int64_t input)> portable_gradient;
 
   GradientRule gradient;
   // Whether a gradient passes from an output to an input, given that both are floats. Default: yes.
@@ -65,6 +75,20 @@ struct OpDef {
   // From this input on, all are gradients that may be absent, so long as one is present.
   std::optional<int> optional_gradients_from;
 
+  // The multiplications behind each element of the result, given the shapes of the first two
+  // inputs. A memory budget drops the results that are cheapest to compute again.
+  std::function<int64_t(const Dims& first, const Dims& second)> depth;
+  // By default, kIfNeeded.
+  std::function<Saving(const Attributes&, DType first_input)> saving;
+  // For a view: the order of axes in which its input should lie in memory, given the one that
+  // its readers prefer. An empty order stands for no preference.
+  std::function<Dims(const Attributes&, int64_t input_rank, const Dims& preferred)> input_order;
+
+  // For control flow, which has bodies: the types that a body's leading inputs get where the node
+  // leaves them out.
+  std::optional<std::vector<DType>> body_defaults;
+
+  bool copies = false;       // Its result is its first input, if their types are equal.
   bool elementwise = false;  // Its inputs broadcast, and each result needs one element of each.
   bool rearranges = false;   // It costs nothing, so backward repeats it instead of saving it.
   bool reads_shape_only = false;  // Its result does not depend on its input's contents.
@@ -82,9 +106,23 @@ struct OpDef {
   }
 };
 
+// The few nodes that the core's own passes write. The layer above says which operators they are.
+struct Glue {
+  std::string identity;
+  std::string shape;
+  Value (*cast)(Value x, DType dtype);
+  Value (*zeros)(Value of_type, Value of_shape);
+  Value (*accumulate)(const Values& terms);  // Sums gradients that may be absent.
+  Value (*unbroadcast)(Value gradient, Value input);
+};
+
 // Operator definitions, gradient builders included, by qualified name.
 class Registry {
  public:
+  explicit Registry(Glue glue);
+
+  const Glue& glue() const { return glue_; }
+
   void Add(OpDef def);
   const OpDef* Find(const std::string& op) const;
   const OpDef& Get(const std::string& op) const;
@@ -93,11 +131,19 @@ class Registry {
   // Replaces the rule of an operator, or gives one to the models' functions of that name.
   void SetGradient(const std::string& op, GradientRule rule);
 
+  // Whether SetGradient has changed an operator that was already defined.
+  bool has_replaced_gradients() const { return has_replaced_gradients_; }
+
   const std::unordered_map<std::string, OpDef>& ops() const { return ops_; }
 
  private:
+  Glue glue_;
+  bool has_replaced_gradients_ = false;
   std::unordered_map<std::string, OpDef> ops_;
 };
+
+// For OpDef::type: the type of an output of the node's attribute "body".
+DType TypeOfBodyOutput(const Call& call, int output);
 
 // A builder that applies the operators' expansions.
 class Expander : public Builder {

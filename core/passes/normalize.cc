@@ -1,7 +1,6 @@
 #include "core/passes/normalize.h"
 
 #include "core/passes/prune.h"
-#include "core/runtime/control_flow.h"
 
 namespace ortt {
 namespace {
@@ -11,16 +10,16 @@ Graph NormalizeGraph(const Graph& source, int opset, const Registry& registry,
 
 // A body's inputs take their types from the node's last ones. Those that are constant and cannot be
 // trained, such as axes, become constants of the body.
-Subgraph NormalizeBody(Graph body, const Call& call, int opset) {
+Subgraph NormalizeBody(Graph body, const Call& call, const std::vector<DType>& defaults,
+                       int opset) {
   ORTT_CHECK(body.inputs.size() <= call.inputs.size(), "its body has too many inputs");
   const size_t skipped = call.inputs.size() - body.inputs.size();
   const size_t first_captured = body.inputs.size() - call.attributes.Get<int64_t>(kCaptured);
   Tensors known(body.inputs.size());
   for (size_t i = 0; i < body.inputs.size(); ++i) {
     const Value given = call[skipped + i];
-    const DType left_out = i == 0 ? DType::kInt64 : DType::kBool;  // A Loop's count or condition.
-    ORTT_CHECK(given || (call.op == "Loop" && i < 2), "a required input is missing");
-    body.values[body.inputs[i]].dtype = given ? given.dtype() : left_out;
+    ORTT_CHECK(given || i < defaults.size(), "a required input is missing");
+    body.values[body.inputs[i]].dtype = given ? given.dtype() : defaults[i];
     if (i >= first_captured && given.constant() && !IsFloat(given.dtype())) {
       known[i] = *given.constant();
     }
@@ -32,7 +31,7 @@ Subgraph NormalizeBody(Graph body, const Call& call, int opset) {
 Values EmitAsOf(int opset, Call call) {
   Builder& builder = *call.builder;
   const OpDef* def = builder.registry().Find(call.op);
-  ORTT_CHECK(!def || IsControlFlow(call.op) || call.attributes.Bodies().empty(),
+  ORTT_CHECK(!def || def->body_defaults || call.attributes.Bodies().empty(),
              "it cannot have a body");
   if (def && def->since > opset && call.IsTyped()) {
     Values lifted = def->lift ? def->lift(call, opset) : Values();
@@ -40,7 +39,7 @@ Values EmitAsOf(int opset, Call call) {
     call.op += Format(" of opset {}", opset);
   } else if (def) {
     for (const auto& [name, body] : call.attributes.Bodies()) {
-      call.attributes.Set(name, NormalizeBody(*body, call, opset));
+      call.attributes.Set(name, NormalizeBody(*body, call, *def->body_defaults, opset));
     }
   }
   return builder.Emit(call);
@@ -80,7 +79,7 @@ Graph NormalizeGraph(const Graph& source, int opset, const Registry& registry,
     ValueId value = renamed[declared];
     builder.set_node_name(source.values[declared].name);
     if (taken[value] || graph.values[value].constant) {
-      value = Op("Identity", {builder.Get(value)}).id();
+      value = Op(registry.glue().identity, {builder.Get(value)}).id();
     } else {
       taken[value] = true;
     }

@@ -17,8 +17,7 @@ void Prune(Graph& graph, const Registry& registry) {
     const OpDef* def = registry.Find(node->op);
     const bool is_read = std::any_of(node->outputs.begin(), node->outputs.end(),
                                      [&](ValueId value) { return live[value]; });
-    const bool may_have_effects = def ? def->has_effects : node->op == kBlock;
-    if (!is_read && !may_have_effects) continue;
+    if (!is_read && !(def && def->has_effects)) continue;
     keep(node->inputs);
     kept.push_back(std::move(*node));
   }

@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "core/passes/fuse_elementwise.h"
 #include "core/runtime/draft_plan.h"
 #include "core/runtime/preferred_orders.h"
 
@@ -19,7 +18,7 @@ class Planner final : public KernelContext {
       : graph_(std::move(graph)),
         target_(target),
         builder_(target.registry, graph_),
-        preferred_(FindPreferredOrders(graph_, output_orders)),
+        preferred_(FindPreferredOrders(graph_, target.registry, output_orders)),
         placed_(graph_.values.size()) {}
 
   Plan Make(std::span<const Tensor> inputs, std::span<const Ownership> ownership) && {
@@ -161,7 +160,7 @@ class Planner final : public KernelContext {
       if (IsOnDevice(input) != is_on_device) input = Move(input);
     }
     const std::vector<Node> alone = {*node_};
-    const bool is_fused = node_->op == kFusedElementwise;
+    const bool is_fused = node_->attributes.Has("body");
     for (const Node& member : is_fused ? node_->attributes.Get<Subgraph>("body")->nodes : alone) {
       if (is_on_device) {
         ++plan_.placement.device_nodes;

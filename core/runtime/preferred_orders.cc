@@ -9,19 +9,21 @@ void Prefer(const ValueIds& values, std::span<const Dims> wanted, std::vector<Di
   }
 }
 
-void CarryBack(const Graph& graph, const Node& node, std::vector<Dims>& orders) {
+void CarryBack(const Graph& graph, const Registry& registry, const Node& node,
+               std::vector<Dims>& orders) {
   if (node.op == kBlock) {
     const Graph& body = *node.attributes.Get<Subgraph>("body");
-    const std::vector<Dims> inner = FindPreferredOrders(body, OrdersOf(node.outputs, orders));
+    const std::vector<Dims> inner =
+        FindPreferredOrders(body, registry, OrdersOf(node.outputs, orders));
     return Prefer(node.inputs, OrdersOf(body.inputs, inner), orders);
   }
-  if (node.op == "Reshape") orders[node.inputs[0]] = Iota(std::ssize(graph.shape(node.inputs[0])));
+  if (const auto& input_order = registry.Get(node.op).input_order) {
+    const int64_t rank = std::ssize(graph.shape(node.inputs[0]));
+    const Dims order = input_order(node.attributes, rank, orders[node.outputs[0]]);
+    return Prefer({node.inputs[0]}, std::span(&order, 1), orders);
+  }
   for (const ValueId output : node.outputs) {
     if (orders[output].empty()) continue;
-    if (node.op == "Transpose") {
-      orders[node.inputs[0]] = Permute(node.attributes.Get<Dims>("perm"), orders[output]);
-      continue;
-    }
     for (const ValueId input : node.inputs) {
       if (input != kNoValue && graph.shape(input) == graph.shape(output))
         orders[input] = orders[output];
@@ -31,11 +33,12 @@ void CarryBack(const Graph& graph, const Node& node, std::vector<Dims>& orders) 
 
 }  // namespace
 
-std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Dims> of_outputs) {
+std::vector<Dims> FindPreferredOrders(const Graph& graph, const Registry& registry,
+                                      std::span<const Dims> of_outputs) {
   std::vector<Dims> orders(graph.values.size());
   Prefer(graph.outputs, of_outputs, orders);
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
-    CarryBack(graph, *node, orders);
+    CarryBack(graph, registry, *node, orders);
   return orders;
 }
 

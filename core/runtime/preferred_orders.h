@@ -4,13 +4,14 @@
 #include <span>
 #include <vector>
 
-#include "core/graph/graph.h"
+#include "core/graph/registry.h"
 
 namespace ortt {
 
 // Carries the orders wanted for a specialised graph's outputs back through the nodes that may keep
 // a layout. Returns one for each value. An empty one means that any will do.
-std::vector<Dims> FindPreferredOrders(const Graph& graph, std::span<const Dims> of_outputs);
+std::vector<Dims> FindPreferredOrders(const Graph& graph, const Registry& registry,
+                                      std::span<const Dims> of_outputs);
 
 // Those of some values.
 std::vector<Dims> OrdersOf(const ValueIds& values, const std::vector<Dims>& orders);

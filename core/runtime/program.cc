@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "core/base/threads.h"
-#include "core/runtime/control_flow.h"
 #include "core/runtime/partitioner.h"
 
 namespace ortt {
@@ -17,7 +16,7 @@ void IsolateHandedValues(Graph& graph, const Registry& registry) {
   const auto isolate = [&](ValueId& value) {
     const ValueInfo info = graph.values[value];
     const ValueId source = std::exchange(value, graph.AddValue({info.name, info.dtype}));
-    return Node{"Identity", {source}, {value}, {}, info.name};
+    return Node{registry.glue().identity, {source}, {value}, {}, info.name};
   };
   std::multimap<int, Node> after;
   for (ValueId& value : graph.outputs) {
@@ -68,16 +67,15 @@ struct Demands {
 }  // namespace
 
 // A segment, ready to run against the table of the program's values.
-class Program::Piece {
+class Program::CompiledSegment {
  public:
-  Piece(const Graph& graph, const Segment& segment, const Demands& demands,
-        const std::shared_ptr<const Registry>& registry, const Providers& providers,
-        BlueprintPool& pool)
+  CompiledSegment(const Graph& graph, const Segment& segment, const Demands& demands,
+                  const std::shared_ptr<const Registry>& registry, const Providers& providers,
+                  BlueprintPool& pool)
       : providers_(providers) {
     const auto nodes = std::span(graph.nodes).first(segment.end_node).subspan(segment.first_node);
     if (segment.is_dynamic) {
-      dynamic_ = IsControlFlow(nodes[0].op) ? PrepareControlFlow(nodes[0], registry, providers)
-                                            : segment.provider->PrepareDynamic(nodes[0]);
+      dynamic_ = segment.provider->PrepareDynamic(nodes[0], {registry, providers});
       label_ = {nodes[0].op, Describe(graph, nodes[0])};
       inputs_ = nodes[0].inputs;
       outputs_ = nodes[0].outputs;
@@ -207,8 +205,8 @@ Program::Program(Graph graph, const std::vector<Ownership>& ownership,
   // Between segments, a view of a donated input could outlive the input's own last reader.
   for (const ValueId value : graph.inputs) graph.values[value].is_donated &= segments.size() == 1;
   for (const Segment& segment : segments) {
-    pieces_.push_back(
-        std::make_unique<Piece>(graph, segment, demands, registry_, providers_, pool));
+    segments_.push_back(
+        std::make_unique<CompiledSegment>(graph, segment, demands, registry_, providers_, pool));
   }
   interface_ = {std::move(graph.values), {}, std::move(graph.inputs), std::move(graph.outputs)};
 }
@@ -234,7 +232,7 @@ std::map<std::string, int> Program::nodes_by_provider() const {
 
 Placement Program::placement() const {
   Placement all;
-  for (const auto& piece : pieces_) all += piece->placement();
+  for (const auto& segment : segments_) all += segment->placement();
   return all;
 }
 
@@ -250,7 +248,7 @@ Tensors Program::Run(Tensors inputs, const RunOptions& options) const {
                Name(inputs[index].dtype()));
     table[interface_.inputs[index]] = std::move(inputs[index]);
   }
-  for (const auto& piece : pieces_) piece->Run(table, options);
+  for (const auto& segment : segments_) segment->Run(table, options);
   Tensors outputs;
   outputs.reserve(interface_.outputs.size());
   for (const ValueId value : interface_.outputs) outputs.push_back(table[value]);
@@ -266,8 +264,8 @@ std::optional<Forecast> Program::Preview(const Tensors& inputs, const std::vecto
     frees[interface_.inputs[index]] = is_freed.at(index);
   }
   Forecast forecast;
-  for (const auto& piece : pieces_) {
-    if (!piece->Preview(table, frees, threads, forecast)) return std::nullopt;
+  for (const auto& segment : segments_) {
+    if (!segment->Preview(table, frees, threads, forecast)) return std::nullopt;
   }
   for (const ValueId value : interface_.outputs) forecast.outputs.push_back(table[value]);
   return forecast;

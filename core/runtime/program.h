@@ -44,12 +44,12 @@ class Program {
   Placement placement() const;
 
  private:
-  class Piece;
+  class CompiledSegment;
 
   Graph interface_;  // The graph without its nodes.
   std::shared_ptr<const Registry> registry_;
   Providers providers_;
-  std::vector<std::unique_ptr<Piece>> pieces_;
+  std::vector<std::unique_ptr<CompiledSegment>> segments_;
   std::map<std::string, int> nodes_by_provider_;  // Those that need no plan to tell.
 };
 

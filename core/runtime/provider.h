@@ -89,6 +89,17 @@ class Device {
   DeviceMemory* memory() const { return dynamic_cast<DeviceMemory*>(&allocator()); }
 };
 
+class Provider;
+
+// In order of preference. The last is the CPU's.
+using Providers = std::vector<std::shared_ptr<const Provider>>;
+
+// All that is needed to compile a graph, such as the body of a node.
+struct Toolchain {
+  std::shared_ptr<const Registry> registry;
+  Providers providers;
+};
+
 class Provider {
  public:
   virtual ~Provider() = default;
@@ -98,14 +109,11 @@ class Provider {
   // Whether there is a kernel for any form of the operator.
   virtual bool Knows(const std::string& op) const = 0;
 
-  virtual DynamicKernel PrepareDynamic(const Node& node) const = 0;
+  virtual DynamicKernel PrepareDynamic(const Node& node, const Toolchain&) const = 0;
 
   // Null for a provider that knows only dynamic operators.
   virtual const Device* device() const = 0;
 };
-
-// In order of preference. The last is the CPU's.
-using Providers = std::vector<std::shared_ptr<const Provider>>;
 
 // The first that has a device. It is offered every node whose shapes are known ahead.
 inline const Provider& PlanningProvider(const Providers& providers) {

@@ -70,9 +70,7 @@ bool Specializer::NeedsWidening(const OpDef& def, const Call& call) const {
 }
 
 Values Specializer::InFloat32(const OpDef& def, const Call& call) {
-  const auto cast = [](Value x, DType to) {
-    return x.dtype() == to ? x : Op("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
-  };
+  const auto cast = registry().glue().cast;
   Call wide = call;
   for (Value& input : wide.inputs) {
     if (input && IsHalf(input.dtype())) input = cast(input, DType::kFloat32);

@@ -70,23 +70,16 @@ lowers("linalg_det")(lambda c, x: x.apply("Det"))
 
 def _standardized(
     x: Value,
-    mean: Value,
+    mean: Value | None,
     variance: Value,
     epsilon: float,
-    weight: Value | None,
-    bias: Value | None,
-    *,
-    shares_axes: bool,
+    *affine: Value | None,
+    per_channel: bool = False,
 ) -> Value:
-    """If the weight varies along the same axes as the statistics, it is folded into them."""
-    scale = (variance + epsilon) ** -0.5
-    if weight is not None and shares_axes:
-        scale, weight = scale * weight, None
-    result = (x - mean) * scale
-    if weight is not None:
-        result = result * weight
-    # No gradient needs the bias, but with a copy of it backward can repeat these last steps.
-    return result if bias is None else result + bias.apply("ortt::Clone", is_small=1)
+    """`affine` is the weight, and then the bias."""
+    converted = (None if p is None else p.to(x.dtype) for p in affine)
+    operands = mean, variance, x.graph.tensor(epsilon, x.dtype), *converted
+    return x.apply("ortt::Standardize", *operands, per_channel=int(per_channel))
 
 
 def _per_channel(x: Value, *parameters: Value | None) -> list[Any]:
@@ -104,7 +97,7 @@ def _layer_norm(
     *_: Any,
 ) -> Value:
     mean, variance = moments(x, range(-len(shape), 0))
-    return _standardized(x, mean, variance, epsilon, weight, bias, shares_axes=False)
+    return _standardized(x, mean, variance, epsilon, weight, bias)
 
 
 @lowers("rms_norm")
@@ -112,8 +105,8 @@ def _rms_norm(
     c: Call, x: Value, shape: Sequence[Size], weight: Value | None, epsilon: float | None
 ) -> Value:
     power = (x**2).reduce("ReduceMean", range(-len(shape), 0), keep=True)
-    result = x * (power + (torch.finfo(x.dtype).eps if epsilon is None else epsilon)) ** -0.5
-    return result if weight is None else result * weight
+    epsilon = torch.finfo(x.dtype).eps if epsilon is None else epsilon
+    return _standardized(x, None, power, epsilon, weight)
 
 
 @lowers("group_norm")
@@ -130,7 +123,7 @@ def _group_norm(
     grouped = x.reshape([batch, groups, channels // groups, product(space)])
     weight, bias = (None if p is None else p.reshape([groups, -1, 1]) for p in (weight, bias))
     mean, variance = moments(grouped, [2, 3])
-    return _standardized(grouped, mean, variance, epsilon, weight, bias, shares_axes=True).reshape(
+    return _standardized(grouped, mean, variance, epsilon, weight, bias, per_channel=True).reshape(
         x.shape()
     )
 
@@ -161,7 +154,7 @@ def _running_norm(batch_axes: list[int], *names: str) -> None:
                     average = new.reduce("ReduceMean", [0]).reshape([-1])
                     moved = running * (1 - momentum) + average * momentum
                     c.overwrite(running, is_empty.where(running, moved))
-        return _standardized(x, mean, variance, epsilon, weight, bias, shares_axes=True)
+        return _standardized(x, mean, variance, epsilon, weight, bias, per_channel=True)
 
 
 _running_norm([0], "batch_norm", "ortt::batch_norm")

@@ -1,7 +1,7 @@
-#include "core/passes/fuse_elementwise.h"
 #include "core/runtime/partitioner.h"
 #include "onnx_schemas/schemas.h"
 #include "test/fixture.h"
+#include "training_ops/passes/fuse_elementwise.h"
 
 namespace ortt {
 namespace {

@@ -1,16 +1,19 @@
 import itertools
 import math
+import os
 
 import providers
 import pytest
 import stand_in
 import torch
+from rewrite_log import RewriteLog
 
 from onnxruntime_training import _C
 from onnxruntime_training._environment import with_providers
 from onnxruntime_training.ortmodule import _thrift
 
 stand_in.install()
+os.environ["ORTT_DEBUG"] = "verify"  # Each graph is checked after each pass.
 
 
 def pytest_addoption(parser):
@@ -71,3 +74,9 @@ def provider(request, monkeypatch):
 def gpu(request, monkeypatch):
     monkeypatch.setattr(providers, "current", request.param)
     return request.param
+
+
+@pytest.fixture
+def rewrites(monkeypatch, capfd):
+    monkeypatch.setenv("ORTT_DEBUG", "log,verify")
+    return RewriteLog(capfd)

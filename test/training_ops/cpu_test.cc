@@ -1,6 +1,6 @@
-#include "core/passes/fuse_elementwise.h"
 #include "test/fixture.h"
 #include "training_ops/cpu/simd/random.h"
+#include "training_ops/passes/fuse_elementwise.h"
 
 namespace ortt {
 namespace {
@@ -31,7 +31,8 @@ TEST_F(Cpu, BiasJoinsItsProductUnlessTheProductIsReadElsewhere) {
   const Value product = MatMul(x, x);
   const Value biased = product + Input("bias");
   Return({biased});
-  EXPECT_THAT(Operators(Optimized({Floats({2, 2}), Floats({2})})), ElementsAre("MatMul"));
+  EXPECT_THAT(Operators(Optimized({Floats({2, 2}), Floats({2})})),
+              ElementsAre("internal::FusedMatMul"));
   EXPECT_EQ(Optimized({Floats({2, 2}), Floats({2, 1})}).nodes.size(), 2);
   Return({biased, product});
   EXPECT_THAT(Operators(Optimized({Floats({2, 2}), Floats({2})})),
@@ -67,7 +68,7 @@ TEST_F(Cpu, IntegerDivisionNeverTraps) {
 }
 
 TEST_F(Cpu, LongSumKeepsItsPrecision) {
-  Return({SumToShape(Input("x") * 0.1, {})});
+  Return({SumToShape(Input("x") * 0.1, Dims{})});
   constexpr int kCount = 1 << 25;  // A running float32 sum of this many stalls at 2^21.
   const Tensor total = Compile(graph_).Run({Floats({kCount})}, {.threads = 2})[0];
   EXPECT_NEAR(total.ToScalar() / kCount, 0.1, 1e-7);

@@ -161,7 +161,9 @@ template <typename T>
 class Forward {
  public:
   explicit Forward(KernelContext& context)
-      : s_(context, /*by_key_head=*/false), y_(OutputHeads(context, 0)) {}
+      : s_(context, /*by_key_head=*/false),
+        y_(OutputHeads(context, 0)),
+        has_nan_rows_(context.call().attributes.Flag(attention::kHiddenRowsAreNan)) {}
 
   void operator()(const KernelArgs& args) const {
     s_.workers.Share([&](int worker, int64_t item) {
@@ -186,7 +188,7 @@ class Forward {
       const T largest = s_.loops.max(line, block.keys);
       const T shift = statistics[2 * row] = largest == -INFINITY ? 0 : largest;
       const T sum = s_.loops.exponentiate(line, block.keys, shift, 1, line);
-      statistics[2 * row + 1] = sum == 0 ? 0 : 1 / sum;
+      statistics[2 * row + 1] = sum == 0 && !has_nan_rows_ ? 0 : 1 / sum;
       if (s_.ratio > 0) s_.Drop(args, worker, block, row, line, line);
     }
     const Strided<T> y = y_.Of(args.out<T>(0), block.batch, block.head).From(block.first);
@@ -198,6 +200,7 @@ class Forward {
 
   Scores<T> s_;
   Heads y_;
+  bool has_nan_rows_;
 };
 
 // One worker takes all the heads that share a key head, so no two add to the same gradient.

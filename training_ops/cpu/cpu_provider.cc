@@ -1,15 +1,10 @@
 #include "training_ops/cpu/cpu_provider.h"
 
-#include "core/base/switches.h"
-#include "core/passes/fuse_elementwise.h"
-#include "core/passes/prune.h"
+#include "training_ops/cpu/control_flow.h"
 #include "training_ops/cpu/copy.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
-#include "training_ops/passes/fuse_bias.h"
-#include "training_ops/passes/merge_scatters.h"
-#include "training_ops/passes/merge_steps.h"
-#include "training_ops/passes/narrow_products.h"
+#include "training_ops/passes/passes.h"
 
 namespace ortt {
 namespace cpu {
@@ -51,12 +46,10 @@ class CpuProvider final : public Provider, public Device {
   }
 
   void Optimize(Graph& graph, const Registry& registry) const override {
-    if (IsEnabled(Rewrite::kMergeScatters)) MergeScatters(graph);
-    if (IsEnabled(Rewrite::kFuseBias)) FuseBias(graph);
-    if (IsEnabled(Rewrite::kHalfProducts)) NarrowProducts(graph, registry, MultipliesHalves);
-    Prune(graph, registry);
-    FuseElementwise(graph, registry);
-    if (IsEnabled(Rewrite::kMergeSteps)) MergeSteps(graph);
+    OptimizeFor({.adds_bias_in_products = true,
+                 .has_merged_steps = true,
+                 .multiplies_halves = MultipliesHalves},
+                graph, registry);
   }
 
   Kernel Prepare(KernelContext& context) const override {
@@ -69,7 +62,8 @@ class CpuProvider final : public Provider, public Device {
     };
   }
 
-  DynamicKernel PrepareDynamic(const Node& node) const override {
+  DynamicKernel PrepareDynamic(const Node& node, const Toolchain& toolchain) const override {
+    if (toolchain.registry->Get(node.op).body_defaults) return PrepareControlFlow(node, toolchain);
     return kernels_.at(node.op).dynamic(node);
   }
 

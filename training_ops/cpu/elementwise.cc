@@ -1,12 +1,12 @@
 // Runs a fused element-wise node, tile by tile.
 #include <algorithm>
 
-#include "core/passes/fuse_elementwise.h"
 #include "training_ops/common/layouts.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/loop_nest.h"
 #include "training_ops/cpu/scalar_loops.h"
 #include "training_ops/cpu/tile_program.h"
+#include "training_ops/passes/fuse_elementwise.h"
 
 namespace ortt::cpu {
 namespace {

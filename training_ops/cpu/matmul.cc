@@ -175,6 +175,6 @@ Kernel MatMul(KernelContext& context) {
 
 }  // namespace
 
-void AddMatMulKernels(KernelTable& table) { table["MatMul"] = {MatMul}; }
+void AddMatMulKernels(KernelTable& table) { table["MatMul"] = table[kFusedMatMul] = {MatMul}; }
 
 }  // namespace ortt::cpu

@@ -196,6 +196,10 @@ void DefineArranging(Registry& registry) {
   pad.gradient = [repeating = pad.gradient](const Backward& g) {
     return g.attributes.Text("mode", "constant") == "constant" ? PadGradient(g) : repeating(g);
   };
+  pad.portable_gradient = [](Call c, Value dy, int64_t input) {
+    if (c[2]) c.inputs[2] = {};
+    return GradientOfCopies(c, dy, input);
+  };
   registry.Add(std::move(pad));
 }
 

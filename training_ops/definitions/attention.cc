@@ -143,6 +143,7 @@ void DefineAttention(Registry& registry) {
       .gradient = AttentionGradient,
       .passes = [](const Call&, int input,
                    int output) { return output == 0 && IsTrainable(input); },
+      .depth = [](const Dims&, const Dims& key) { return 4 * key.at(2); },
   });
   registry.Add({
       .name = "ortt::AttentionGrad",

@@ -8,6 +8,10 @@ namespace ortt::attention {
 // ortt::AttentionGrad adds the last three.
 enum Input { kQuery, kKey, kValue, kScale, kRatio, kMask, kSeed, kResult, kStatistics, kGradient };
 
+// An attribute that planning may set: a query that sees no key gets NaN, as from a plain softmax.
+// Otherwise it gets zeros.
+inline constexpr const char* kHiddenRowsAreNan = "hidden_rows_are_nan";
+
 // Repeats each head of a key or a value, for the heads of `query` that share it.
 Value ForEachHead(Value x, Value query);
 Value Scores(Value query, Value key, Value scale);

@@ -13,6 +13,33 @@ constexpr int kFirstForwardInput = 5;
 // ONNX's checker lets a node have any attribute that starts this way.
 constexpr std::string_view kForwardPrefix = "__";
 
+// The forward call that a call of ortt::Vjp differentiates.
+Call Differentiated(const Call& vjp) {
+  const int64_t outputs = vjp.attributes.Get<int64_t>("outputs");
+  ORTT_CHECK(outputs > 0 && outputs <= 1024, "an operator cannot have {} outputs", outputs);
+  Call forward{vjp.builder, vjp.attributes.Get<std::string>("op")};
+  forward.output_count = static_cast<int>(outputs);
+  for (size_t i = kFirstForwardInput; i < vjp.inputs.size(); ++i) forward.inputs.push_back(vjp[i]);
+  for (const auto& [name, value] : vjp.attributes.entries()) {
+    if (!name.starts_with(kForwardPrefix)) continue;
+    ORTT_CHECK(name.find_first_not_of('_') <= limits::kNesting * kForwardPrefix.size(),
+               "its derivatives nest over {} deep", limits::kNesting);
+    forward.attributes.Set(name.substr(kForwardPrefix.size()), value);
+  }
+  return forward;
+}
+
+Values PortableVjp(const Call& c) {
+  const Call forward = Differentiated(c);
+  const auto& rule = c.builder->registry().Get(forward.op).portable_gradient;
+  Values gradients;
+  for (const int64_t input : c.attributes.Get<Dims>("wrt")) {
+    gradients.push_back(rule ? rule(forward, c[0], input) : Value());
+    if (!gradients.back()) return {};
+  }
+  return gradients;
+}
+
 Values LowerVjp(const Call& c) {
   const Call forward = Differentiated(c);
   const OpDef& def = c.builder->registry().Get(forward.op);
@@ -68,19 +95,12 @@ Values ThroughLowering(const Backward& g) {
   return gradients;
 }
 
-Call Differentiated(const Call& vjp) {
-  const int64_t outputs = vjp.attributes.Get<int64_t>("outputs");
-  ORTT_CHECK(outputs > 0 && outputs <= 1024, "an operator cannot have {} outputs", outputs);
-  Call forward{vjp.builder, vjp.attributes.Get<std::string>("op")};
-  forward.output_count = static_cast<int>(outputs);
-  for (size_t i = kFirstForwardInput; i < vjp.inputs.size(); ++i) forward.inputs.push_back(vjp[i]);
-  for (const auto& [name, value] : vjp.attributes.entries()) {
-    if (!name.starts_with(kForwardPrefix)) continue;
-    ORTT_CHECK(name.find_first_not_of('_') <= limits::kNesting * kForwardPrefix.size(),
-               "its derivatives nest over {} deep", limits::kNesting);
-    forward.attributes.Set(name.substr(kForwardPrefix.size()), value);
-  }
-  return forward;
+// Given the position of each element, the operator shows where each result came from.
+Value GradientOfCopies(Call call, Value dy, int64_t input) {
+  if (input != 0) return {};
+  const Value x = call[0];
+  call.inputs[0] = Cast(Numbered(ShapeOf(x)), DType::kInt32);
+  return Written(Zeros(x, x), call.builder->Emit(call)[0], dy, /*adds=*/true);
 }
 
 OpDef Expansion(std::string name, Decomposition formula) {
@@ -108,6 +128,7 @@ OpDef LinearComposite(std::string name, Decomposition formula, std::vector<int> 
 
 void DefineComposites(Registry& registry) {
   OpDef vjp = Composite("ortt::Vjp", LowerVjp, {1, 2, 3, 4});
+  vjp.portable = PortableVjp;
   vjp.type = [](const Call& c, int output) {
     const Dims& wrt = c.attributes.Get<Dims>("wrt");
     ORTT_CHECK(output < std::ssize(wrt), "it has more outputs than `wrt` has entries");

@@ -19,7 +19,7 @@ OpDef LinearComposite(std::string name, Decomposition formula, std::vector<int> 
 // The gradient rule that differentiates an operator's `lower`.
 Values ThroughLowering(const Backward& g);
 
-// The forward call that a call of ortt::Vjp differentiates.
-Call Differentiated(const Call& vjp);
+// For OpDef::portable_gradient, where each result is a copy of an element of the first input.
+Value GradientOfCopies(Call call, Value dy, int64_t input);
 
 }  // namespace ortt

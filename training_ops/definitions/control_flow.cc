@@ -4,9 +4,9 @@
 
 #include "core/autodiff/sweep.h"
 #include "core/passes/prune.h"
-#include "core/runtime/control_flow.h"
 #include "training_ops/definitions/definitions.h"
 #include "training_ops/definitions/formulas.h"
+#include "training_ops/definitions/iteration.h"
 
 namespace ortt {
 namespace {
@@ -92,6 +92,16 @@ Values IfGradient(G g) {
   Values gradients(g.inputs.size());
   for (size_t i = 0; i < wrt.size(); ++i) gradients[wrt[i] + 1] = results[i];
   return gradients;
+}
+
+std::vector<Iteration::Way> WaysOf(const Attributes& attributes, const char* side, int64_t count) {
+  const Dims axes = attributes.Get(Format("scan_{}_axes", side), Dims(count));
+  const Dims directions = attributes.Get(Format("scan_{}_directions", side), Dims(count));
+  ORTT_CHECK(std::ssize(axes) == count && std::ssize(directions) == count,
+             "it needs {} {} axes and directions", count, side);
+  std::vector<Iteration::Way> ways;
+  for (int64_t i = 0; i < count; ++i) ways.push_back({axes[i], directions[i] != 0});
+  return ways;
 }
 
 Values CheckIteration(const Call& c) {
@@ -229,6 +239,23 @@ OpDef FunctionResult() {
 
 }  // namespace
 
+Iteration::Iteration(const std::string& op, const Attributes& attributes, int64_t inputs,
+                     int64_t outputs)
+    : body(attributes.Get<Subgraph>("body")),
+      first_state(op == "Loop" ? 2 : 0),
+      first_captured(inputs - attributes.Get<int64_t>(kCaptured)),
+      first_result(op == "Loop" ? 1 : 0) {
+  const int64_t sequences = op == "Loop" ? 0 : attributes.Get<int64_t>("num_scan_inputs");
+  ORTT_CHECK(sequences >= 1 - first_result && sequences <= first_captured - first_state,
+             "it has too few inputs");
+  first_sequence = first_captured - sequences;
+  ORTT_CHECK(std::ssize(body->inputs) == inputs && outputs >= states() &&
+                 std::ssize(body->outputs) == outputs + first_result,
+             "the inputs and outputs of its body do not match its own");
+  reads = WaysOf(attributes, "input", sequences);
+  writes = WaysOf(attributes, "output", outputs - states());
+}
+
 void DefineControlFlow(Registry& registry) {
   registry.Add({
       .name = "If",
@@ -236,18 +263,18 @@ void DefineControlFlow(Registry& registry) {
                  int output) { return OutputType(BodyOf(c, "then_branch"), output); },
       .expand = CheckIf,
       .gradient = IfGradient,
+      .body_defaults = std::vector<DType>(),
       .dynamic = true,
   });
   for (const bool is_loop : {true, false}) {
     registry.Add({
         .name = is_loop ? "Loop" : "Scan",
         .since = is_loop ? 1 : 9,
-        .type =
-            [=](const Call& c, int output) {
-              return OutputType(BodyOf(c, "body"), output + (is_loop ? 1 : 0));
-            },
+        .type = [=](const Call& c,
+                    int output) { return TypeOfBodyOutput(c, output + (is_loop ? 1 : 0)); },
         .expand = CheckIteration,
         .gradient = IterationGradient,
+        .body_defaults = is_loop ? std::vector{DType::kInt64, DType::kBool} : std::vector<DType>(),
         .dynamic = true,
     });
   }

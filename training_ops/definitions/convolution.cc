@@ -93,6 +93,32 @@ Shapes ConvGradShapes(const Call& c) {
   return {c[2].integers()};
 }
 
+Values PortableConvGradInput(const Call& c) {
+  const SymbolicWindow g(c, c[2], Slice(ShapeOf(c[1]), 0, 2, INT64_MAX), ShapeOf(c[0]));
+  const Attributes attributes = g.steps.With("group", c.attributes.Int("group", 1));
+  return {g.Fitted(Op("ConvTranspose", {c[0], c[1]}, attributes), -1)};
+}
+
+// A convolution of the input with the output's gradient, whose batch is the channels.
+Values PortableConvGradWeight(const Call& c) {
+  const SymbolicWindow g(c, ShapeOf(c[1]), Slice(c[2], 0, 2, INT64_MAX), ShapeOf(c[0]));
+  const int64_t group = c.attributes.Int("group", 1);
+  const auto swapped = [&](Value x, int64_t groups) {
+    const Value count = c.builder->Integers({groups});
+    const Value width = SizeAlong(x, 1) / count;
+    const Value space = Slice(ShapeOf(x), 0, 2, INT64_MAX);
+    const Value apart = Reshape(x, Concat({SizeAlong(x, 0), count, width, ProductOf(space)}, 0));
+    return Reshape(Transpose(apart, {2, 1, 0, 3}),
+                   Concat({width, count * SizeAlong(x, 0), space}, 0));
+  };
+  Attributes attributes = {{"group", group}};
+  for (const auto& [name, value] : g.steps.entries()) {
+    attributes.Set(name == "strides" ? "dilations" : "strides", value);
+  }
+  return {
+      swapped(Op("Conv", {swapped(g.Fitted(c[1], 1), group), swapped(c[0], 1)}, attributes), 1)};
+}
+
 void DefineConv(Registry& registry) {
   registry.Add({
       .name = "Conv",
@@ -106,6 +132,7 @@ void DefineConv(Registry& registry) {
         return {m.ToY(MatMul(m.Patches(c[0]), EachTransposed(m.Weights(c[1]))))};
       },
       .gradient = ConvGradient,
+      .depth = [](const Dims&, const Dims& weights) { return Product(SubDims(weights, 1)); },
   });
   registry.Add({
       .name = "ortt::ConvGradInput",
@@ -115,6 +142,7 @@ void DefineConv(Registry& registry) {
         const Matrices m(c);
         return {m.ToX(MatMul(m.Outputs(c[0]), m.Weights(c[1])))};
       },
+      .portable = PortableConvGradInput,
       .gradient = [](G g) -> Values {
         return {Op("Conv", {g.dy, g[1]}, g.attributes),
                 Op("ortt::ConvGradWeight", {g[0], g.dy, ShapeOf(g[1])}, g.attributes)};
@@ -128,6 +156,7 @@ void DefineConv(Registry& registry) {
         const Matrices m(c);
         return {m.ToW(MatMul(EachTransposed(m.Outputs(c[0])), m.Patches(c[1])))};
       },
+      .portable = PortableConvGradWeight,
       .gradient = [](G g) -> Values {
         return {Op("Conv", {g[1], g.dy}, g.attributes),
                 Op("ortt::ConvGradInput", {g[0], g.dy, ShapeOf(g[1])}, g.attributes)};

@@ -14,6 +14,7 @@ void DefineControlFlow(Registry& registry);
 void DefineConvolution(Registry& registry);
 void DefineEinsum(Registry& registry);
 void DefineElementwise(Registry& registry);
+void DefineFused(Registry& registry);
 void DefineGenerators(Registry& registry);
 void DefineHostCalls(Registry& registry);
 void DefineIndexing(Registry& registry);
@@ -24,6 +25,7 @@ void DefinePooling(Registry& registry);
 void DefineProducts(Registry& registry);
 void DefineQuantization(Registry& registry);
 void DefineRandom(Registry& registry);
+void DefineRecognized(Registry& registry);
 void DefineRecurrent(Registry& registry);
 void DefineRecurrentLayers(Registry& registry);
 void DefineReductions(Registry& registry);
@@ -31,21 +33,10 @@ void DefineSampling(Registry& registry);
 void DefineSignal(Registry& registry);
 void DefineTransformers(Registry& registry);
 
-// These add to the definitions above, so they come last.
+// This adds to the definitions above, so it comes last.
 void DefineOlderVersions(Registry& registry);
-void DefinePortableForms(Registry& registry);
 
-inline void DefineOperators(Registry& registry) {
-  for (const auto define :
-       {DefineActivations,   DefineArranging,     DefineAttention, DefineComposites,
-        DefineControlFlow,   DefineConvolution,   DefineEinsum,    DefineElementwise,
-        DefineGenerators,    DefineHostCalls,     DefineIndexing,  DefineLosses,
-        DefineMovement,      DefineNormalization, DefinePooling,   DefineProducts,
-        DefineQuantization,  DefineRandom,        DefineRecurrent, DefineRecurrentLayers,
-        DefineReductions,    DefineSampling,      DefineSignal,    DefineTransformers,
-        DefineOlderVersions, DefinePortableForms}) {
-    define(registry);
-  }
-}
+// A registry with all of the above.
+Registry MakeRegistry();
 
 }  // namespace ortt

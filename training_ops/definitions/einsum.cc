@@ -138,8 +138,33 @@ Values Einsum(const Call& c) {
   return {Reshape(product, SubDims(product.shape(), 0, std::ssize(equation.result)))};
 }
 
+// An operand's gradient is the Einsum that has it as the result, if it takes no diagonal and each
+// of its axes meets another tensor.
+Value PortableEinsumGrad(Call einsum, Value dy, int64_t operand) {
+  std::string text = einsum.attributes.Get<std::string>("equation");
+  std::erase(text, ' ');
+  const size_t arrow = text.find("->");
+  if (arrow == std::string::npos || text.find('.') != std::string::npos) return {};
+  ORTT_CHECK(operand >= 0 && operand < std::ssize(einsum.inputs), "there is no input {}", operand);
+  size_t start = 0;
+  for (int64_t i = 0; i < operand; ++i) start = text.find(',', start) + 1;
+  if (start > arrow) return {};
+  const std::string own = text.substr(start, text.find_first_of(",-", start) - start);
+  const std::string terms =
+      text.substr(0, arrow).replace(start, own.size(), text.substr(arrow + 2));
+  for (const char label : own) {
+    if (std::ranges::count(own, label) > 1 || terms.find(label) == std::string::npos) return {};
+  }
+  const Value shape = ShapeOf(std::exchange(einsum.inputs.at(operand), dy));
+  return SumToShape(Expand(Op("Einsum", einsum.inputs, {{"equation", terms + "->" + own}}), shape),
+                    shape);
+}
+
 }  // namespace
 
-void DefineEinsum(Registry& registry) { registry.Add(Composite("Einsum", Einsum)); }
+void DefineEinsum(Registry& registry) {
+  registry.Add(Composite("Einsum", Einsum));
+  registry.Edit("Einsum").portable_gradient = PortableEinsumGrad;
+}
 
 }  // namespace ortt

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/passes/fuse_elementwise.h"
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
 
@@ -215,6 +214,9 @@ void DefineElementwise(Registry& registry) {
         return {Cast(Cast(c[0], DType::kFloat64), TargetType(c, 0))};
       },
       .gradient = [](const Backward& g) { return Values{Cast(g.dy, g.x.dtype())}; },
+      .saving = [](const Attributes&,
+                   DType from) { return IsHalf(from) ? Saving::kInputInstead : Saving::kIfNeeded; },
+      .copies = true,
       .elementwise = true,
   });
   registry.Add({.name = "CastLike",
@@ -233,7 +235,6 @@ void DefineElementwise(Registry& registry) {
       .gradient = [](const Backward& g) { return Values(g.inputs.size(), g.dy); },
       .optional_gradients_from = 0,
   });
-  registry.Add({.name = kFusedElementwise, .elementwise = true});
 }
 
 }  // namespace ortt

@@ -23,9 +23,9 @@ Value Transpose(Value x, const Dims& order) { return Op("Transpose", {x}, {{"per
 
 Value Expand(Value x, Value shape) { return Op("Expand", {x, shape}); }
 
-Value SumToShape(Value x, const Dims& shape) {
-  return Op("ortt::SumToShape", {x, x.builder().Integers(shape)});
-}
+Value SumToShape(Value x, Value shape) { return Op("ortt::SumToShape", {x, shape}); }
+
+Value SumToShape(Value x, const Dims& shape) { return SumToShape(x, x.builder().Integers(shape)); }
 
 Value Sum(Value x, const Dims& axes, bool keep_axes) {
   return Op("ReduceSum", {x, x.builder().Integers(axes)}, {{"keepdims", keep_axes ? 1 : 0}});
@@ -104,6 +104,18 @@ Value Along(int64_t axis, Value vector, Value x) {
   const Value wanted = x.builder().Integer(axis);
   const Value is_axis = Equal(Positions(rank), axis < 0 ? wanted + rank : wanted);
   return Reshape(vector, Where(is_axis, Count(vector), 1));
+}
+
+Value Ones(Value count) { return Expand(count.builder().Integers({1}), Flat(count)); }
+
+Value PaddedShape(Value shape, Value rank) { return Concat({Ones(rank - Count(shape)), shape}, 0); }
+
+Value Numbered(Value shape) { return Reshape(Positions(ProductOf(shape)), shape); }
+
+Value Written(Value x, Value places, Value updates, bool adds) {
+  return Reshape(Op("ScatterElements", {Flat(x), Flat(places), Flat(updates)},
+                    {{"reduction", adds ? "add" : "none"}}),
+                 ShapeOf(x));
 }
 
 Value SwapLastAxes(Value x) {

@@ -55,6 +55,7 @@ Value Reshape(Value x, Value shape);
 Value Reshape(Value x, const Dims& shape);
 Value Transpose(Value x, const Dims& order);
 Value Expand(Value x, Value shape);
+Value SumToShape(Value x, Value shape);
 Value SumToShape(Value x, const Dims& shape);
 Value Sum(Value x, const Dims& axes, bool keep_axes);
 Value Slice(Value x, int64_t axis, int64_t start, int64_t end);
@@ -64,6 +65,9 @@ Value Gather(Value x, Value indices, int64_t axis);
 Value Unsqueeze(Value x, const Dims& axes);
 Value Flat(Value x);
 Value Flip(Value x, int64_t axis);
+
+// `x` with `updates` written at, or added to, the row-major positions `places`.
+Value Written(Value x, Value places, Value updates, bool adds);
 
 // Over exactly these axes, which are kept.
 Value Reduce(const char* op, Value x, Value axes);
@@ -86,6 +90,9 @@ Value ProductOf(Value sizes);                      // A list of one size.
 Value AxesFrom(Value x, int64_t first);            // The axes of x from `first` on.
 Value Positions(Value count);                      // 0, 1, ..., count - 1
 Value Along(int64_t axis, Value vector, Value x);  // Made to broadcast along that axis of x.
+Value Ones(Value count);                           // A list of that many 1s.
+Value PaddedShape(Value shape, Value rank);        // With 1s in front, up to `rank` sizes.
+Value Numbered(Value shape);                       // The row-major position of each element.
 Value SwapLastAxes(Value x);                       // A vector stays as it is.
 
 // These know their shapes.

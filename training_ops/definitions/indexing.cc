@@ -111,6 +111,21 @@ Values ScatterMean(const Call& c) {
   return {Cast(mean, c[0].dtype())};
 }
 
+// Whole rows are written, once the axis is in front.
+Values PortableIndexPut(const Call& c) {
+  const int64_t axis = c.attributes.Int("axis", 0);
+  const Value outer = ProductOf(Slice(ShapeOf(c[0]), 0, 0, axis));
+  const Value inner = ProductOf(Slice(Slice(ShapeOf(c[0]), 0, axis, INT64_MAX), 0, 1, INT64_MAX));
+  const auto rows = [&](Value x, Value count) {
+    return Transpose(Reshape(x, Concat({outer, count, inner}, 0)), {1, 0, 2});
+  };
+  const Value indices = Unsqueeze(Flat(Cast(c[1], DType::kInt64)), {1});
+  const Value written = Op(
+      "ScatterND", {rows(c[0], SizeAlong(c[0], axis)), indices, rows(c[2], SizeAlong(indices, 0))},
+      {{"reduction", c.attributes.Flag("accumulate") ? "add" : "none"}});
+  return {Reshape(Transpose(written, {1, 0, 2}), ShapeOf(c[0]))};
+}
+
 // A pair of operators that read and write the same elements: each is the other's gradient.
 struct IndexPair {
   const char* read;
@@ -266,8 +281,14 @@ void DefineIndexing(Registry& registry) {
   DefinePair(registry, {"GatherElements", "ScatterElements", ElementsShape, {"reduction", "add"}});
   registry.Add(TopK("TopK"));
   registry.Add(TopK("ortt::UnstableTopK"));
+  registry.Edit("ortt::UnstableTopK").portable = [](const Call& c) {
+    const Value k = c[1] ? c[1] : SizeAlong(c[0], c.attributes.Int("axis", -1));
+    return Ops(2, "TopK", {c[0], k}, c.attributes);
+  };
+  registry.Edit("ortt::IndexPut").portable = PortableIndexPut;
   registry.Edit("ScatterElements").expand = ScatterMean;
   registry.Add(LinearComposite("GatherND", GatherNd));
+  registry.Edit("GatherND").portable_gradient = GradientOfCopies;
   registry.Add({.name = "ScatterND", .lower = ScatterNd, .gradient = ScatterNdGradient});
   registry.Add({.name = "TensorScatter", .expand = TensorScatter});
   registry.Add({.name = "OneHot", .expand = OneHot});
@@ -276,6 +297,10 @@ void DefineIndexing(Registry& registry) {
   for (const char* name : {"NonZero", "NonMaxSuppression", "ortt::Occurrences"}) {
     registry.Add({.name = name, .type = AlwaysType(DType::kInt64), .dynamic = true});
   }
+  registry.Edit("ortt::Occurrences").portable = [](const Call& c) {
+    const Values all = Ops(4, "Unique", c.inputs, c.attributes);
+    return Values(all.begin() + 1, all.end());
+  };
   registry.Edit("NonZero").expand = [](const Call& c) {
     return IsHalf(c[0].dtype()) ? Values{Unary("NonZero", Cast(c[0], DType::kBool))} : Values();
   };

@@ -11,16 +11,21 @@ namespace {
 using G = const Backward&;
 
 OpDef Alias(const char* name) {
+  const auto first_input = [](const Call& c) { return Values{c[0]}; };
   return {
       .name = name,
-      .lower = [](const Call& c) { return Values{c[0]}; },
+      .lower = first_input,
+      .portable = first_input,
       .gradient = [](G g) { return Values{g.dy}; },
       .rearranges = true,
   };
 }
 
 void DefineAliases(Registry& registry) {
-  registry.Add(Alias("Identity"));
+  OpDef identity = Alias("Identity");
+  identity.portable = nullptr;
+  identity.copies = true;
+  registry.Add(std::move(identity));
 
   OpDef detach = Alias("ortt::Detach");
   detach.passes = Leading(0);
@@ -29,6 +34,9 @@ void DefineAliases(Registry& registry) {
 
   OpDef clone = Alias("ortt::Clone");
   clone.rearranges = false;
+  clone.saving = [](const Attributes& attributes, DType) {
+    return attributes.Flag("is_small") ? Saving::kAlways : Saving::kIfNeeded;
+  };
   registry.Add(std::move(clone));
 
   OpDef carried = Alias("ortt::WithGradientOf");
@@ -103,6 +111,7 @@ void DefineReshapes(Registry& registry) {
     const std::optional<Layout> layout = input.Reshaped(shape);
     return layout ? std::optional(View{*layout}) : std::nullopt;
   };
+  reshape.input_order = [](const Attributes&, int64_t rank, const Dims&) { return Iota(rank); };
   registry.Add(std::move(reshape));
   registry.Add(Reshaping("Squeeze", SqueezeTarget));
   registry.Add(Reshaping("Unsqueeze", UnsqueezeTarget));
@@ -134,6 +143,10 @@ void DefineStrides(Registry& registry) {
         if (!g.attributes.Has("perm")) return {Unary("Transpose", g.dy)};
         return {Transpose(g.dy, InversePermutation(g.attributes.Get<Dims>("perm")))};
       },
+      .input_order =
+          [](const Attributes& attributes, int64_t, const Dims& preferred) {
+            return Permute(attributes.Get<Dims>("perm"), preferred);
+          },
       .rearranges = true,
   });
   registry.Add({
@@ -155,6 +168,11 @@ void DefineStrides(Registry& registry) {
 
 Dims SlicedShape(const Call& c, size_t first) {
   return SliceOf(Layout::RowMajor(c[0].dtype(), c[0].shape()), c, first).layout.shape;
+}
+
+Values PortableSliceScatter(const Call& c) {
+  const Value places = Op("Slice", {Numbered(ShapeOf(c[0])), c[2], c[3], c[4], c[5]});
+  return {Written(c[0], places, c[1], /*adds=*/false)};
 }
 
 void DefineSlices(Registry& registry) {
@@ -183,6 +201,7 @@ void DefineSlices(Registry& registry) {
         if (c[1].shape() == c[0].shape()) return {Op("Slice", {c[1], c[2], c[3], c[4], c[5]})};
         return Product(c[1].shape()) == 0 ? Values{c[0]} : Values();
       },
+      .portable = PortableSliceScatter,
       .gradient = [](G g) -> Values {
         return {Op(g.op, {g.dy, Zeros(g.dy, g[1]), g[2], g[3], g[4], g[5]}),
                 Op("Slice", {g.dy, g[2], g[3], g[4], g[5]})};

@@ -15,16 +15,23 @@ struct Moments {
   Value mean, variance;
 };
 
-Value InverseDeviation(const Call& c, Value variance) {
-  return Pow(variance + c.attributes.Get("epsilon", 1e-5F), -0.5);
+// The last steps of every normalisation layer, whether it comes from ONNX, torch or recognition.
+Values Standardize(const Call& c) {
+  const Value mean = c[1], weight = c[4], bias = c[5];
+  const Value scale = Pow(c[2] + c[3], -0.5);
+  const Value centred = mean ? c[0] - mean : c[0];
+  const Value scaled = !weight                            ? centred * scale
+                       : c.attributes.Flag("per_channel") ? centred * (scale * weight)
+                                                          : centred * scale * weight;
+  // No gradient needs the bias, but with a copy of it backward can repeat these steps.
+  return {bias ? scaled + Op("ortt::Clone", {bias}, {{"is_small", 1}}) : scaled};
 }
 
-// No gradient needs the bias, but with a copy of it backward can repeat the layer's last steps.
-Value Bias(Value bias) { return Op("ortt::Clone", {bias}, {{"is_small", 1}}); }
+Value Epsilon(const Call& c, Value x) { return ScalarLike(x, c.attributes.Get("epsilon", 1e-5F)); }
 
-// A weight that varies along the same axes as the statistics is folded into them.
 Value Standardized(const Call& c, Value x, Value mean, Value variance, Value weight, Value bias) {
-  return (x - mean) * (InverseDeviation(c, variance) * weight) + Bias(bias);
+  return Op("ortt::Standardize", {x, mean, variance, Epsilon(c, x), weight, bias},
+            {{"per_channel", 1}});
 }
 
 Values BatchNormalization(const Call& c) {
@@ -86,17 +93,19 @@ Value NormalizedAxes(const Call& c) {
 Values LayerNormalization(const Call& c) {
   const Value x = Stashed(c);
   const Moments m(x, NormalizedAxes(c));
-  const Value scale = InverseDeviation(c, m.variance);
-  const Value scaled = (x - m.mean) * scale * Cast(c[1], x.dtype());
+  const Value y =
+      Op("ortt::Standardize", {x, m.mean, m.variance, Epsilon(c, x), Cast(c[1], x.dtype()),
+                               c[2] ? Cast(c[2], x.dtype()) : Value()});
   const DType stash = DTypeFromOnnx(c.attributes.Int("stash_type", 1));
-  return {Cast(c[2] ? scaled + Bias(Cast(c[2], x.dtype())) : scaled, c[0].dtype()),
-          Cast(m.mean, stash), Cast(scale, stash)};
+  return {Cast(y, c[0].dtype()), Cast(m.mean, stash),
+          Cast(Pow(m.variance + Epsilon(c, x), -0.5), stash)};
 }
 
 Values RmsNormalization(const Call& c) {
   const Value x = Stashed(c);
   const Value power = Reduce("ReduceMean", Pow(x, 2), NormalizedAxes(c));
-  return {Cast(x * InverseDeviation(c, power) * Cast(c[1], x.dtype()), c[1].dtype())};
+  return {Cast(Op("ortt::Standardize", {x, {}, power, Epsilon(c, x), Cast(c[1], x.dtype())}),
+               c[1].dtype())};
 }
 
 Values MeanVarianceNormalization(const Call& c) {
@@ -130,6 +139,7 @@ Values LocalResponseNormalization(const Call& c) {
 }  // namespace
 
 void DefineNormalization(Registry& registry) {
+  registry.Add({.name = "ortt::Standardize", .expand = Standardize});
   registry.Add({.name = "BatchNormalization", .expand = BatchNormalization});
   registry.Add({.name = "LayerNormalization", .expand = LayerNormalization});
   registry.Add({.name = "RMSNormalization", .expand = RmsNormalization});

@@ -91,6 +91,22 @@ Value Scattered(Value updates, Value indices, Value shape, bool adds) {
   return Reshape(Op("ortt::IndexPut", {zeros, indices, updates}, {{"accumulate", adds}}), shape);
 }
 
+// Each channel is an image of its own, spread by a kernel of ones.
+Value PortableAveragePoolGrad(const Call& pool, Value dy, int64_t) {
+  Builder& b = *pool.builder;
+  const Dims kernel = pool.attributes.Get<Dims>("kernel_shape");
+  const Value shape = ShapeOf(pool[0]);
+  const SymbolicWindow g(pool, shape, b.Integers(kernel), ShapeOf(dy));
+  const Value ones = Filled(dy, Join(Dims{1, 1}, kernel), 1);
+  const Value plane = Expand(ScalarLike(dy, 1), Concat({b.Integers({1, 1}), g.input}, 0));
+  const Value inside = Op("Conv", {g.Fitted(plane, 1), ones}, g.steps);
+  const Value shares = dy * (Op(pool.op, {plane}, pool.attributes) / Max(inside, 1));
+  const Value planes = Concat(
+      {ProductOf(Slice(shape, 0, 0, 2)), b.Integers({1}), Slice(ShapeOf(dy), 0, 2, INT64_MAX)}, 0);
+  return Reshape(g.Fitted(Op("ConvTranspose", {Reshape(shares, planes), ones}, g.steps), -1),
+                 shape);
+}
+
 void DefineMaxPool(Registry& registry) {
   registry.Add({
       .name = "MaxPool",
@@ -181,6 +197,7 @@ Values MaxRoiPool(const Call& c) {
 void DefinePooling(Registry& registry) {
   DefineMaxPool(registry);
   registry.Add(LinearComposite("AveragePool", AveragePool));
+  registry.Edit("AveragePool").portable_gradient = PortableAveragePoolGrad;
   registry.Add(Composite("LpPool", LpPool));
   registry.Add(LinearComposite("MaxUnpool", MaxUnpool, {2}));
   registry.Add(Composite("MaxRoiPool", MaxRoiPool));

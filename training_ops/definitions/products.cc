@@ -28,11 +28,17 @@ Dims FullShape(const Dims& left, const Dims& right) {
 }
 
 Dims ProductShape(const Call& c) {
-  CheckSameType(c.inputs);
+  CheckSameType({c[0], c[1]});
   Dims shape = FullShape(c[0].shape(), c[1].shape());
   if (c[0].rank() == 1) shape.erase(shape.end() - 2);
   if (c[1].rank() == 1) shape.pop_back();
   return shape;
+}
+
+Shapes FusedShapes(const Call& c) {
+  const Dims shape = ProductShape(c);
+  if (c[2]) CheckShape("the bias", c[2], {shape.back()});
+  return {shape};
 }
 
 Value Transposed(Value x) {
@@ -70,6 +76,40 @@ Values RightGradient(const Call& c) {
   }
   const Value product = Op("MatMul", {Transposed(a), dy}, {{kGradientInput, 1}});
   return {Reshape(SumToShape(product, AsRight(shape)), shape)};
+}
+
+// For the portable gradients, which see no shapes: those of the operands as matrices, and the
+// gradient of the result with the axes that vectors were given.
+struct ProductShapes {
+  ProductShapes(Value a_shape, Value b_shape, Value product) {
+    a = PaddedShape(a_shape, Max(Count(a_shape), 2));
+    b = Concat({b_shape, Ones(Max(2 - Count(b_shape), 0))}, 0);
+    const Value lost = Count(a) - Count(a_shape) + Count(b) - Count(b_shape);
+    const Value end = Flat(Count(ShapeOf(product)) + lost - 2);
+    const Value batch = Op("Slice", {ShapeOf(product), product.builder().Integers({0}), end});
+    dy = Reshape(product, Concat({batch, Slice(a, 0, -2, -1), Slice(b, 0, -1, INT64_MAX)}, 0));
+  }
+
+  Value a, b, dy;
+};
+
+Values PortableLeftGradient(const Call& c) {
+  const ProductShapes m(c[2], ShapeOf(c[1]), c[0]);
+  return {Reshape(SumToShape(MatMul(m.dy, SwapLastAxes(Reshape(c[1], m.b))), m.a), c[2])};
+}
+
+// For a weight matrix, the batch joins the rows, and its sum becomes part of one product.
+Values PortableRightGradient(const Call& c) {
+  const ProductShapes m(ShapeOf(c[1]), c[2], c[0]);
+  const auto as_rows = [&](Value x) {
+    const Value shape = ShapeOf(x);
+    const Value kept = Flat(Where(Count(m.b) > 2, Count(shape) - 2, 0));
+    const Value zero = c.builder->Integers({0});
+    const Value rows = ProductOf(Op("Slice", {shape, kept, c.builder->Integers({-1})}));
+    return Reshape(x, Concat({Op("Slice", {shape, zero, kept}), rows, SizeAlong(x, -1)}, 0));
+  };
+  const Value product = MatMul(SwapLastAxes(as_rows(Reshape(c[1], m.a))), as_rows(m.dy));
+  return {Reshape(SumToShape(product, m.b), c[2])};
 }
 
 Values Gemm(const Call& c) {
@@ -197,16 +237,20 @@ void DefineProducts(Registry& registry) {
             return Shapes{ProductShape(c)};
           },
       .simplify = SimplifyProduct,
-      // Each side takes only the other's contents, so a frozen weight saves no activation.
+      // Each operand's gradient reads only the other's contents, so no activation is saved for a
+      // frozen weight.
       .gradient = [](G g) -> Values {
         return {Op("ortt::MatMulGradA", {g.dy, g[1], ShapeOf(g[0])}),
                 Op("ortt::MatMulGradB", {g.dy, g[0], ShapeOf(g[1])})};
       },
+      .depth = [](const Dims& a, const Dims&) { return a.back(); },
   });
+  registry.Add({.name = kFusedMatMul, .type = AlwaysType(DType::kFloat32), .shapes = FusedShapes});
   registry.Add({
       .name = "ortt::MatMulGradA",
       .size_inputs = {2},
       .lower = LeftGradient,
+      .portable = PortableLeftGradient,
       .gradient = [](G g) -> Values {
         return {MatMul(g.dy, g[1]), Op("ortt::MatMulGradB", {g[0], g.dy, ShapeOf(g[1])})};
       },
@@ -215,6 +259,7 @@ void DefineProducts(Registry& registry) {
       .name = "ortt::MatMulGradB",
       .size_inputs = {2},
       .lower = RightGradient,
+      .portable = PortableRightGradient,
       .gradient = [](G g) -> Values {
         return {MatMul(g[1], g.dy), Op("ortt::MatMulGradA", {g[0], g.dy, ShapeOf(g[1])})};
       },

@@ -39,6 +39,12 @@ Values Dropout(const Call& c) {
           Op("ortt::Kept", {seed, ShapeOf(c[0]), ratio}, {{"stream", 0}})};
 }
 
+Values PortableDropout(const Call& c) {
+  const Value kept =
+      Op("ortt::Kept", {c[2], ShapeOf(c[0]), c[1]}, {{"stream", c.attributes.Int("stream", 0)}});
+  return {c[0] * Where(kept, Cast(1 / (1 - Cast(c[1], DType::kFloat64)), c[0].dtype()), 0)};
+}
+
 // In a portable graph the numbers are the other runtime's.
 void DefineKept(Registry& registry) {
   registry.Add({
@@ -114,6 +120,9 @@ void DefineRandom(Registry& registry) {
         return {c[1].integers()};
       },
       .size_inputs = {1},
+      .portable = [](const Call& c) -> Values {
+        return {Op("RandomUniformLike", {Expand(c.builder->Scalar(DType::kFloat32, 0), c[1])})};
+      },
   });
   registry.Add({
       .name = "ortt::Dropout",
@@ -124,6 +133,7 @@ void DefineRandom(Registry& registry) {
           },
       .size_inputs = {1},
       .simplify = [](const Call& c) { return KnownScalar(c[1]) == 0 ? Values{c[0]} : Values(); },
+      .portable = PortableDropout,
       .gradient =
           [](const Backward& g) {
             return Values{Op(g.op, {g.dy, g[1], g[2]}, g.attributes)};

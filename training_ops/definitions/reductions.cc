@@ -82,10 +82,15 @@ Values Factored(Value terms, const Dims& shape) {
     factors.push_back(negates ? Value() : product[side]);
     terms = product[1 - side];
   }
-  if (factors.empty() || !IsEnabled(Rewrite::kFactorSums)) return {};
+  if (factors.empty() || !IsEnabled("factor-sums")) return {};
   Value sum = SumToShape(terms, shape);
   for (size_t i = factors.size(); i-- > 0;) sum = factors[i] ? sum * factors[i] : -sum;
   return {sum};
+}
+
+Values PortableSumToShape(const Call& c) {
+  const Value shrinks = Not(Equal(PaddedShape(c[1], Count(ShapeOf(c[0]))), ShapeOf(c[0])));
+  return {Reshape(Reduce("ReduceSum", c[0], Flat(Unary("NonZero", shrinks))), c[1])};
 }
 
 void DefineSums(Registry& registry) {
@@ -102,6 +107,7 @@ void DefineSums(Registry& registry) {
         return count == 0 ? Values{Expand(ScalarLike(c[0], 0), c[1])}
                           : Factored(c[0], c[1].integers());
       },
+      .portable = PortableSumToShape,
       .gradient = [](G g) { return Values{Expand(g.dy, ShapeOf(g.x))}; },
   });
 

@@ -364,6 +364,12 @@ Values DeformConv(const Call& c) {
 
 void DefineSampling(Registry& registry) {
   registry.Add(Composite("Resize", Resize, {2, 3}));
+  registry.Edit("Resize").portable_gradient = [](const Call& c, Value dy, int64_t input) {
+    const bool only_copies =
+        c.attributes.Text("mode", "nearest") == "nearest" &&
+        c.attributes.Text("coordinate_transformation_mode", "") != "tf_crop_and_resize";
+    return only_copies ? GradientOfCopies(c, dy, input) : Value();
+  };
   registry.Add(Composite("GridSample", GridSample));
   registry.Add(LinearComposite("AffineGrid", AffineGrid, {1}));
   registry.Add(Expansion("RoiAlign", RoiAlign));

@@ -1,6 +1,7 @@
 #include "training_ops/definitions/window.h"
 
 #include <algorithm>
+#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {
@@ -52,6 +53,29 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
     pads_before.push_back(before);
     pads_after.push_back(after);
   }
+}
+
+SymbolicWindow::SymbolicWindow(const Call& c, Value x_shape, Value kernel_shape, Value y_shape)
+    : input(Slice(x_shape, 0, 2, INT64_MAX)) {
+  const auto list = [&](const char* name, int64_t fallback) {
+    return c.attributes.Has(name) ? c.builder->Integers(c.attributes.Get<Dims>(name))
+                                  : input * 0 + fallback;
+  };
+  span = (Slice(y_shape, 0, 2, INT64_MAX) - 1) * list("strides", 1) +
+         (kernel_shape - 1) * list("dilations", 1) + 1;
+  const Dims pads = c.attributes.Get("pads", Dims());
+  before = pads.empty() ? input * 0 : c.builder->Integers(SubDims(pads, 0, std::ssize(pads) / 2));
+  if (const std::string mode = c.attributes.Text("auto_pad", ""); mode.starts_with("SAME")) {
+    before = (Max(span - input, 0) + (mode == "SAME_UPPER" ? 0 : 1)) / 2;
+  }
+  for (const char* name : {"strides", "dilations"}) {
+    if (c.attributes.Has(name)) steps.Set(name, c.attributes.Get<Dims>(name));
+  }
+}
+
+Value SymbolicWindow::Fitted(Value x, int sign) const {
+  const Value none = x.builder().Integers({0, 0});
+  return Op("Pad", {x, Concat({none, before, none, span - input - before}, 0) * sign});
 }
 
 Convolution::Convolution(const Call& call)

@@ -26,6 +26,18 @@ struct Window {
   Dims input, output, kernel, strides, dilations, pads_before, pads_after;
 };
 
+// The same geometry as values of the graph, for portable forms, which see no shapes.
+struct SymbolicWindow {
+  SymbolicWindow(const Call& c, Value x_shape, Value kernel_shape, Value y_shape);
+
+  // Pads or crops from the input's size to exactly what the windows span, with `sign` 1, or back,
+  // with -1.
+  Value Fitted(Value x, int sign) const;
+
+  Value input, span, before;
+  Attributes steps;  // The strides and dilations.
+};
+
 // The three tensors of a convolution, from a call of Conv or of either of its gradients.
 struct Convolution {
   explicit Convolution(const Call& call);

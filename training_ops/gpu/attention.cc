@@ -118,6 +118,8 @@ Kernel Forward(KernelContext& context, KernelCache& cache) {
     const Block::Side scores = block.Scores(scratch);
     Launch launch(cache, "AttentionWeights");
     launch.Pointer("statistics", Operand::Output(context, 1));
+    launch.Define("ZEROES_HIDDEN_ROWS",
+                  context.call().attributes.Flag(attention::kHiddenRowsAreNan) ? "0" : "1");
     return {block.Times(block.Input(kQuery), block.Input(kKey).Transposed(), scores),
             block.ForQueries(launch, scores, R"(
               T largest = -ENDLESS;
@@ -130,7 +132,7 @@ Kernel Forward(KernelContext& context, KernelCache& cache) {
               T sum = 0;
               FOR_ROW(j) sum += exp(scores[start + j] - shift);
               COMBINE_ROW(sum, PLUS);
-              const T share = sum == 0 ? 0 : 1 / sum;
+              const T share = sum == 0 && ZEROES_HIDDEN_ROWS ? 0 : 1 / sum;
               FOR_ROW(j) scores[start + j] = exp(scores[start + j] - shift) * share * KEPT((u64)q * row_size + j);
               if (size > 0 && member == 0) {
                 statistics[2 * q] = shift;

@@ -2,7 +2,6 @@
 // sums.
 #include <map>
 
-#include "core/passes/fuse_elementwise.h"
 #include "training_ops/common/layouts.h"
 #include "training_ops/definitions/formulas.h"
 #include "training_ops/gpu/dialect.h"
@@ -10,6 +9,7 @@
 #include "training_ops/gpu/primitives.h"
 #include "training_ops/gpu/reduction.h"
 #include "training_ops/gpu/walk.h"
+#include "training_ops/passes/fuse_elementwise.h"
 
 namespace ortt::gpu {
 namespace {

@@ -2,14 +2,10 @@
 
 #include <map>
 
-#include "core/base/switches.h"
-#include "core/passes/fuse_elementwise.h"
-#include "core/passes/prune.h"
 #include "training_ops/gpu/cuda/cuda_driver.h"
 #include "training_ops/gpu/kernels.h"
 #include "training_ops/gpu/opencl/opencl_driver.h"
-#include "training_ops/passes/merge_scatters.h"
-#include "training_ops/passes/narrow_products.h"
+#include "training_ops/passes/passes.h"
 
 namespace ortt {
 namespace gpu {
@@ -52,21 +48,9 @@ class GpuProvider final : public Provider, public Device {
 
   // A bias stays out of its product, and fuses with the activation that follows.
   void Optimize(Graph& graph, const Registry& registry) const override {
-    if (IsEnabled(Rewrite::kMergeScatters)) MergeScatters(graph);
-    if (IsEnabled(Rewrite::kHalfProducts)) {
-      NarrowProducts(graph, registry, [&](DType) { return capabilities_.multiplies_halves; });
-    }
-    Prune(graph, registry);
-    const Graph unfused = graph;
-    const auto fits = [&](const Node& node) {
-      return node.op != kFusedElementwise ||
-             FitsArguments(*node.attributes.Get<Subgraph>("body"), capabilities_);
-    };
-    for (const size_t most_nodes : {96, 24, 12, 6, 1}) {
-      graph = unfused;
-      FuseElementwise(graph, registry, most_nodes);
-      if (std::ranges::all_of(graph.nodes, fits)) return;
-    }
+    OptimizeFor({.multiplies_halves = [&](DType) { return capabilities_.multiplies_halves; },
+                 .can_fuse = [&](const Graph& body) { return FitsArguments(body, capabilities_); }},
+                graph, registry);
   }
 
   Kernel Prepare(KernelContext& context) const override {
@@ -77,7 +61,7 @@ class GpuProvider final : public Provider, public Device {
     return Copy(cache_, {Operand::Kind::kInput, 0, from}, {Operand::Kind::kOutput, 0, to});
   }
 
-  DynamicKernel PrepareDynamic(const Node& node) const override {
+  DynamicKernel PrepareDynamic(const Node& node, const Toolchain&) const override {
     Fail<ErrorKind::kUnsupported>("{} does not run on a GPU", node.op);
   }
 

@@ -3,6 +3,7 @@
 
 #include "training_ops/common/layouts.h"
 #include "training_ops/common/loops.h"
+#include "training_ops/definitions/products.h"
 #include "training_ops/gpu/kernels.h"
 
 namespace ortt::gpu {
@@ -106,7 +107,7 @@ Kernel Multiply(Driver& driver, const Multiplication& x, const Operand& a, const
 }
 
 void AddMatMulKernels(KernelTable& table) {
-  table["MatMul"] = {MatMul, TakesMatMul, /*takes_halves=*/true};
+  table["MatMul"] = table[kFusedMatMul] = {MatMul, TakesMatMul, /*takes_halves=*/true};
 }
 
 }  // namespace ortt::gpu

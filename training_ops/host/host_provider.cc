@@ -64,7 +64,7 @@ class HostProvider final : public Provider {
     return op == "ortt::PythonOp" || op == "ortt::ATen" || op == "ortt::PythonOpGrad";
   }
 
-  DynamicKernel PrepareDynamic(const Node& node) const override {
+  DynamicKernel PrepareDynamic(const Node& node, const Toolchain&) const override {
     return node.op == "ortt::PythonOpGrad" ? PrepareBackward(node) : PrepareForward(node);
   }
 

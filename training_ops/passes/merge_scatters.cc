@@ -1,105 +1,94 @@
-#include "training_ops/passes/merge_scatters.h"
-
+// Turns x + scatter(zeros, updates) into scatter(x, updates). The gradients of slices and
+// embeddings have that form, and this spares writing and adding their zeros.
 #include <algorithm>
 #include <set>
 #include <unordered_map>
 
+#include "training_ops/passes/rules.h"
+
 namespace ortt {
 namespace {
+
+bool IsZeros(Value x) {
+  const Tensor* constant = x.constant();
+  if (!constant || constant->count() == 0) return false;
+  const Dims strides = constant->layout().BroadcastStrides(constant->shape());
+  const Tensor first = constant->Viewed({Layout::RowMajor(constant->dtype(), {})});
+  return strides == Dims(strides.size(), 0) &&
+         first.ToBytes().find_first_not_of('\0') == std::string::npos;
+}
 
 // A slice with step 1 along one axis.
 struct Band {
   int64_t axis, begin, end;
 
-  // Neither of two bands is before the other when they have elements in common.
+  // Two bands that may have elements in common are equivalent: neither is before the other.
   bool operator<(const Band& other) const { return axis == other.axis && end <= other.begin; }
 };
 
-class ScatterMerger {
- public:
-  explicit ScatterMerger(Graph& graph)
-      : graph_(graph), producers_(graph.Producers()), uses_(graph.UseCounts()) {}
+// What the call writes, if it is an ortt::SliceScatter of such a slice.
+std::optional<Band> BandOf(const std::optional<Call>& call) {
+  if (!call || call->op != "ortt::SliceScatter") return std::nullopt;
+  const Call& c = *call;
+  if (c[2].integers().size() != 1 || (c[5] && c[5].integers() != Dims{1})) return std::nullopt;
+  const int64_t axis = NormalizeAxis(c[4] ? c[4].integers()[0] : 0, c[0].rank());
+  const int64_t start = c[2].integers()[0];
+  const int64_t begin = start < 0 ? std::max<int64_t>(start + c[0].shape()[axis], 0) : start;
+  const int64_t size = c[1].shape()[axis];
+  return size > 0 ? std::optional(Band{axis, begin, begin + size}) : std::nullopt;
+}
 
-  void Run() {
-    for (Node& node : graph_.nodes) {
-      if (node.op == "Add" && graph_.shape(node.inputs[0]) == graph_.shape(node.inputs[1])) {
-        if (!TryMerge(node, node.inputs[0], node.inputs[1])) {
-          TryMerge(node, node.inputs[1], node.inputs[0]);
-        }
-      }
-      NoteBand(node);
+// For tensors that are zeros but for some bands: which bands those are.
+class WrittenBands {
+ public:
+  // Null if `x` is not known to be such a tensor. The answer for a scatter takes over the one for
+  // its input, so that a chain of scatters takes linear time.
+  const std::set<Band>* Of(M m, Value x) {
+    std::set<Band> bands;
+    Value base = x;
+    for (; !known_.contains(base.id()) && !IsZeros(base); base = m.Producer(base).value()[0]) {
+      const std::optional<Band> band = BandOf(m.Producer(base));
+      if (!band || !bands.insert(*band).second) return nullptr;
     }
+    std::set<Band> all = std::move(known_[base.id()]);
+    known_.erase(base.id());
+    all.merge(bands);
+    return bands.empty() ? &(known_[x.id()] = std::move(all)) : nullptr;
   }
 
  private:
-  bool TryMerge(Node& add, ValueId base, ValueId scattered) const {
-    const Node* scatter = Producer(scattered);
-    if (!scatter || (scatter->op != "ortt::IndexPut" && scatter->op != "ortt::SliceScatter"))
-      return false;
-    if (uses_[scattered] != 1 || !IsZeros(scatter->inputs[0])) return false;
-    const bool adds =
-        scatter->op == "ortt::IndexPut" && scatter->attributes.Int("accumulate", 0) != 0;
-    if (!adds && !IsZeroUnder(base, BandOf(*scatter))) return false;
-    Node merged = *scatter;
-    merged.inputs[0] = base;
-    merged.outputs = add.outputs;
-    add = std::move(merged);
-    return true;
-  }
-
-  const Node* Producer(ValueId value) const {
-    return producers_[value] < 0 ? nullptr : &graph_.nodes[producers_[value]];
-  }
-
-  bool IsZeros(ValueId value) const {
-    const Tensor& constant = graph_.values[value].constant;
-    if (!constant) return false;
-    const Dims strides = constant.layout().BroadcastStrides(constant.shape());
-    return std::all_of(strides.begin(), strides.end(), [](int64_t s) { return s == 0; }) &&
-           constant.count() > 0 &&
-           constant.Viewed({Layout::RowMajor(constant.dtype(), {})})
-                   .ToBytes()
-                   .find_first_not_of('\0') == std::string::npos;
-  }
-
-  std::optional<Band> BandOf(const Node& node) const {
-    if (node.op != "ortt::SliceScatter") return std::nullopt;
-    const auto list = [&](size_t index, int64_t fallback) {
-      const bool given = index < node.inputs.size() && node.inputs[index] != kNoValue;
-      return given ? graph_.values[node.inputs[index]].constant.ToIntegers() : Dims{fallback};
-    };
-    if (list(2, 0).size() != 1 || list(5, 1) != Dims{1}) return std::nullopt;
-    const Dims& shape = graph_.shape(node.inputs[0]);
-    const int64_t axis = NormalizeAxis(list(4, 0)[0], std::ssize(shape));
-    const int64_t start = list(2, 0)[0];
-    const int64_t begin = start < 0 ? std::max<int64_t>(start + shape[axis], 0) : start;
-    const int64_t size = graph_.shape(node.inputs[1])[axis];
-    return size > 0 ? std::optional(Band{axis, begin, begin + size}) : std::nullopt;
-  }
-
-  // Whether `value` is zeros with only other bands written into it.
-  bool IsZeroUnder(ValueId value, const std::optional<Band>& band) const {
-    const auto written = bands_.find(value);
-    return band && (written == bands_.end() ? IsZeros(value) : !written->second.contains(*band));
-  }
-
-  // The result takes over its base's bands, so that a chain costs no more than its length.
-  void NoteBand(const Node& node) {
-    const std::optional<Band> band = BandOf(node);
-    if (!band || !IsZeroUnder(node.inputs[0], band)) return;
-    std::set<Band>& bands = bands_[node.outputs[0]];
-    if (auto earlier = bands_.extract(node.inputs[0])) bands = std::move(earlier.mapped());
-    bands.insert(*band);
-  }
-
-  Graph& graph_;
-  std::vector<int> producers_;
-  std::vector<int> uses_;
-  std::unordered_map<ValueId, std::set<Band>> bands_;  // Of values that are otherwise zeros.
+  std::unordered_map<ValueId, std::set<Band>> known_;
 };
 
 }  // namespace
 
-void MergeScatters(Graph& graph) { ScatterMerger(graph).Run(); }
+Rules ScatterRules(const PassContext&) {
+  const Pattern base, zeros = Pattern::Satisfying("zeros", IsZeros);
+  const auto rule = [&](const Pattern& scatter, Rule::Condition condition) -> Rule {
+    return {
+        .pattern = base + scatter,
+        .conditions = {{"the sum does not broadcast",
+                        [=](M m) { return m[base].shape() == m[scatter].shape(); }},
+                       std::move(condition)},
+        .replacement =
+            [=](M m) {
+              m.NameAfter(scatter);
+              Call call = m.call(scatter);
+              call.inputs[0] = m[base];
+              return call.builder->Emit(call)[0];
+            },
+    };
+  };
+  const Pattern rows = Apply("ortt::IndexPut", zeros);
+  const Pattern slice = Apply("ortt::SliceScatter", zeros);
+  const auto is_vacant = [=, written = std::make_shared<WrittenBands>()](M m) {
+    const std::optional<Band> band = BandOf(m.call(slice));
+    const std::set<Band>* others = band ? written->Of(m, m[base]) : nullptr;
+    return others && !others->contains(*band);
+  };
+  return {rule(rows, {"the scatter adds",
+                      [=](M m) { return m.call(rows).attributes.Flag("accumulate"); }}),
+          rule(slice, {"the other term is known to be zero in that slice", is_vacant})};
+}
 
 }  // namespace ortt

@@ -1,90 +1,45 @@
-#include "training_ops/passes/merge_steps.h"
-
-#include <algorithm>
+// Joins pairs of float32 steps inside fused nodes, so that the CPU stores a tile once and not
+// twice. Each joint step rounds as its two parts do.
 #include <set>
 
-#include "core/passes/fuse_elementwise.h"
+#include "core/base/switches.h"
+#include "core/passes/prune.h"
+#include "training_ops/passes/fuse_elementwise.h"
+#include "training_ops/passes/rules.h"
 
 namespace ortt {
 namespace {
 
-class StepMerger {
- public:
-  StepMerger(Graph& body, std::set<ValueId> zeros)
-      : body_(body),
-        zeros_(std::move(zeros)),
-        producers_(body.Producers()),
-        uses_(body.UseCounts()) {}
-
-  void Run() && {
-    // From the last, so that a step is not joined with its input after its reader has taken it.
-    for (size_t index = body_.nodes.size(); index-- > 0;) {
-      const Node& node = body_.nodes[index];
-      if (absorbed_.contains(&node)) continue;
-      const bool is_float = body_.values[node.outputs[0]].dtype == DType::kFloat32;
-      if (!is_float || !(node.op == "Where" ? MergeMask(node) : MergeArithmetic(node)))
-        merged_.push_back(node);
-    }
-    body_.nodes.assign(merged_.rbegin(), merged_.rend());
-  }
-
- private:
-  // The step that writes `value`, if nothing else reads that.
-  const Node* Only(ValueId value) const {
-    return producers_[value] < 0 || uses_[value] != 1 ? nullptr : &body_.nodes[producers_[value]];
-  }
-
-  const Node* Comparison(ValueId value, const std::string& op) const {
-    const Node* node = Only(value);
-    return node && node->op == op && body_.values[node->inputs[0]].dtype == DType::kFloat32
-               ? node
-               : nullptr;
-  }
-
-  bool Join(std::string op, const Node& first, ValueId third, ValueId output) {
-    absorbed_.insert(&first);
-    merged_.push_back({std::move(op), {first.inputs[0], first.inputs[1], third}, {output}});
-    return true;
-  }
-
-  bool MergeArithmetic(const Node& node) {
-    static const std::set<std::string> pairs = {"MulAdd", "MulMul", "SubMul",
-                                                "AddMul", "AddAdd", "MaxMin"};
-    // Which operand of Min comes first decides between 0 and -0.
-    for (size_t side = 0; side < (node.op == "Min" ? 1 : 2) && node.inputs.size() == 2; ++side) {
-      const Node* first = Only(node.inputs[side]);
-      if (!first || !pairs.contains(first->op + node.op)) continue;
-      return Join(first->op + node.op, *first, node.inputs[1 - side], node.outputs[0]);
-    }
-    return false;
-  }
-
-  // The gradients of Relu and HardTanh, without their tiles of bools.
-  bool MergeMask(const Node& node) {
-    const ValueId condition = node.inputs[0], yes = node.inputs[1], no = node.inputs[2];
-    if (const Node* test = Comparison(condition, "LessOrEqual"); test && zeros_.contains(yes)) {
-      return Join("DropIfLessOrEqual", *test, no, node.outputs[0]);
-    }
-    if (!zeros_.contains(no)) return false;
-    if (const Node* test = Comparison(condition, "Less"))
-      return Join("KeepIfLess", *test, yes, node.outputs[0]);
-    const Node* both = Only(condition);
-    if (!both || both->op != "And") return false;
-    const Node* first = Comparison(both->inputs[0], "Less");
-    const Node* second = Comparison(both->inputs[1], "Less");
-    if (!first || !second) return false;
-    absorbed_.insert(both);
-    const ValueId between = body_.AddValue(ValueInfo(body_.values[node.outputs[0]]));
-    return Join("KeepIfLess", *second, between, node.outputs[0]) &&
-           Join("KeepIfLess", *first, yes, between);
-  }
-
-  Graph& body_;
-  std::set<ValueId> zeros_;
-  std::vector<int> producers_, uses_;
-  std::set<const Node*> absorbed_;
-  std::vector<Node> merged_;  // In reverse.
-};
+// `zeros` are the inputs of the body at hand that are the constant +0.
+Rules StepRules(const std::set<ValueId>& zeros) {
+  const auto a_float = [] {
+    return Pattern::Satisfying("float32", [](Value x) { return x.dtype() == DType::kFloat32; });
+  };
+  const Pattern a = a_float(), b, c = a_float(), d = a_float(), e;
+  const Pattern zero = Pattern::Satisfying("0", [&](Value x) { return zeros.contains(x.id()); });
+  const auto joint = [&](const Pattern& pattern, const char* op) -> Rule {
+    return {pattern, {}, [=](M m) { return Op(op, {m[a], m[b], m[c]}); }};
+  };
+  const Pattern less = Apply("Less", a, b);
+  return {
+      joint(a * b + c, "internal::MulAdd"),
+      joint(a * b * c, "internal::MulMul"),
+      joint((a - b) * c, "internal::SubMul"),
+      joint((a + b) * c, "internal::AddMul"),
+      joint(a + b + c, "internal::AddAdd"),
+      // In this order only, since the order of Min's operands decides between 0 and -0.
+      joint(Apply("Min", Apply("Max", a, b), c), "internal::MaxMin"),
+      // The gradients of Relu and HardTanh, without their tiles of bools.
+      joint(Apply("Where", Apply("LessOrEqual", a, b), zero, c), "internal::DropIfLessOrEqual"),
+      joint(Apply("Where", less, c, zero), "internal::KeepIfLess"),
+      {Apply("Where", Apply("And", less, Apply("Less", d, e)), c, zero),
+       {},
+       [=](M m) {
+         return Op("internal::KeepIfLess",
+                   {m[d], m[e], Op("internal::KeepIfLess", {m[a], m[b], m[c]})});
+       }},
+  };
+}
 
 bool IsPlusZero(const Tensor& constant) {
   return constant && constant.count() == 1 && constant.dtype() == DType::kFloat32 &&
@@ -93,15 +48,21 @@ bool IsPlusZero(const Tensor& constant) {
 
 }  // namespace
 
-void MergeSteps(Graph& graph) {
+void MergeSteps(Graph& graph, const PassContext& context) {
+  if (!context.device->has_merged_steps || !IsEnabled("merge-steps")) return;
+  std::set<ValueId> zeros;
+  Rules rules;
   for (Node& node : graph.nodes) {
     if (node.op != kFusedElementwise) continue;
     Graph body = *node.attributes.Get<Subgraph>("body");
-    std::set<ValueId> zeros;
+    if (body.nodes.size() == 1) continue;
+    if (rules.empty()) rules = StepRules(zeros);
+    zeros.clear();
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       if (IsPlusZero(graph.values[node.inputs[index]].constant)) zeros.insert(body.inputs[index]);
     }
-    StepMerger(body, std::move(zeros)).Run();
+    if (!Rewrite(body, context.registry, rules, "merge-steps")) continue;
+    Prune(body, context.registry);
     node.attributes.Set("body", std::make_shared<const Graph>(std::move(body)));
   }
 }

@@ -249,14 +249,14 @@ TileLoop FloatLoop(std::string_view op) {
       {"Cast from bool", FromBool},
       {"Cast from bfloat16", Widen<hwy::bfloat16_t>},
       {"Cast to bfloat16", ToBFloat16},
-      {"MulAdd", Ternary<MulAdd>},
-      {"MulMul", Ternary<MulMul>},
-      {"SubMul", Ternary<SubMul>},
-      {"AddMul", Ternary<AddMul>},
-      {"AddAdd", Ternary<AddAdd>},
-      {"MaxMin", Ternary<MaxMin>},
-      {"KeepIfLess", Ternary<KeepIfLess>},
-      {"DropIfLessOrEqual", Ternary<DropIfLessOrEqual>},
+      {"internal::MulAdd", Ternary<MulAdd>},
+      {"internal::MulMul", Ternary<MulMul>},
+      {"internal::SubMul", Ternary<SubMul>},
+      {"internal::AddMul", Ternary<AddMul>},
+      {"internal::AddAdd", Ternary<AddAdd>},
+      {"internal::MaxMin", Ternary<MaxMin>},
+      {"internal::KeepIfLess", Ternary<KeepIfLess>},
+      {"internal::DropIfLessOrEqual", Ternary<DropIfLessOrEqual>},
   });
   for (const auto& [name, loop] : kLoops) {
     if (name == op) return loop;

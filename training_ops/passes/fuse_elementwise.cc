@@ -1,4 +1,4 @@
-#include "core/passes/fuse_elementwise.h"
+#include "training_ops/passes/fuse_elementwise.h"
 
 #include <algorithm>
 #include <map>
@@ -9,13 +9,14 @@
 namespace ortt {
 namespace {
 
-// Groups that merely share an input join only when this close, since joining delays the first.
+// Two groups that only share an input are joined if they are at most this many nodes apart. Joining
+// delays the first group, and so keeps its inputs alive for longer.
 constexpr int kSiblingDistance = 16;
 
 bool IsSum(const Node& node) { return node.op == "ortt::SumToShape"; }
 
-// Nodes that run as one, at the place of the last. A group closes once a node outside it reads one
-// of its values. Until then nothing depends on it, so it can move later without making a cycle.
+// Nodes that run as one kernel, at the position of the last. A group closes once a node outside it
+// reads one of its values. Until then nothing depends on it, so it can move later with no cycle.
 struct Group {
   Dims shape;
   std::vector<Node> nodes;
@@ -45,7 +46,7 @@ class Fuser {
  private:
   bool IsFusible(const Node& node) const {
     if (IsSum(node)) return IsFloat(graph_.values[node.inputs[0]].dtype);
-    return node.op != kBlock && registry_.Get(node.op).elementwise;
+    return registry_.Get(node.op).elementwise;
   }
 
   int GroupOf(ValueId value) const {
@@ -99,8 +100,8 @@ class Fuser {
     return value;
   }
 
-  // One arithmetic step from a single tensor of the same size that is in memory anyway: reading
-  // that tensor instead costs no more, and may spare writing this one.
+  // Whether `value` is one arithmetic step away from a single full-size tensor that is in memory
+  // anyway. Reading that tensor costs no more than reading `value`, which may then not be written.
   bool IsCheaperToRepeat(ValueId value) const {
     if (GroupOf(value) < 0) return false;
     const Node& node = writer_.at(value).node;
@@ -127,7 +128,7 @@ class Fuser {
     groups_[into].nodes = std::move(nodes);
   }
 
-  // From the last node, since what a group must write is what the later ones read.
+  // It goes backwards, since a group writes only the values that later nodes read.
   void Emit(std::map<int, Node> nodes) {
     std::map<int, Group*> groups;
     for (Group& group : groups_) groups[group.place] = &group;
@@ -192,7 +193,7 @@ class Fuser {
   Graph& graph_;
   const Registry& registry_;
   size_t most_nodes_;
-  bool is_enabled_ = most_nodes_ > 1 && IsEnabled(Rewrite::kFuseElementwise);
+  bool is_enabled_ = most_nodes_ > 1 && IsEnabled("fuse-elementwise");
   std::vector<Group> groups_;
   std::unordered_map<ValueId, Writer> writer_;
   std::unordered_map<ValueId, ValueId> last_reader_;  // That reader is named by its output.
@@ -200,8 +201,21 @@ class Fuser {
 
 }  // namespace
 
-void FuseElementwise(Graph& graph, const Registry& registry, size_t most_nodes) {
-  Fuser(graph, registry, most_nodes).Run();
+void FuseElementwise(Graph& graph, const Registry& registry,
+                     const std::function<bool(const Graph&)>& can_fuse) {
+  // This bounds a kernel's registers and memory streams.
+  constexpr size_t kMostNodes = 96;
+  if (!can_fuse) return Fuser(graph, registry, kMostNodes).Run();
+  const auto fits = [&](const Node& node) {
+    return node.op != kFusedElementwise || can_fuse(*node.attributes.Get<Subgraph>("body"));
+  };
+  const Graph unfused = graph;
+  for (const size_t most_nodes :
+       {kMostNodes, kMostNodes / 4, kMostNodes / 8, kMostNodes / 16, size_t{1}}) {
+    graph = unfused;
+    Fuser(graph, registry, most_nodes).Run();
+    if (std::ranges::all_of(graph.nodes, fits)) return;
+  }
 }
 
 }  // namespace ortt

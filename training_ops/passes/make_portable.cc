@@ -1,4 +1,4 @@
-#include "core/passes/make_portable.h"
+#include "training_ops/passes/make_portable.h"
 
 #include <map>
 #include <numeric>

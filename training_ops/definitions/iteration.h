@@ -1,7 +1,7 @@
-// Runs If, Loop and Scan. They need no kernel, since all they do is call programs.
+// The structure that Loop and Scan share.
 #pragma once
 
-#include "core/runtime/provider.h"
+#include "core/graph/graph.h"
 
 namespace ortt {
 
@@ -25,12 +25,5 @@ struct Iteration {
   int64_t first_result;  // The body's output that is the node's first.
   std::vector<Way> reads, writes;
 };
-
-inline bool IsControlFlow(const std::string& op) {
-  return op == "If" || op == "Loop" || op == "Scan";
-}
-
-DynamicKernel PrepareControlFlow(const Node& node, const std::shared_ptr<const Registry>& registry,
-                                 const Providers& providers);
 
 }  // namespace ortt

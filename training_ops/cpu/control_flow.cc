@@ -1,23 +1,14 @@
-#include "core/runtime/control_flow.h"
+#include "training_ops/cpu/control_flow.h"
 
 #include <algorithm>
 
 #include "core/runtime/program.h"
+#include "training_ops/definitions/iteration.h"
 
-namespace ortt {
+namespace ortt::cpu {
 namespace {
 
 using Inputs = std::span<const Tensor>;
-
-std::vector<Iteration::Way> WaysOf(const Attributes& attributes, const char* side, int64_t count) {
-  const Dims axes = attributes.Get(Format("scan_{}_axes", side), Dims(count));
-  const Dims directions = attributes.Get(Format("scan_{}_directions", side), Dims(count));
-  ORTT_CHECK(std::ssize(axes) == count && std::ssize(directions) == count,
-             "it needs {} {} axes and directions", count, side);
-  std::vector<Iteration::Way> ways;
-  for (int64_t i = 0; i < count; ++i) ways.push_back({axes[i], directions[i] != 0});
-  return ways;
-}
 
 bool IsTrue(const Tensor& condition) {
   ORTT_CHECK(condition && condition.dtype() == DType::kBool, "the condition must be a bool");
@@ -118,33 +109,16 @@ class Looper {
 
 }  // namespace
 
-Iteration::Iteration(const std::string& op, const Attributes& attributes, int64_t inputs,
-                     int64_t outputs)
-    : body(attributes.Get<Subgraph>("body")),
-      first_state(op == "Loop" ? 2 : 0),
-      first_captured(inputs - attributes.Get<int64_t>(kCaptured)),
-      first_result(op == "Loop" ? 1 : 0) {
-  const int64_t sequences = op == "Loop" ? 0 : attributes.Get<int64_t>("num_scan_inputs");
-  ORTT_CHECK(sequences >= 1 - first_result && sequences <= first_captured - first_state,
-             "it has too few inputs");
-  first_sequence = first_captured - sequences;
-  ORTT_CHECK(std::ssize(body->inputs) == inputs && outputs >= states() &&
-                 std::ssize(body->outputs) == outputs + first_result,
-             "the inputs and outputs of its body do not match its own");
-  reads = WaysOf(attributes, "input", sequences);
-  writes = WaysOf(attributes, "output", outputs - states());
-}
-
-DynamicKernel PrepareControlFlow(const Node& node, const std::shared_ptr<const Registry>& registry,
-                                 const Providers& providers) {
+DynamicKernel PrepareControlFlow(const Node& node, const Toolchain& toolchain) {
   const auto compile = [&](const char* name) {
     const Graph& body = *node.attributes.Get<Subgraph>(name);
     const std::vector ownership(body.outputs.size(), Ownership::kOwned);
-    return std::make_shared<const Program>(body, ownership, registry, providers);
+    return std::make_shared<const Program>(body, ownership, toolchain.registry,
+                                           toolchain.providers);
   };
   if (node.op != "If") {
     return Looper({node.op, node.attributes, std::ssize(node.inputs), std::ssize(node.outputs)},
-                  compile("body"), *PlanningProvider(providers).device());
+                  compile("body"), *PlanningProvider(toolchain.providers).device());
   }
   return [yes = compile("then_branch"), no = compile("else_branch")](Inputs inputs,
                                                                      const RunOptions& options) {
@@ -152,4 +126,4 @@ DynamicKernel PrepareControlFlow(const Node& node, const std::shared_ptr<const R
   };
 }
 
-}  // namespace ortt
+}  // namespace ortt::cpu

@@ -1,0 +1,31 @@
+// Applies rules of the form "this shape of graph, under these conditions, becomes that".
+#pragma once
+
+#include "core/passes/pattern.h"
+
+namespace ortt {
+
+struct Rule {
+  struct Condition {
+    const char* statement;  // For the debug log, as in "the bias is one row".
+    std::function<bool(const Match&)> holds;
+  };
+
+  Pattern pattern;
+  std::vector<Condition> conditions;
+  // Emits at least one node, and returns the output of the last.
+  std::function<Value(const Match&)> replacement;
+  // By default nothing else may read the values inside a match, or they would be computed twice.
+  bool may_share = false;
+};
+
+using Rules = std::vector<Rule>;
+
+// Visits the nodes in order, and replaces each by the first rule that matches there. No match
+// reaches back past a host node, which may change its inputs. Values keep their ids, and nodes that
+// are no longer needed stay until the graph is pruned. Returns whether any rule applied.
+//
+// With ORTT_DEBUG=log it prints, under `name`, each replacement and why each near match failed.
+bool Rewrite(Graph& graph, const Registry& registry, const Rules& rules, std::string_view name);
+
+}  // namespace ortt

@@ -1,0 +1,59 @@
+// The operators that stand for layers which a model has spelled out.
+#include "onnx_schemas/schemas.h"
+
+namespace ortt {
+
+std::vector<Schema> RecognizedSchemas() {
+  using enum AttributeType;
+  using enum Arity;
+  const std::vector<Parameter> with_saved = {{"y", "The result."},
+                                             {"saved", "The kernel's result, for backward."},
+                                             {"statistics", "The kernel's statistics, likewise."}};
+  const auto sizes = [](std::string_view name, std::string_view doc) {
+    return Parameter{name, doc, kOne, "int64"};
+  };
+  return {
+      {"GeneralAttention",
+       "Softmax(query @ keys * scale + mask) @ value, broadcasting as MatMul does. It runs as "
+       "Attention where the shapes allow.",
+       {{"query", ""},
+        {"keys", "With the keys as columns."},
+        {"value", ""},
+        {"scale", "Multiplies the scores.", kOne, "any"},
+        {"ratio", "As for Attention.", kOne, "any"},
+        {"mask", "Added to the scores.", kOptional},
+        {"seed", "As for Attention.", kOptional, "int64"},
+        {"keep", "False replaces a score by `fill`.", kOptional, "bool"}},
+       with_saved,
+       {{"axis", kInt, "As for Softmax."},
+        {"flattens", kInt, "1 if the softmax is over all axes from `axis` on."},
+        {"fill", kFloat, "-inf by default. Otherwise at most -1e9, and there is no `mask`."},
+        {"zeroes_nan", kInt, "1 if a query that sees no key gets zeros and not NaN."},
+        {"stream", kInt, "As for Uniform."}}},
+      {"GatherLogSoftmax",
+       "LogSoftmax, Reshape, Transpose, Reshape and GatherElements. It runs as CrossEntropy where "
+       "one element is taken from each row of the softmax.",
+       {{"logits", ""},
+        {"indices", "As for GatherElements.", kOne, "any"},
+        sizes("first_shape", "For the first Reshape."),
+        sizes("second_shape", "For the second Reshape.")},
+       with_saved,
+       {{"axis", kInt, "As for LogSoftmax."},
+        {"perm", kInts, "As for Transpose, but by default no axis moves."},
+        {"gather_axis", kInt, "The axis of GatherElements."}}},
+      {"Rotary",
+       "x * cos + Concat(-second, first) * sin, for two slices of x. It is one pass over memory "
+       "where they are the halves of the last axis.",
+       {{"x", ""},
+        {"cos", ""},
+        {"sin", ""},
+        sizes("first_start", "As for Slice."),
+        sizes("first_end", "As for Slice."),
+        sizes("second_start", "As for Slice."),
+        sizes("second_end", "As for Slice.")},
+       {with_saved[0]},
+       {{"axis", kInt, "The axis of both slices."}, {"concat_axis", kInt, "The axis of Concat."}}},
+  };
+}
+
+}  // namespace ortt

@@ -1,0 +1,169 @@
+// Recognises norms, GELU, rotary embeddings and cross-entropy that are spelled out.
+#include <cmath>
+#include <numbers>
+
+#include "training_ops/passes/rules.h"
+
+namespace ortt {
+namespace {
+
+Pattern Square(const Pattern& x) { return Either(Apply("Pow", x, Number(2)), x * x); }
+
+Pattern OverRoot(const Pattern& x, const Pattern& square) {
+  const Pattern root = Either(Apply("Sqrt", square), Apply("Pow", square, Number(0.5)));
+  return Either(x / root, x * Either(Apply("Pow", square, Number(-0.5)), Apply("Reciprocal", root),
+                                     Number(1) / root));
+}
+
+Rule::Condition IsFloating(const Pattern& x) {
+  return {"the input is a float", [=](M m) { return IsFloat(m[x].dtype()); }};
+}
+
+// The constant axes of a reduction that keeps them. Empty for any other reduction.
+Dims KeptAxes(const Call& c) {
+  return c.attributes.Flag("keepdims", true) && c[1] && c[1].constant() ? c[1].integers() : Dims();
+}
+
+// Some models take the mean, or subtract it, a second time for the variance.
+Rule LayerNorm(const PassContext& context, bool has_bias) {
+  const Pattern x, weight, bias, epsilon = AnyNumber(1);
+  const Pattern mean = Apply("ReduceMean", x), same_mean = Apply("ReduceMean", x);
+  const Pattern variance = Apply("ReduceMean", Square(x - same_mean));
+  const Pattern normalized = OverRoot(x - mean, variance + epsilon);
+  const auto share_axes = [=](M m) {
+    const Dims axes = KeptAxes(m.call(mean));
+    return !axes.empty() && axes == KeptAxes(m.call(same_mean)) &&
+           axes == KeptAxes(m.call(variance));
+  };
+  return {
+      .pattern = has_bias ? normalized * weight + bias : normalized,
+      .conditions = {IsFloating(x),
+                     {"the mean and the variance reduce and keep the same axes", share_axes},
+                     {"the bias is a weight", [=](M m) { return !m.Producer(m[bias]); }}},
+      .replacement =
+          [=, facts = context.facts](M m) {
+            const Value wide = Widened(facts->SafeToSave(m[x]));
+            const Values moments = Ops(2, "ortt::Moments", {wide, m.call(mean)[1]});
+            return Cast(Op("ortt::Standardize", {wide, moments[0], moments[1], Widened(m[epsilon]),
+                                                 Widened(m[weight]), Widened(m[bias])}),
+                        m[x].dtype());
+          },
+  };
+}
+
+// x * (1 + gate) / 2, in any order.
+Rule Gelu(const Pattern& x, const Pattern& gate, const char* approximation) {
+  const Pattern sum = gate + Number(1), half = Number(0.5);
+  const auto halved = [&](const Pattern& y) { return Either(y * half, y / Number(2)); };
+  return {Either(halved(x * sum), halved(x) * sum, x * halved(sum)), {IsFloating(x)}, [=](M m) {
+            return Op("Gelu", {m[x]}, {{"approximate", approximation}});
+          }};
+}
+
+// Whether the call slices one axis, `axes`, with step 1.
+bool SlicesOnly(const Call& slice, Value axes) {
+  return KnownScalar(axes) && KnownScalar(slice[3]) == KnownScalar(axes) &&
+         (!slice[4] || KnownScalar(slice[4]) == 1);
+}
+
+Pattern Reshaped(const Pattern& x) {
+  return Pattern::Through(
+      [](const Node& node) {
+        return node.op == "Reshape" || node.op == "Flatten" || node.op == "Squeeze" ||
+               node.op == "Unsqueeze" || node.op == "ortt::Clone";
+      },
+      x);
+}
+
+}  // namespace
+
+Pattern Number(double number, int64_t rank) {
+  return Pattern::Satisfying(Format("the number {}", number), [=](Value x) {
+    const std::optional<double> known = KnownScalar(x);
+    if (!known || x.rank() > rank) return false;
+    if (IsHalf(x.dtype())) return *known == FromHalf(x.dtype(), ToHalf(x.dtype(), number));
+    if (x.dtype() == DType::kFloat32) return *known == static_cast<float>(number);
+    return std::abs(*known - number) <= 0x1p-52 * std::abs(number);  // It may have been computed.
+  });
+}
+
+// With its bias, a norm's result is recomputed in backward and need not be saved. This runs first,
+// since the other rule would take the norm apart from its bias.
+Rules LayerNormWithBiasRules(const PassContext& context) { return {LayerNorm(context, true)}; }
+
+Rules LayerNormRules(const PassContext& context) { return {LayerNorm(context, false)}; }
+
+Rules RmsNormRules(const PassContext&) {
+  const Pattern x, epsilon = AnyNumber(1);
+  const Pattern power = Apply("ReduceMean", Square(x));
+  return {{OverRoot(x, power + epsilon), {IsFloating(x)}, [=](M m) {
+             const Call mean = m.call(power);
+             const Value wide = Widened(m[x]);
+             const Value square = Op("ReduceMean", {Pow(wide, 2), mean[1]}, mean.attributes);
+             return Cast(Op("ortt::Standardize", {wide, {}, square, Widened(m[epsilon])}),
+                         m[x].dtype());
+           }}};
+}
+
+Rules GeluRules(const PassContext&) {
+  using std::numbers::sqrt2;
+  const Pattern x, cubic = Number(0.044715), slope = Number(std::sqrt(2 / std::numbers::pi));
+  const Pattern cube = Either(Apply("Pow", x, Number(3)), Square(x) * x);
+  const Pattern factored = Either(x * cubic * x, Square(x) * cubic) + Number(1);
+  return {
+      Gelu(x, Apply("Erf", Either(x / Number(sqrt2), x * Number(1 / sqrt2))), "none"),
+      Gelu(x, Apply("Tanh", Either((x + cube * cubic) * slope, x * slope * factored)), "tanh"),
+  };
+}
+
+// x * cos + concat(-x[half:], x[:half]) * sin
+Rules RotaryRules(const PassContext&) {
+  const Pattern x, cos, sin;
+  const Pattern first = Apply("Slice", x), second = Apply("Slice", x);
+  const Pattern turned = Apply("Concat", Apply("Neg", second), first);
+  const auto has_two_parts = [=](M m) {
+    const Value axes = m.call(first)[3];
+    return m.call(turned).inputs.size() == 2 && SlicesOnly(m.call(first), axes) &&
+           SlicesOnly(m.call(second), axes);
+  };
+  return {{
+      .pattern = x * cos + turned * sin,
+      .conditions = {IsFloating(x), {"two plain slices of one axis are joined", has_two_parts}},
+      .replacement =
+          [=](M m) {
+            const Call a = m.call(first), b = m.call(second);
+            return Op("ortt::Rotary", {m[x], m[cos], m[sin], a[1], a[2], b[1], b[2]},
+                      {{"axis", a[3].integers()[0]},
+                       {"concat_axis", m.call(turned).attributes.Get<int64_t>("axis")}});
+          },
+  }};
+}
+
+// A log-softmax from which labels pick, which is also how a negative log-likelihood loss expands.
+Rules CrossEntropyRules(const PassContext& context) {
+  const Pattern logits, labels;
+  const Pattern softmax = Apply("LogSoftmax", logits);
+  const Pattern reshaped = Reshaped(softmax);
+  const Pattern transposed = Apply("Transpose", reshaped);
+  const Pattern rows = Either(Reshaped(transposed), reshaped);
+  const Pattern picked = Apply("GatherElements", rows, labels);
+  const auto has_order = [=](M m) {
+    return !m[transposed] || m.call(transposed).attributes.Has("perm");
+  };
+  return {{
+      .pattern = picked,
+      .conditions = {{"a transpose names its axes", has_order}},
+      .replacement =
+          [=, facts = context.facts](M m) {
+            Attributes settings = {{"axis", m.call(softmax).attributes.Int("axis", -1)},
+                                   {"gather_axis", m.call(picked).attributes.Int("axis", 0)}};
+            if (m[transposed])
+              settings.Set("perm", m.call(transposed).attributes.Get<Dims>("perm"));
+            const Values inputs = {Widened(facts->SafeToSave(m[logits])), m[labels],
+                                   ShapeOf(m[reshaped]), ShapeOf(m[rows])};
+            return Cast(Ops(3, "ortt::GatherLogSoftmax", inputs, settings)[0], m[picked].dtype());
+          },
+  }};
+}
+
+}  // namespace ortt

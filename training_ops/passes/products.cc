@@ -1,0 +1,67 @@
+// Moves work around a matrix product into the product's kernel.
+#include "training_ops/definitions/products.h"
+#include "training_ops/passes/rules.h"
+
+namespace ortt {
+namespace {
+
+// The half tensor that `wide` was cast from, under the same views.
+Value Narrowed(M m, Value wide) {
+  Call call = m.Producer(wide).value();
+  if (call.op == "Cast") return call[0];
+  call.inputs[0] = Narrowed(m, call[0]);
+  return call.builder->Emit(call)[0];
+}
+
+}  // namespace
+
+// The kernel adds the bias while the product's tile is still in cache.
+Rules BiasRules(const PassContext& context) {
+  if (!context.device->adds_bias_in_products) return {};
+  const Pattern a, b, bias;
+  const Pattern product = Apply("MatMul", a, b);
+  return {{
+      .pattern = product + bias,
+      .conditions = {HasType(product, DType::kFloat32, "the product is float32"),
+                     {"the bias is one row",
+                      [=](M m) { return m[bias].shape() == Dims{m[product].shape().back()}; }}},
+      .replacement =
+          [=](M m) {
+            m.NameAfter(product);
+            return Op(kFusedMatMul, {m[a], m[b], m[bias]});
+          },
+  }};
+}
+
+// Sums and the result stay float32, so reading the halves themselves changes no value.
+Rules HalfProductRules(const PassContext& context) {
+  const auto widened = [&registry = context.registry](const Pattern& half) {
+    return Pattern::Through([&](const Node& node) { return !!registry.Get(node.op).view; },
+                            Apply("Cast", half));
+  };
+  const auto is_half = [](Value x) { return IsHalf(x.dtype()); };
+  const Pattern half_a = Pattern::Satisfying("a half tensor", is_half);
+  const Pattern half_b = Pattern::Satisfying("a half tensor", is_half);
+  const Pattern a = widened(half_a), b = widened(half_b);
+  const Pattern product = Either(Apply("MatMul", a, b), Apply(kFusedMatMul, a, b));
+  return {{
+      .pattern = product,
+      .conditions = {HasType(product, DType::kFloat32, "the product is float32"),
+                     {"both operands come from one half type",
+                      [=](M m) { return m[half_a].dtype() == m[half_b].dtype(); }},
+                     {"the device multiplies that type faster",
+                      [=, device = context.device](M m) {
+                        return device->multiplies_halves(m[half_a].dtype());
+                      }}},
+      .replacement =
+          [=](M m) {
+            Call call = m.call(product);
+            call.inputs[0] = Narrowed(m, m[a]);
+            call.inputs[1] = Narrowed(m, m[b]);
+            return Op(kFusedMatMul, call.inputs, call.attributes);
+          },
+      .may_share = true,
+  }};
+}
+
+}  // namespace ortt
