@@ -156,7 +156,9 @@ bool Match::WithNode(int index, const Next& next) {
 }
 
 bool Match::Missed(const Form& form, ValueId found) {
-  if (nodes_.size() > miss_.nodes) miss_ = {nodes_.size(), &form.name, found};
+  const auto is_landmark = [&](int index) { return flow_.node(index).op == landmark_; };
+  if (!landmark_.empty() && nodes_.size() > miss_.nodes && std::ranges::any_of(nodes_, is_landmark))
+    miss_ = {nodes_.size(), &form.name, found};
   return false;
 }
 

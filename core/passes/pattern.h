@@ -75,7 +75,8 @@ class Dataflow {
 // A search for a pattern at one value, and then the values and nodes that it found.
 class Match {
  public:
-  explicit Match(const Dataflow& flow) : flow_(flow) {}
+  // An attempt that fails after it has matched a node of the operator `landmark` is a near miss.
+  Match(const Dataflow& flow, std::string_view landmark) : flow_(flow), landmark_(landmark) {}
 
   // Tries each way in which `value` matches, until `accept` returns true.
   bool Find(const Pattern& pattern, ValueId value, const std::function<bool()>& accept);
@@ -96,7 +97,7 @@ class Match {
   // The results of the matched nodes.
   Values values() const;
 
-  // Where the failed attempt that got furthest stopped, and how many nodes it had matched.
+  // The near miss that matched the most nodes, and where it stopped. Without one, `nodes` is 0.
   struct Miss {
     size_t nodes = 0;
     const std::string* expected = nullptr;
@@ -115,6 +116,7 @@ class Match {
   bool Missed(const Form& form, ValueId found);
 
   const Dataflow& flow_;
+  std::string_view landmark_;
   std::vector<std::pair<const Form*, ValueId>> bound_;
   std::vector<int> nodes_;
   Miss miss_;

@@ -46,7 +46,7 @@ class RuleApplier final : public Expander {
   bool TryAt(int index, const Rule& rule) {
     const ValueId result = flow_.node(index).outputs[0];
     if (flow_.Source(result) != result) return false;
-    Match match(flow_);
+    Match match(flow_, logs_ ? rule.landmark : "");
     std::string first_objection;
     const bool is_found = match.Find(rule.pattern, result, [&] {
       const std::string objection = Objection(rule, match);
@@ -92,11 +92,10 @@ class RuleApplier final : public Expander {
     return "";
   }
 
-  // Empty unless so many nodes matched that the graph is probably meant to be this pattern.
+  // Empty unless there was a near miss.
   std::string Mismatch(const Match& match) const {
-    constexpr size_t kNodesOfANearMatch = 3;
     const auto [nodes, expected, found] = match.miss();
-    if (nodes < kNodesOfANearMatch) return "";
+    if (nodes == 0) return "";
     const int producer = found == kNoValue ? -1 : flow_.Producer(found);
     return Format(
         "where {} is expected, there is {}", *expected,

@@ -17,6 +17,9 @@ struct Rule {
   std::function<Value(const Match&)> replacement;
   // By default nothing else may read the values inside a match, or they would be computed twice.
   bool may_share = false;
+  // The operator that shows that a graph was meant to have this shape. Where a match fails after
+  // passing one, the debug log says what was expected.
+  const char* landmark = "";
 };
 
 using Rules = std::vector<Rule>;

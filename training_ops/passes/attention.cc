@@ -167,6 +167,7 @@ Rules AttentionRules(const PassContext& context) {
                      {"every step has the query's precision",
                       [=](M m) { return KeepsPrecision(m, m[s.query]); }}},
       .replacement = AttentionWriter(s, *facts),
+      .landmark = "Softmax",
   }};
 }
 

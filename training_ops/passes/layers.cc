@@ -48,16 +48,23 @@ Rule LayerNorm(const PassContext& context, bool has_bias) {
                                                  Widened(m[weight]), Widened(m[bias])}),
                         m[x].dtype());
           },
+      .landmark = "ReduceMean",
   };
 }
 
-// x * (1 + gate) / 2, in any order.
-Rule Gelu(const Pattern& x, const Pattern& gate, const char* approximation) {
-  const Pattern sum = gate + Number(1), half = Number(0.5);
+// x * (1 + gate(argument)) / 2, in any order.
+Rule Gelu(const Pattern& x, const char* gate, const Pattern& argument, const char* approximation) {
+  const Pattern sum = Apply(gate, argument) + Number(1), half = Number(0.5);
   const auto halved = [&](const Pattern& y) { return Either(y * half, y / Number(2)); };
-  return {Either(halved(x * sum), halved(x) * sum, x * halved(sum)), {IsFloating(x)}, [=](M m) {
+  return {
+      .pattern = Either(halved(x * sum), halved(x) * sum, x * halved(sum)),
+      .conditions = {IsFloating(x)},
+      .replacement =
+          [=](M m) {
             return Op("Gelu", {m[x]}, {{"approximate", approximation}});
-          }};
+          },
+      .landmark = gate,
+  };
 }
 
 // Whether the call slices one axis, `axes`, with step 1.
@@ -87,6 +94,30 @@ Pattern Number(double number, int64_t rank) {
   });
 }
 
+// Exporters write many numbers as a view of a constant. The rules that follow need the number.
+Rules ScalarRules(const PassContext&) {
+  const Pattern sizes = Pattern::Satisfying("sizes", [](Value x) {
+    return x.constant() && x.dtype() == DType::kInt64 && x.constant()->count() < 2;
+  });
+  const Pattern unsqueezed = Apply("Unsqueeze", AnyNumber(), sizes);
+  const Pattern view = Either(unsqueezed, Apply("Expand", AnyNumber(), sizes));
+  const auto is_one_number = [=](M m) {
+    const Dims given = m[sizes].integers();
+    return m[unsqueezed] ? given == Dims{0} : given == Dims(given.size(), 1);
+  };
+  return {{
+      .pattern = view,
+      .conditions = {{"the result has one element", is_one_number}},
+      .replacement =
+          [=](M m) {
+            const Tensor scalar = *m.call(view)[0].constant();
+            const Dims shape(m[sizes].integers().size(), 1);
+            return Unary("Identity", m[view].builder().Constant(
+                                         scalar.Viewed({Layout::RowMajor(scalar.dtype(), shape)})));
+          },
+  }};
+}
+
 // With its bias, a norm's result is recomputed in backward and need not be saved. This runs first,
 // since the other rule would take the norm apart from its bias.
 Rules LayerNormWithBiasRules(const PassContext& context) { return {LayerNorm(context, true)}; }
@@ -94,15 +125,21 @@ Rules LayerNormWithBiasRules(const PassContext& context) { return {LayerNorm(con
 Rules LayerNormRules(const PassContext& context) { return {LayerNorm(context, false)}; }
 
 Rules RmsNormRules(const PassContext&) {
-  const Pattern x, epsilon = AnyNumber(1);
-  const Pattern power = Apply("ReduceMean", Square(x));
-  return {{OverRoot(x, power + epsilon), {IsFloating(x)}, [=](M m) {
-             const Call mean = m.call(power);
-             const Value wide = Widened(m[x]);
-             const Value square = Op("ReduceMean", {Pow(wide, 2), mean[1]}, mean.attributes);
-             return Cast(Op("ortt::Standardize", {wide, {}, square, Widened(m[epsilon])}),
-                         m[x].dtype());
-           }}};
+  const Pattern x = Pattern::Satisfying(
+      "a float tensor", [](Value v) { return IsFloat(v.dtype()) && !v.constant(); });
+  const Pattern power = Apply("ReduceMean", Square(x)), epsilon = AnyNumber(1);
+  return {{
+      .pattern = OverRoot(x, power + epsilon),
+      .replacement =
+          [=](M m) {
+            const Call mean = m.call(power);
+            const Value wide = Widened(m[x]);
+            const Value square = Op("ReduceMean", {Pow(wide, 2), mean[1]}, mean.attributes);
+            return Cast(Op("ortt::Standardize", {wide, {}, square, Widened(m[epsilon])}),
+                        m[x].dtype());
+          },
+      .landmark = "ReduceMean",
+  }};
 }
 
 Rules GeluRules(const PassContext&) {
@@ -111,8 +148,8 @@ Rules GeluRules(const PassContext&) {
   const Pattern cube = Either(Apply("Pow", x, Number(3)), Square(x) * x);
   const Pattern factored = Either(x * cubic * x, Square(x) * cubic) + Number(1);
   return {
-      Gelu(x, Apply("Erf", Either(x / Number(sqrt2), x * Number(1 / sqrt2))), "none"),
-      Gelu(x, Apply("Tanh", Either((x + cube * cubic) * slope, x * slope * factored)), "tanh"),
+      Gelu(x, "Erf", Either(x / Number(sqrt2), x * Number(1 / sqrt2)), "none"),
+      Gelu(x, "Tanh", Either((x + cube * cubic) * slope, x * slope * factored), "tanh"),
   };
 }
 
@@ -136,6 +173,7 @@ Rules RotaryRules(const PassContext&) {
                       {{"axis", a[3].integers()[0]},
                        {"concat_axis", m.call(turned).attributes.Get<int64_t>("axis")}});
           },
+      .landmark = "Concat",
   }};
 }
 

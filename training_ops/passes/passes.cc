@@ -28,6 +28,7 @@ void Fuse(Graph& graph, const PassContext& context) {
 
 // In the order in which they run.
 constexpr auto kPasses = std::to_array<Pass>({
+    {Phase::kRecognition, "fold-scalars", ScalarRules},
     {Phase::kRecognition, "attention", AttentionRules},
     {Phase::kRecognition, "layer-norm", LayerNormWithBiasRules},
     {Phase::kRecognition, "layer-norm", LayerNormRules},

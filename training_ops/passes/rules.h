@@ -14,6 +14,7 @@ struct PassContext {
   const DeviceTraits* device = nullptr;  // When planning.
 };
 
+Rules ScalarRules(const PassContext& context);
 Rules AttentionRules(const PassContext& context);
 Rules LayerNormWithBiasRules(const PassContext& context);
 Rules LayerNormRules(const PassContext& context);
