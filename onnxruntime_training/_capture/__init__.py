@@ -1,1 +1,1 @@
-"""Traces a module's forward, and works out when that trace stands for another call."""
+"""Traces a module's forward, and decides whether that trace is valid for a later call."""

@@ -49,7 +49,7 @@ class Applications:
     def __call__(
         self, function: type, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """Stands for the Function's body."""
+        """Runs in place of the Function's body during a trace."""
         with Paused(), self._recorder.in_function():
             outcome, habits = self._expect(function, (*args, *kwargs.values()))
             for position, value in enumerate((*args, *kwargs.values())):
@@ -80,7 +80,10 @@ class Applications:
         return outcome, self._recording.habits[ordinal]
 
     def _check_what_it_can_see(self, function: Any, arguments: tuple[Any, ...]) -> None:
-        """A run makes forward's changes at its end, which is too late for the Function's body."""
+        """Refuses a trace in which the Function can read state that forward has changed.
+
+        A run applies forward's changes at its end, so the Function's body would see old values.
+        """
         body = function.forward
         named = (
             [body.__globals__.get(name) for name in body.__code__.co_names]

@@ -24,7 +24,7 @@ class Arguments:
         self.objects: list[object] = []
         tensors: dict[int, torch.Tensor] = {}
         tokens: list[object] = []
-        # Nearly every call passes only tensors and atoms, and needs no snapshot.
+        # Nearly every call passes only tensors and immutable values, and needs no snapshot.
         for value in (*args, *kwargs.values()):
             if isinstance(value, torch.Tensor) and not value.__dict__:
                 seen = id(value) in tensors

@@ -1,6 +1,7 @@
 """Makes torch.distributed's collectives into Functions, which run exactly once in each call.
 
-The other ranks wait for each one, so a trace must not run it, and a second attempt not repeat it.
+The other ranks wait for each collective, so a trace must not run one, and a call that is restarted
+must not repeat one.
 """
 
 from collections.abc import Callable
@@ -55,7 +56,10 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
 
 
 class AsFunctions(TorchFunctionMode):
-    """Has an eager call apply the Functions that its trace will. Their bodies are left alone."""
+    """Wraps collectives as Functions in an eager call too, so that it matches its trace.
+
+    A collective inside another Function's body is not wrapped.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -1,4 +1,4 @@
-"""What a trace does to Python state: undoing it, and sorting out what later calls can repeat."""
+"""A trace's changes to Python state: undoes them, and finds those that later calls can repeat."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,21 +27,24 @@ class Assignment(NamedTuple):
 
 
 class Effects:
-    """Any change but an assignment must be lazy set-up, such as filling in a config.
+    """Sorts forward's changes to Python state into Assignments and lazy initialisation.
 
-    That is kept if a second trace shows that it happens only once.
+    Any change but an Assignment must be lazy initialisation, such as filling in a config. It is
+    kept if a second trace shows that it happens only once.
     """
 
     def __init__(self, observer: Observer, argument_state: Snapshot) -> None:
-        self.set_up_error: SideEffectError | None = None  # For when it turns out to recur.
-        self._set_up: dict[ContainerWatch, Any] = {}  # What each would hold, less traced values.
+        # To raise if the initialisation turns out to happen on every call.
+        self.set_up_error: SideEffectError | None = None
+        # The contents of each container after initialisation, without any traced values.
+        self._set_up: dict[ContainerWatch, Any] = {}
         self._observer = observer
         self._state = observer.state
         self._argument_state = argument_state
         self._modes = _modes()
 
     def assignments(self) -> list[Assignment]:
-        """Raises for a change that can be neither repeated nor kept."""
+        """Returns the Assignments. Raises for a change that can be neither repeated nor kept."""
         if _modes() != self._modes:
             raise CaptureError("forward leaves grad mode or the default dtype changed")
         assignments = []

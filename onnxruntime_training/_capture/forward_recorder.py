@@ -1,4 +1,4 @@
-"""Records the user's forward, as opposed to a definition of torch's."""
+"""Records the user's forward: adds branches on data, source lines and a time limit to Recorder."""
 
 import contextlib
 import time
@@ -17,7 +17,7 @@ from .tape import Slot
 from .terms import Branch, Terms, TooSlowError
 from .tracer import Tracer
 
-# A long model is not a slow one, so each step puts the time limit off by this much.
+# Each step extends the time limit by this much, so that a model is not refused just for its size.
 _SECONDS_PER_STEP = 0.001
 
 
@@ -31,7 +31,7 @@ class ForwardRecorder(Recorder):
         terms: Terms,
     ) -> None:
         super().__init__(precedents, placeholders)
-        self.assumptions: dict[str, Branch] = {}  # By the message of each one's check.
+        self.assumptions: dict[str, Branch] = {}  # Keyed by the message of each branch's check.
         self._reals = reals
         self._tracer = tracer
         self._observer = tracer.observer
@@ -42,7 +42,7 @@ class ForwardRecorder(Recorder):
 
     @contextlib.contextmanager
     def in_function(self) -> Iterator[None]:
-        """torch turns gradients off for a Function's body, which steps from there must not show."""
+        """Records steps with the caller's grad mode, though torch turns it off in a Function."""
         self._is_in_function = True
         try:
             yield
@@ -92,14 +92,14 @@ class ForwardRecorder(Recorder):
 
     def _on_operator(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with Paused():
-            # Such an operator returns before its result is there, and a graph would not wait.
+            # Such an operator returns before its result is ready, and a graph would not wait.
             if "c10d" in op.namespace:
                 self._observer.leave_to_python("forward uses an asynchronous collective")
             self._keep_to_time()
             return super()._on_operator(op, args, kwargs)
 
     def _slot_of_real(self, real: torch.Tensor) -> Slot:
-        """TorchScript and extensions call operators on real tensors, which the tracer missed."""
+        """Handles a real tensor that bypassed the tracer, as in TorchScript or a C++ extension."""
         if self._tracer.has_placeholder(real):
             return self._slot_of(self._tracer.swap(real))  # type: ignore[no-any-return]
         if real.numel() and any(private.share_storage(real, known) for known in self._reals):

@@ -1,4 +1,4 @@
-"""What is known about the results of custom autograd Functions, whose bodies a trace cannot run."""
+"""Records what custom autograd Functions return, since a trace cannot run their bodies."""
 
 import collections
 import dataclasses
@@ -11,7 +11,8 @@ from torch.overrides import TorchFunctionMode
 from .. import _torch_private as private
 from .snapshot import Snapshot
 
-# Where a size may come from: an argument's position with an axis or None, or a fixed number.
+# Where a result's size may come from: a constant, or (position, axis) of a tensor argument, or
+# (position, None) of an integer argument.
 Origin = tuple[int, int | None] | int
 
 
@@ -20,7 +21,7 @@ def qualified_name(function: type) -> str:
 
 
 def flat_arguments(values: Iterable[Any]) -> Iterator[Any]:
-    """The arguments and their nested items, in an order that a trace and a real call share."""
+    """The tensors and integers among nested arguments, in the same order traced or not."""
     for value in values:
         if isinstance(value, tuple) or type(value) is list:
             yield from flat_arguments(value)
@@ -29,7 +30,7 @@ def flat_arguments(values: Iterable[Any]) -> Iterator[Any]:
 
 
 def kinds_of(arguments: Iterable[Any]) -> object:
-    """Arguments that differ in these are likely to give another outcome."""
+    """The dtypes, ranks and devices of the tensors. If these change, the outcome may too."""
     return [(x.dtype, x.dim(), x.device) for x in flat_arguments(arguments) if torch.is_tensor(x)]
 
 
@@ -47,22 +48,23 @@ def size_from(origin: Origin, flat: list[Any]) -> Any:
 class TensorResult:
     dtype: torch.dtype
     device: torch.device
-    order: tuple[int, ...]  # Of its axes in memory, from the outermost.
+    order: tuple[int, ...]  # The axes in memory order, outermost first.
     is_differentiable: bool
-    is_argument: int | None  # The position of the argument that it is, changed in place.
+    # If the result is an argument that was changed in place, that argument's position.
+    is_argument: int | None
     shares_memory_with: int | None
-    is_alias: bool  # It is all of that argument, as from `x.view_as(x)`.
+    is_alias: bool  # It views that whole argument, as the result of `x.view_as(x)` does.
 
 
 @dataclasses.dataclass
 class Outcome:
-    """What a call of a Function gave, in the terms that a trace relies on."""
+    """The properties of a Function's results that a trace relies on."""
 
     function: type
     is_tuple: bool
     results: list[object]  # A TensorResult for each tensor, and any other result as it is.
     changed: list[int]  # The arguments that were changed in place and not marked dirty.
-    # For each size of each tensor: the origins that have always explained it, the likeliest first.
+    # For each axis of each tensor result: the origins that matched in every call, likeliest first.
     origins: list[list[list[Origin]]]
     argument_kinds: object
 
@@ -107,7 +109,7 @@ class Outcome:
         return (known + [False] * len(results))[: len(results)]
 
     def assemble(self, arguments: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
-        """The results, from a host node's tensors, once the changes to `arguments` are made."""
+        """Builds the results from a host node's outputs, and applies the in-place changes."""
         given = iter(tensors)
         results = [next(given) if isinstance(r, TensorResult) else r for r in self.results]
         for position in self.changed:
@@ -118,7 +120,7 @@ class Outcome:
         return results
 
     def refined_by(self, later: "Outcome") -> "Outcome":
-        """The later outcome, keeping only the origins that explain both."""
+        """The later outcome, keeping only the size origins that match both calls."""
         if later.function is not self.function or list(map(len, self.origins)) != list(
             map(len, later.origins)
         ):
@@ -186,7 +188,7 @@ def _origins(flat: list[Any], result: torch.Tensor, axis: int) -> list[Origin]:
 
 
 class Witness:
-    """The arguments of a real call, as they were before it."""
+    """The arguments of a real call, with their version counters from before the call."""
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         self.args = args
@@ -208,15 +210,17 @@ class Witness:
 
 @dataclasses.dataclass
 class Habits:
-    """What a Function's body does besides return. Arguments are named by their positions."""
+    """The side effects of a Function's body. Arguments are identified by position."""
 
     changed_objects: set[int] = dataclasses.field(default_factory=set)
-    kept_arguments: set[int] = dataclasses.field(default_factory=set)  # For backward to read.
-    kept_results: set[int] = dataclasses.field(default_factory=set)  # Among the tensor results.
+    # The tensor arguments that it keeps on ctx for backward.
+    kept_arguments: set[int] = dataclasses.field(default_factory=set)
+    # Likewise, as indices among the tensor results.
+    kept_results: set[int] = dataclasses.field(default_factory=set)
 
 
 class _DataSpy(TorchFunctionMode):
-    """Notes the aliases from `.data`, through which a change leaves the version counter alone."""
+    """Collects `.data` aliases of the arguments, since writes to those skip the version counter."""
 
     def __init__(self, arguments: list[torch.Tensor]) -> None:
         super().__init__()
@@ -239,9 +243,12 @@ class Recording:
     def __init__(self) -> None:
         self.outcomes: list[Outcome] = []
         self.habits: dict[int, Habits] = collections.defaultdict(Habits)
-        self.volatile: dict[int, object] = {}  # The arguments that a Function changed.
-        self.untraceable: str | None = None  # Anything else that one changed and forward reads.
-        self.is_in_doubt = False  # A trace has used an outcome for arguments of another kind.
+        # The argument objects that a Function mutated, by id.
+        self.volatile: dict[int, object] = {}
+        # Names other state that a Function mutated and forward reads, which rules out a capture.
+        self.untraceable: str | None = None
+        # Whether a trace used an outcome that was recorded for other dtypes, ranks or devices.
+        self.is_in_doubt = False
 
     def note(self, ordinal: int, outcome: Outcome) -> None:
         if ordinal < len(self.outcomes):
@@ -295,7 +302,7 @@ class Recording:
         return result
 
     def note_changes(self, before: Snapshot) -> None:
-        """A trace runs no Function, so it would miss what one does to the state that it reads."""
+        """Notes a Function's changes to state that forward reads, which a trace would miss."""
         for watch, key, _ in before.changes():
             is_read = watch.owner is None or key in before.scope.names
             if is_read and self.volatile.keys().isdisjoint((id(watch.owner), watch.identity)):

@@ -1,4 +1,4 @@
-"""Decides whether a trace stands for a new call, and finds that call's tensors and objects."""
+"""Decides whether a trace is valid for a new call, and finds that call's tensors and objects."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ _kind_of = operator.attrgetter("shape", "dtype", "requires_grad", "device")
 
 
 def call_key(arguments: Arguments, allows_functions: bool) -> object:
-    """The conditions of a call that are not in the module."""
+    """The part of the cache key that is outside the module: the arguments and torch's modes."""
     return (
         arguments.key,
         torch.is_grad_enabled(),
@@ -28,7 +28,7 @@ def call_key(arguments: Arguments, allows_functions: bool) -> object:
 
 
 class StateGuard:
-    """Follows the module's state for as long as it stays equal to what was traced."""
+    """Checks that the module's state equals the traced state, even if objects were replaced."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -48,7 +48,7 @@ class StateGuard:
 
 
 class TraceGuard:
-    """What a trace assumed about tensors, given that the call's key and the state are equal."""
+    """Checks what a trace assumed about tensors, once the call key and the state have matched."""
 
     def __init__(self, trace: Trace, arguments: Arguments, state: Snapshot) -> None:
         given = len(arguments.tensors)
@@ -90,7 +90,7 @@ class TraceGuard:
         held = list(map(state.tensors.__getitem__, self._held))
         try:
             return list(map(_kind_of, held)), list(map(torch.Tensor.stride, held))
-        except RuntimeError:  # One has become sparse or nested.
+        except RuntimeError:  # A tensor has become sparse or nested, and has no strides.
             return None
 
     def _admits_layouts(self, tensors: list[torch.Tensor]) -> bool:
@@ -102,7 +102,7 @@ class TraceGuard:
 
 
 def _shared(arguments: Arguments, state: Snapshot) -> list[int | None]:
-    """Which of the module's own tensors each argument is."""
+    """For each argument, its index among the module's own tensors, or None."""
     return list(map(state.index.get, map(id, arguments.tensors)))
 
 

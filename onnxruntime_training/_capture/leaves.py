@@ -1,6 +1,6 @@
-"""Tensors that forward makes require a gradient, as transformers does so that checkpoints work.
+"""Tensors on which forward sets requires_grad, as transformers does so that checkpoints work.
 
-Nobody can read such a gradient, so it is dropped.
+The caller cannot read the gradient of such a tensor, so it is dropped.
 """
 
 import contextlib
@@ -14,12 +14,12 @@ from .observer import Observer
 
 CHANGES_REQUIRES_GRAD = "forward changes a tensor's requires_grad"
 
-# Adding this changes no number, not even a zero's sign, but the sum needs a gradient.
+# Adding -0.0 changes no value, not even a zero's sign, but makes the sum require a gradient.
 ANCHOR = torch.tensor(-0.0, dtype=torch.float32, device="cpu", requires_grad=True)
 
 
 class _Copy(NamedTuple):
-    """Stands for a leaf that is a view of an input, which must not be written to."""
+    """Replaces a new leaf that is a view of an input, since the input must not be written to."""
 
     leaf: torch.Tensor
     version: int
@@ -44,11 +44,11 @@ class NewLeaves:
                 leaf.add_(anchor)
 
     def current(self, tensor: torch.Tensor) -> torch.Tensor:
-        """What the trace uses for the tensor."""
+        """The copy that replaces the tensor, if there is one, or else the tensor itself."""
         return copy.tensor if (copy := self._copies.get(id(tensor))) else tensor
 
     def check(self, results: Sequence[object]) -> None:
-        """Refuses a call whose caller could tell these from eager's leaves."""
+        """Refuses a call whose caller could notice that these tensors are not real leaves."""
         if not set(map(id, results)).isdisjoint(map(id, self._leaves)):
             self._observer.refuse(f"{CHANGES_REQUIRES_GRAD}, and lets the caller see its gradient")
         fakes = [x for x in results if isinstance(x, torch.Tensor) and private.is_fake(x)]

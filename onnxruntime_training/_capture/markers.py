@@ -1,4 +1,4 @@
-"""Operators that stand in a trace for what must not be traced through. They never run."""
+"""Marker operators, which represent calls that must not be traced into. They never execute."""
 
 import dataclasses
 import threading
@@ -42,10 +42,11 @@ class FunctionSite:
     ordinal: int
     outcome: Outcome
     habits: Habits
-    arguments: Template  # Of (args, kwargs), around the marker's tensors and then its sizes.
+    arguments: Template  # Rebuilds (args, kwargs) from the marker's tensors and sizes.
     order: list[int]  # For each leaf of the template, its index among those tensors and sizes.
-    slots: list[int | None]  # For each argument that is a tensor, its index among them.
-    literals: list[str]  # For each other argument.
+    # For each tensor argument, its index among the template's leaves. None for other arguments.
+    slots: list[int | None]
+    literals: list[str]  # The text of each argument that is not a tensor.
     place: str | None
 
 
@@ -61,7 +62,7 @@ def _function(*_: Any) -> list[torch.Tensor]:
     return pending.make_results()
 
 
-# torch's own rule for these unrolls the sequence, which is slow and fixes its length.
+# torch's own rule for GRU and LSTM unrolls the sequence, which is slow and fixes its length.
 def _recurrent(
     _cell: str, x: torch.Tensor, _lengths: Any, initial: list[torch.Tensor], *options: Any
 ) -> list[torch.Tensor]:
@@ -80,7 +81,7 @@ def _merge(_condition: Any, _branches: Any, yes: list[Any], no: list[Any]) -> li
 
 
 def mark_cond(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
-    """Traces both branches in line, so that they are watched like the rest of forward."""
+    """Traces both branches of torch.cond inline, so they are observed like the rest of forward."""
     if not isinstance(condition, torch.Tensor):
         condition = torch.scalar_tensor(condition, dtype=torch.bool)
     tokens, results = [], []

@@ -1,4 +1,4 @@
-"""Tells from the source whether text that forward formats is only the message of a check."""
+"""Reads the source to tell whether an f-string is only the message of a check or a log call."""
 
 import ast
 import functools

@@ -1,4 +1,4 @@
-"""Watches the Python side of a trace: which names it can read, and what it does besides compute."""
+"""Watches the Python code of a trace, for the names that it can read and for side effects."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ _RANDOM_SOURCES = frozenset({"default_rng", "RandomState", "mtrand"})
 
 
 class Abandon(BaseException):
-    """Ends a trace. It is no Exception, so that the traced code cannot catch it by accident."""
+    """Aborts a trace. It is a BaseException, so that `except Exception` in forward lets it pass."""
 
 
 class Observer:
@@ -49,7 +49,7 @@ class Observer:
             nn.TransformerEncoder.forward.__code__: self._on_transformer_encoder,
             type(os.environ).__getitem__.__code__: self._on_variable,
             type(os.environ).__iter__.__code__: self._on_all_variables,
-            # The user's code might catch this error, and go on as if it were its own.
+            # Stop as soon as this error is made, or the user's code might catch it and continue.
             private.fakes().DATA_DEPENDENCE_CODE: lambda _: self.leave_to_python(BRANCHES_ON_DATA),
         }
         for function in _SET_RANDOM_STATE:
@@ -77,7 +77,8 @@ class Observer:
                 yield
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
-            if hasattr(profiler, "enable"):  # cProfile's hook is C, which only it can set.
+            # cProfile's hook is in C, and only it can restore that.
+            if hasattr(profiler, "enable"):
                 profiler.enable()
             for namespace, name in self._shadowed:
                 del namespace[name]
@@ -99,7 +100,7 @@ class Observer:
             self.leave_to_python(_DRAWS_FROM_NUMPY)
 
     def _refuse_hazards(self) -> None:
-        """Stops before forward can use up state that could not be put back."""
+        """Stops before forward can consume state that cannot be restored, such as an iterator."""
         for hazard in self.state.hazards:
             self.leave_to_python(hazard)
 
@@ -149,7 +150,7 @@ class Observer:
                 self._shadowed.append((namespace, name))
 
     def _is_called_by_user(self, frame: FrameType) -> bool:
-        """Directly, or through a library that does only what it is asked."""
+        """Whether user code made the call, directly or through a library such as NumPy."""
         for caller, _ in traceback.walk_stack(frame):
             if not purity.acts_for_its_caller(caller.f_globals.get("__name__")):
                 return self._is_users.get(caller.f_code, False)
@@ -160,7 +161,7 @@ class Observer:
         self.assigned_at[key] = user_line(traceback.walk_stack(frame))
 
     def _on_saved_tensor_hooks(self, frame: FrameType) -> None:
-        # torch's own hooks, as for a checkpoint, give back the values that they took.
+        # torch's own hooks, such as a checkpoint's, unpack the same values that they packed.
         origin = frame.f_locals["self"].pack_hook.__module__
         self.has_seen_checkpoint |= origin == "torch.utils.checkpoint"
         if not is_library(origin):
@@ -183,7 +184,7 @@ class Observer:
 
 
 class Paused:
-    """Stops the watching for torch's own work, which makes far more calls than the user's code."""
+    """Suspends the profile hook inside torch, which makes far more calls than the user's code."""
 
     __slots__ = ("_hook",)
 
@@ -198,7 +199,7 @@ class Paused:
 
 
 def _is_beside_forward(code: CodeType, module_name: object) -> bool:
-    """Whether it imports a module or shows a message. Neither needs repeating on each call."""
+    """Whether the code imports, logs or warns. A capture need not repeat those on each call."""
     package = purity.package_of(module_name)
     is_resource = str(module_name).startswith("importlib.resources")
     is_import = package in ("importlib", "frozen_importlib") and not is_resource

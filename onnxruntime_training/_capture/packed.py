@@ -1,4 +1,4 @@
-"""Packed sequences in ordinary operators. torch's own read the lengths, which a trace lacks."""
+"""Packs and pads sequences with ordinary operators. torch's versions read the lengths' values."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from .. import _torch_private as private
 
-# How many sequences forward packed, by their batch sizes. Otherwise only the data would tell.
+# The number of sequences behind each batch_sizes tensor, which would otherwise depend on data.
 _COUNTS = WeakTensorKeyDictionary()
 
 
@@ -20,7 +20,7 @@ def sequence_count(batch_sizes: torch.Tensor) -> Any:
 
 def pack(x: torch.Tensor, lengths: torch.Tensor, is_batch_first: bool) -> Any:
     if x.dim() < 2 or lengths.dim() != 1 or not lengths.is_cpu:
-        return None  # torch raises.
+        return None  # Let torch raise its own error.
     x = x.transpose(0, 1) if is_batch_first else x
     steps, count = x.shape[:2]
     private.assume(lengths.shape[0] == count)
@@ -49,7 +49,10 @@ def pad(
 def through_padding(
     layer: Callable[..., list[torch.Tensor]], data: torch.Tensor, batch_sizes: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
-    """`layer` takes padded sequences and their lengths, and gives such sequences and more."""
+    """Runs `layer` on packed data by padding it first, and packs the first result again.
+
+    `layer` takes padded sequences and their lengths. It returns padded sequences and final states.
+    """
     padded, lengths = pad(data, batch_sizes, False, 0.0, batch_sizes.shape[0])
     result, *rest = layer(padded, lengths)
     packed = result[torch.arange(padded.shape[0], device="cpu").unsqueeze(1) < lengths]

@@ -1,7 +1,8 @@
-"""Remembers what each operator gave for each layout of its operands.
+"""Caches the layouts of each operator's results, keyed by the layouts of its operands.
 
-torch takes up to milliseconds to work out symbolic sizes, and a model's layers repeat. Whatever the
-first call assumed about sizes stays assumed, so a later one needs only new tensors of that layout.
+torch takes up to milliseconds to work out symbolic sizes, and a model's layers repeat. The guards
+that the first call added still hold, so a later call only needs new fake tensors of the same
+layout.
 """
 
 from __future__ import annotations
@@ -25,10 +26,10 @@ class _Result:
     layout: Layout
     kind: int
     requires_grad: bool
-    is_view: bool  # Of the first operand.
+    is_view: bool  # Whether it is a view of the first operand.
 
 
-# What stands for the results of an operator that returns its first operand as it is.
+# The cache entry of an operator that returns its first operand unchanged.
 UNCHANGED: list[_Result] = []
 
 
@@ -39,7 +40,7 @@ class Precedents:
         self._known: dict[object, tuple[type | None, list[_Result]]] = {}
 
     def describe(self, argument: Any) -> object:
-        """Equal for arguments that no operator can tell apart without their contents."""
+        """A key that is equal for arguments that differ only in their tensors' contents."""
         kind = type(argument)
         if kind is Slot:
             return self._kind_of(argument), argument.example.requires_grad
@@ -57,7 +58,7 @@ class Precedents:
         return slot.kind
 
     def repeat(self, key: object, first: Any) -> tuple[Any, Any] | None:
-        """Results like those noted under the key, and their slots. `first` is the first operand."""
+        """New results and slots from the cache, or None on a miss. `first` is the first operand."""
         if (known := self._known.get(key)) is None:
             return None
         container, results = known
@@ -78,7 +79,7 @@ class Precedents:
         self._known[key] = None, UNCHANGED
 
     def note(self, key: object, op: Any, arguments: list[Any], results: Any, slots: Any) -> None:
-        """Unless the results are anything but new tensors, or one plain view."""
+        """Caches the results if they are all new tensors, or a single plain view."""
         is_single = isinstance(results, torch.Tensor)
         listed = [slots] if is_single else slots
         if not isinstance(listed, list) or not all(map(_is_plain, listed)):

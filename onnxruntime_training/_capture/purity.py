@@ -16,9 +16,9 @@ _HARMLESS_PACKAGES = frozenset(
         *("datetime", "warnings", "tokenize"),
     }
 )
-# Their functions are harmless too, but their objects change with use.
+# These packages' functions are harmless too, but their objects change as they are used.
 _STREAM_PACKAGES = frozenset({"hashlib", "blake2", "zlib"})
-# Their functions that read or change something outside the program's objects.
+# The functions of the packages above that read or change something outside Python's objects.
 _EXCEPTIONS = frozenset(
     {
         *("print", "input", "breakpoint", "now", "today", "utcnow", "fromfile", "tofile"),
@@ -26,7 +26,8 @@ _EXCEPTIONS = frozenset(
     }
 )
 _PATH_FUNCTIONS = frozenset({"fspath", "_path_normpath", "_path_splitroot_ex"})
-# What these parts of torch do is for their caller, unlike the bookkeeping of the rest.
+# A call that these parts of torch make counts as their caller's. The rest of torch makes calls only
+# for its own bookkeeping.
 _TORCH_HELPERS = re.compile(r"torch(\.(backends|hub|random|serialization|utils\.tensorboard)\b.*)?")
 _GETTER = re.compile(r"_?(get|is|are)_\w+")
 
@@ -47,7 +48,7 @@ def _only_computes(module_name: object, function_name: str) -> bool:
 
 
 def is_pure(function: Any) -> bool:
-    """For a function or a bound method that is written in C."""
+    """Whether a function or a bound method that is written in C has no hidden state or effects."""
     name, owner = function.__name__, function.__self__
     if home := function.__module__ or (isinstance(owner, types.ModuleType) and owner.__name__):
         return name in _PATH_FUNCTIONS or _only_computes(home, name)
@@ -90,7 +91,7 @@ def slots_of(kind: type) -> list[str]:
 
 
 def has_only_attributes(kind: type) -> bool:
-    """Whether its instances are no larger than their attributes explain."""
+    """Whether instances have room only for their attributes, and so for no hidden C fields."""
     room = _Plain.__basicsize__ + struct.calcsize("P") * len(slots_of(kind))
     is_in_python = any({"__dict__", "__slots__"} & vars(base).keys() for base in kind.__mro__)
     return kind is types.SimpleNamespace or (is_in_python and kind.__basicsize__ <= room)

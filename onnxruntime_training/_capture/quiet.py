@@ -1,4 +1,4 @@
-"""Hides what torch says about a trace, since a failure is reported in our own words."""
+"""Silences torch's logs and warnings during a trace, since we report any failure ourselves."""
 
 import contextlib
 import logging
@@ -9,7 +9,7 @@ from typing import Any
 
 
 class _Filter:
-    """For both logging and warnings. It lets through all that other threads say."""
+    """A filter for both logging and warnings, which drops only the tracing thread's messages."""
 
     def __init__(self) -> None:
         self.thread: int | None = threading.get_ident()

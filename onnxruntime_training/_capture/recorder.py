@@ -1,4 +1,4 @@
-"""Writes each operator call on a tape, as the caller made it, and gives the call its results."""
+"""Records each operator call on a tape as the caller made it, and returns fake results."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +27,8 @@ from .tape import (
 _aten = torch.ops.aten
 _LIFTS = (_aten.lift_fresh.default, _aten.lift_fresh_copy.default)
 
-# These give Python a bool from inside torch. As reads of a tensor, the trace can check them.
+# These return a Python bool from inside torch. They are rewritten to read a tensor's value, which
+# the trace can assume and check.
 _QUESTIONS: dict[Any, Callable[..., bool]] = {
     _aten.is_nonzero.default: lambda x: bool(x.to(torch.bool).item()),
     _aten.equal.default: lambda a, b: bool(a.shape == b.shape and a.eq(b).all()),
@@ -116,10 +117,15 @@ class Recorder:
     def _work_out(
         self, op: Any, arguments: list[Any], key: object, args: Any, kwargs: Any
     ) -> tuple[Any, Any, object, list[Any]]:
-        """The results; what the tape has for them, if anything; the step's key and new symbols."""
+        """Runs the operator on fake tensors, after a miss in the cache.
+
+        Returns its results, their slots (None if the tape needs none), the step's cache key, and
+        the symbols that it introduced.
+        """
         signature = signature_of(op)
         operands = slots_in(arguments)
-        if signature.written and torch.is_inference_mode_enabled():  # No version changes there.
+        # Inference mode does not advance version counters, so writes would go unnoticed.
+        if signature.written and torch.is_inference_mode_enabled():
             self._fakes.forget_contents()
         if signature.may_reshape:
             for slot in slots_in([arguments[index] for index in signature.written]):
@@ -144,7 +150,7 @@ class Recorder:
         return results, slots, key, new_symbols
 
     def _set_aside(self, slot: Slot) -> None:
-        """The tensor is about to change its shape, and earlier steps must keep the one they saw."""
+        """Keeps the current shape for earlier steps, before an operator reshapes in place."""
         live, slot.example = slot.example, slot.example.detach()
         self._new_slot(live)
 
@@ -163,7 +169,7 @@ class Recorder:
         return self._slot_of_real(value)
 
     def _slot_of_real(self, real: torch.Tensor) -> Slot:
-        """A tensor that forward writes out, as in `torch.tensor([1, 2])`."""
+        """A constant slot for a literal in forward, such as `torch.tensor([1, 2])`."""
         if real.requires_grad or real.layout != torch.strided:
             raise CaptureError("forward makes a constant that the runtime cannot hold")
         with self._really():
@@ -172,7 +178,7 @@ class Recorder:
 
 
 def record_definition(precedents: Precedents, op: Any, arguments: list[Any]) -> Tape | None:
-    """What torch runs for an operator that has no derivative of its own.
+    """Records torch's decomposition of a composite operator, or returns None if it cannot.
 
     `arguments` are examples, whose tensors become the tape's inputs.
     """

@@ -1,4 +1,4 @@
-"""What a trace does instead of the torch functions that would be slow, fix a size or read data."""
+"""Replacements for torch functions that trace slowly, specialise on a size or read data."""
 
 import functools
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def _batch_norm(x: torch.Tensor, running_mean: Any, running_var: Any, **options:
         names = ("weight", "bias", "training", "momentum", "eps")
         weight, bias, *rest = (options[name] for name in names)
         return MARKERS.batch_norm(x, weight, bias, running_mean, running_var, *rest)
-    # The kernels give a row-major or channels-last result, where a trace's has the input's order.
+    # The real kernels return row-major or channels-last, but a fake result has the input's order.
     batch, *rest = (private.size_hint(stride) or 0 for stride in x.stride())
     last = [batch, *rest[1:], *rest[:1]]
     if x.dim() > 3 and last == sorted(last, reverse=True):
@@ -28,18 +28,18 @@ def _batch_norm(x: torch.Tensor, running_mean: Any, running_var: Any, **options:
 
 
 def _row_major(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """Its kernel gives such a result, where a trace's has the input's order."""
+    """Makes the fake result row-major like the real kernel's, instead of in the input's order."""
     return lambda *args, **kwargs: function(*args, **kwargs).contiguous()
 
 
 def _recurrent(cell: str, x: torch.Tensor, *args: Any) -> tuple[torch.Tensor, ...] | None:
-    """Unless the layer has projections."""
+    """Traces a GRU or an LSTM as one marker. Returns None for an LSTM with projections."""
     is_packed = not isinstance(args[2], bool)
     state, weights, *options = args[is_packed:]
     initial = [state] if cell == "gru" else list(state)
     if initial[0].shape[-1] != initial[-1].shape[-1]:
         return None
-    options += [False] * is_packed  # It is not batch first.
+    options += [False] * is_packed  # batch_first, which the packed overload lacks.
 
     def layer(padded: torch.Tensor, lengths: torch.Tensor | None) -> Any:
         return MARKERS.recurrent(cell, padded, lengths, initial, list(weights), *options)
@@ -71,27 +71,27 @@ def _ctc_loss(
 
 
 def _grouped_product(x: torch.Tensor, weights: torch.Tensor, offs: Any = None, **rest: Any) -> Any:
-    """torch can trace only bfloat16, though the CPU takes other types too."""
+    """Traces grouped_mm as a marker. torch traces only bfloat16, but the CPU runs other types."""
     is_plain = offs is not None and all(option is None for option in rest.values())
     is_ragged = (x.dim(), weights.dim()) == (2, 3) and x.dtype == weights.dtype
     return MARKERS.grouped_mm(x, weights, offs) if is_plain and is_ragged and x.is_cpu else None
 
 
 def _affine_grid(theta: torch.Tensor, size: Any, align_corners: bool | None = None) -> Any:
-    """torch's check takes the least of the sizes, which would fix their order."""
+    """Avoids torch's check of min(size), which would add guards on the order of the sizes."""
     is_valid = theta.is_floating_point() and all(extent > 0 for extent in size)
     return torch.affine_grid_generator(theta, size, bool(align_corners)) if is_valid else None
 
 
 def _assume_equal_shapes(x: torch.Tensor, target: torch.Tensor, *_: Any, **__: Any) -> None:
-    """These losses begin by comparing the shapes, which may both depend on data."""
+    """Assumes equal sizes where both depend on data, since these losses first compare shapes."""
     for ours, theirs in zip(x.shape, target.shape, strict=False):
         if private.size_hint(ours) is None and private.size_hint(theirs) is None:
             private.assume(ours == theirs)
 
 
 def _tensor_of_traced_numbers(data: Any, *args: Any, **kwargs: Any) -> Any:
-    """torch's own would fix their values."""
+    """Builds a tensor from symbolic numbers. torch.tensor would specialise on their values."""
     leaves = private.flatten(data)[0]
     is_listed = not args and not torch.is_tensor(data)
     if is_listed and any(isinstance(x, SYMBOLS) or private.is_fake(x) for x in leaves):
@@ -104,7 +104,8 @@ def _as_tensor(data: Any) -> Any:
     return torch.as_tensor(data) if traced is None else traced
 
 
-# These take a torch function's arguments, and give its results, or None to let it be traced.
+# Each takes the torch function's arguments and returns its results, or returns None to have the
+# original traced.
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.gru: functools.partial(_recurrent, "gru"),
     torch.lstm: functools.partial(_recurrent, "lstm"),

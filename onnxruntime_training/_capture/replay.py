@@ -1,6 +1,6 @@
-"""Finds the value that a traced number has in the call being traced, from the steps behind it.
+"""Computes the real value of a data-dependent number, by replaying the steps that produce it.
 
-The answer is only a guess for the trace to go on with. Every run checks it.
+The value only tells the trace which way to continue. Every run checks it.
 """
 
 import functools
@@ -14,7 +14,7 @@ from .. import _torch_private as private
 from .._device_types import autocast_as, device_of
 from .tape import SYMBOLS, Slot, Step, Tape, leaves_of, map_leaves, signature_of, slots_in
 
-# How often a number that depends on nothing but random draws must come out the same.
+# A number that depends only on random draws is assumed only if this many replays agree on it.
 _DRAWS = 64
 
 
@@ -26,7 +26,7 @@ def _draws(step: Step) -> bool:
 
 
 def _dropout_ratio(op: Any) -> str:
-    """The name of that parameter, or "" for an operator that has none."""
+    """The name of the operator's dropout probability parameter, or "" if it has none."""
     signature = signature_of(op)
     name = "p" if "dropout" in signature.name else "dropout_p"
     return name if name in signature.parameters else ""
@@ -56,8 +56,9 @@ class Replay:
         self._values: dict[Slot, torch.Tensor] = {}
         self._numbers: dict[Any, Any] = {}
         self._done: set[Step] = set()
-        self._borrowed: set[int] = set()  # The storages for which _values has the caller's memory.
-        self._written: set[int] = set()  # Those that some step to be replayed changes.
+        # Storages whose entries in _values alias the caller's memory.
+        self._borrowed: set[int] = set()
+        self._written: set[int] = set()  # Storages that a replayed step writes to.
         self._generator = functools.cache(torch.Generator)  # For each device.
         for slot, real in self._reals.items():
             self._learn(slot.example.shape, real.shape)
@@ -67,9 +68,9 @@ class Replay:
         return any(map(_draws, steps))
 
     def value_of(self, expression: Any) -> Any:
-        """An integer or a truth value of sympy's, or None if no guess would hold for long."""
+        """The value as a sympy integer or boolean, or None if it is not safe to assume one."""
         steps = self._steps_behind(expression.free_symbols)
-        # A user's operator or Function may do more than compute, so it must not run twice.
+        # A user's operator or Function may have side effects, so it must not run twice.
         if not all(signature_of(step.op).is_aten for step in steps):
             return None
         read = [slot for step in steps for slot in slots_in(step.arguments)]
@@ -90,7 +91,11 @@ class Replay:
         return value if is_discrete and not found else None
 
     def _forget_what_is_stale(self, steps: Sequence[Step]) -> None:
-        """No step may change the caller's tensors, or find what a later step has left."""
+        """Drops the cached values if replaying `steps` on them would be wrong.
+
+        That is so if a step would write to the caller's tensors, or if a later step that writes in
+        place has already been replayed.
+        """
         pending = [step for step in steps if step not in self._done]
         self._written.update(*map(_storages_written_by, pending))
         entries = self._tape.entries
@@ -136,7 +141,7 @@ class Replay:
                 self._learn([traced], [real])
 
     def _drawing_apart(self, step: Step, arguments: list[Any]) -> tuple[Any, list[Any]]:
-        """A call like the step's that leaves torch's generators alone, which threads share."""
+        """Rewrites a random step to avoid torch's generators, which threads share."""
         given = dict(zip(signature_of(step.op).parameters, arguments, strict=True))
         if ratio := _dropout_ratio(step.op):  # The value without dropout is as good a guess.
             return step.op, list((given | {ratio: 0.0}).values())

@@ -1,4 +1,4 @@
-"""Stand-ins, while a trace runs, for Python and torch functions that would misread its values."""
+"""Replaces, during a trace, the Python and torch functions that mishandle symbolic values."""
 
 import builtins
 import contextlib
@@ -35,7 +35,7 @@ _current = _Current()
 
 
 class Sealed:
-    """Stands for an object that a Function changes, which forward may pass on but not look into."""
+    """A proxy for an object that a Function mutates. Forward may pass it on but not inspect it."""
 
     def __init__(self, target: object, refuse: Callable[[], NoReturn]) -> None:
         vars(self).update(_ortt_target=target, _ortt_refuse=refuse)
@@ -53,7 +53,7 @@ def unsealed(value: Any) -> Any:
 
 
 def _len(value: Any) -> Any:
-    """The built-in must return an int, which would tie a capture to one batch size."""
+    """Keeps a tensor's length symbolic. The built-in's plain int would fix the batch size."""
     is_traced = _current.listener and isinstance(value, torch.Tensor) and value.dim()
     return value.shape[0] if is_traced else len(value)
 
@@ -75,7 +75,7 @@ def _naming(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _calling(usual: Callable[..., Any]) -> Callable[..., Any]:
-    """A profile hook does not show one compiled function calling another."""
+    """Reports the compiled function that a built-in will call, which a profile hook cannot see."""
 
     def stand_in(function: Any, *rest: Any, **options: Any) -> Any:
         if _current.listener and purity.is_compiled(function):
@@ -86,7 +86,7 @@ def _calling(usual: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _extremum(usual: Callable[..., Any], traced: Callable[..., Any], method: str) -> Any:
-    """The built-in compares, which would tie a capture to one order of its operands."""
+    """A symbolic max or min. The built-in would add a guard on which operand is larger."""
 
     def stand_in(*values: Any, **options: Any) -> Any:
         if options or not _current.listener:
@@ -102,11 +102,11 @@ def _extremum(usual: Callable[..., Any], traced: Callable[..., Any], method: str
 
 
 def _is_integer_vector(value: object) -> bool:
-    """Among floats, the built-in and torch differ on a NaN, and on the gradient of a tie."""
+    """Floats are excluded, since the built-in and torch differ on NaNs and on gradients of ties."""
     return isinstance(value, torch.Tensor) and value.dim() == 1 and not value.is_floating_point()
 
 
-# These are put among the globals of the user's code, where they hide the built-ins from it alone.
+# These go into the globals of the user's code, so they shadow the built-ins only there.
 BUILTINS: dict[str, Callable[..., Any]] = {
     "len": _len,
     "isinstance": _isinstance,
@@ -127,7 +127,7 @@ def _read_attribute(module: nn.Module, name: str) -> Any:
 
 
 def _showing(original: Callable[[Any], str], plain: type) -> Callable[[Any], str]:
-    """Text that the user's code makes of a traced number has its value, and so fixes it."""
+    """Makes user code see a symbolic number's value as text, which specialises the trace on it."""
 
     def stand_in(number: Any) -> str:
         frame = sys._getframe(1)
@@ -141,13 +141,13 @@ def _showing(original: Callable[[Any], str], plain: type) -> Callable[[Any], str
 
 
 def _hash_size(size: torch.SymInt, original: Any = torch.SymInt.__hash__) -> Any:
-    """As the key of a dict or a cache, a size is fixed."""
+    """Specialises the trace on a size that user code hashes, as for the key of a dict."""
     is_users = _current.listener and not is_library(sys._getframe(1).f_globals.get("__name__"))
     return hash(int(size)) if is_users else original(size)
 
 
 def _floor_division(usual: Callable[..., Any], *, is_reflected: bool) -> Callable[..., Any]:
-    """torch takes the floor of a rounded quotient, by which 1 // 0.1 is 10. In Python it is 9."""
+    """Divides as Python does: 1 // 0.1 is 9, but torch floors a rounded quotient and gets 10."""
 
     def stand_in(number: Any, other: Any) -> Any:
         dividend, divisor = (other, number) if is_reflected else (number, other)
@@ -163,14 +163,14 @@ def _floor_division(usual: Callable[..., Any], *, is_reflected: bool) -> Callabl
 
 
 def _detect_causal_mask(mask: Any, is_causal: bool | None = None, size: Any = None) -> Any:
-    """torch compares the mask's values only for a hint, without which the result is the same."""
+    """Skips torch's test of the mask's values. It yields only a hint, which changes no result."""
     return (
         bool(is_causal) if _current.listener else private.detect_causal_mask(mask, is_causal, size)
     )
 
 
 def _state_size(usual: Callable[..., Any]) -> Callable[..., Any]:
-    """torch reads the number of packed sequences as an int, which would fix it."""
+    """Keeps the number of packed sequences symbolic, where torch would convert it to an int."""
 
     def stand_in(layer: nn.Module, x: torch.Tensor, batch_sizes: torch.Tensor | None) -> Any:
         if batch_sizes is None or not _current.listener:
@@ -182,14 +182,14 @@ def _state_size(usual: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _noticed(name: str, usual: Callable[..., Any]) -> Callable[..., Any]:
-    """NumPy's random functions are compiled code, whose calls a profile hook does not show."""
+    """Reports calls of a NumPy random function, which a profile hook cannot see."""
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         if _current.listener:
             _current.listener.on_numpy_random()
         return usual(*args, **kwargs)
 
-    # Another thread may pickle it meanwhile, which goes by name.
+    # Another thread may pickle the function during the trace, and pickle looks it up by name.
     stand_in.__module__, stand_in.__qualname__ = "numpy.random", name
     return stand_in
 
@@ -229,7 +229,7 @@ _PATCHES = (
 
 @contextlib.contextmanager
 def installed(listener: Listener) -> Iterator[None]:
-    """Other threads see no difference."""
+    """Installs the replacements. In other threads they behave as the originals do."""
     outer, _current.listener = _current.listener, listener
     try:
         with contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""A record of the Python state that forward can read, which keeps a capture from going stale."""
+"""A record of the Python state that forward can read, used to detect that a capture is stale."""
 
 import array
 import collections
@@ -56,7 +56,8 @@ _VIEWS_OF_DICTS = (
     *map(type, (_EMPTY.keys(), _EMPTY.values(), _EMPTY.items())),
 )
 _LOGGERS = (logging.Logger, logging.LoggerAdapter)
-_DEEPEST_UNNAMED = 6  # Past this many objects, a wildcard does not stand for an attribute's name.
+# In objects nested this deeply, only named attributes are followed, despite any wildcard.
+_DEEPEST_UNNAMED = 6
 _DEEPEST_OBJECT = 32
 # Code that names one of these may read any attribute without naming it.
 _WILDCARDS = frozenset({"__dict__", "vars", "attrgetter", "asdict", "astuple", "deepcopy"})
@@ -68,10 +69,13 @@ class Scope:
 
     names: set[object] = dataclasses.field(default_factory=set)  # Attributes, and code objects.
     namespaces: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    imports: set[str] = dataclasses.field(default_factory=set)  # Made inside a function.
-    volatile: dict[int, object] = dataclasses.field(default_factory=dict)  # Functions change these.
-    variables: set[str] = dataclasses.field(default_factory=set)  # Of the environment.
-    settings: dict[Any, None] = dataclasses.field(default_factory=dict)  # torch's getters for them.
+    # Modules imported inside a function.
+    imports: set[str] = dataclasses.field(default_factory=set)
+    # Objects that Functions mutate, by id.
+    volatile: dict[int, object] = dataclasses.field(default_factory=dict)
+    variables: set[str] = dataclasses.field(default_factory=set)  # Environment variables.
+    # The getters of the torch settings that forward read.
+    settings: dict[Any, None] = dataclasses.field(default_factory=dict)
     is_unbounded: bool = False  # Any attribute may be read.
     has_all_code: bool = False  # Any function that is found may be called.
 
@@ -91,14 +95,14 @@ def _referent(proxy: Any) -> object:
 def _setting(read: Callable[[], object]) -> object:
     try:
         value = read()
-    except TypeError:  # It takes arguments, so it is no setting.
+    except TypeError:  # It takes arguments, so it is not the getter of a setting.
         return None
     return value if isinstance(value, ATOMS) else None
 
 
 @functools.lru_cache(maxsize=1024)
 def _names_in_library_methods(kind: type) -> frozenset[str]:
-    """The attributes that its inherited methods use, such as a UserDict's `data`."""
+    """The attributes that a class's inherited library methods use, such as a UserDict's `data`."""
     bases = [base for base in kind.__mro__ if is_library(base.__module__)]
     members = [getattr(m, "fget", m) for base in bases for m in vars(base).values()]
     codes = [m.__code__ for m in members if isinstance(m, types.FunctionType)]
@@ -106,11 +110,12 @@ def _names_in_library_methods(kind: type) -> frozenset[str]:
 
 
 class Snapshot:
-    """Describes all that can be reached from some roots, as a list of tokens.
+    """Describes all the state that is reachable from some roots, as a list of tokens.
 
     Two snapshots with equal tokens list their tensors and objects in the same order, and a trace
-    of one is a trace of the other. An attribute of a module, a class or a nested object is followed
-    only once the scope has its name, so state that forward ignores can change freely.
+    that is valid for one is valid for the other. An attribute of a module, a class or a nested
+    object is followed only once the scope has its name, so state that forward ignores can change
+    freely.
     """
 
     def __init__(self, roots: dict[str, object], scope: Scope) -> None:
@@ -126,7 +131,7 @@ class Snapshot:
         self._waiting: dict[object, list[Callable[[], None]]] = collections.defaultdict(list)
         self._attribute_names: list[object] = []
         self._namespaces: set[int] = set()
-        self._attribute: str | None = None  # The innermost that is being visited.
+        self._attribute: str | None = None  # The name of the innermost attribute being visited.
         self._roots = roots
         for path, root in roots.items():
             self._visit(root, path, 0)
@@ -141,9 +146,9 @@ class Snapshot:
 
     @classmethod
     def whole(cls, roots: dict[str, object]) -> "Snapshot":
-        """For values that are used by code which no trace has shown."""
+        """A snapshot that follows every attribute, for values that untraced code will use."""
         snapshot = cls(roots, Scope(is_unbounded=True, has_all_code=True))
-        snapshot._waiting.clear()  # A cycle would keep the tensors until a collection.
+        snapshot._waiting.clear()  # Break a reference cycle that would keep the tensors alive.
         return snapshot
 
     def retaken(self) -> "Snapshot":
@@ -217,7 +222,7 @@ class Snapshot:
         return id(value) not in self.index and id(value) not in self.scope.volatile
 
     def _visit_empty(self, container: Any, path: str) -> None:
-        """The short way for most of what a large model holds: its modules' tables of hooks."""
+        """A fast path for empty containers, which in a large model are mostly tables of hooks."""
         self.index[id(container)] = len(self.objects)
         self.objects.append(container)
         self.watches.append(ContainerWatch(container, path))
@@ -255,7 +260,7 @@ class Snapshot:
             for owner in getattr(value, "__mro__", (value,)):
                 if not is_library(owner.__module__ if isinstance(owner, type) else owner.__name__):
                     self._add_namespace(vars(owner), owner, owner.__name__)
-                elif "forward" in vars(owner):  # Of torch's layers, this much is often replaced.
+                elif "forward" in vars(owner):  # Users often patch the forward of torch's layers.
                     self._visit_read(functools.partial(vars(owner).get, "forward"), path, depth)
         elif not self._visit_callable(value, path, depth):
             self._visit_object(value, path, depth)
@@ -292,7 +297,7 @@ class Snapshot:
         self._visit(watch.value, path, depth)
 
     def _visit_atom(self, read: Callable[[], object], path: str) -> None:
-        """For a value that may be a new object each time."""
+        """Watches by equality, for a value that may be a new object each time it is read."""
         value = read()
         self.watches.append(ReadOnlyWatch(lambda: read() == value, path))
         self._note(path, atom_token(value))
@@ -333,7 +338,8 @@ class Snapshot:
             self._note(path, value.__name__ if is_method else id(value))
             self._visit(owner if is_method else None, path, depth)
         elif isinstance(value, functools.partial):
-            if is_compiled(value.func) and not is_pure(value.func):  # Its call would not show.
+            # The profile hook would not see the call that the partial makes.
+            if is_compiled(value.func) and not is_pure(value.func):
                 self._warn_of(f"{path}, which calls {value.func.__name__}()")
             self._visit((value.func, value.args, value.keywords), path, depth)
         elif isinstance(value, staticmethod | classmethod | property):
@@ -382,7 +388,7 @@ class Snapshot:
         attributes = getattr(value, "__dict__", None)
         if not isinstance(attributes, dict):
             return
-        if isinstance(value, threading.local):  # Each thread finds another dict there.
+        if isinstance(value, threading.local):  # Each thread sees a different __dict__.
             self.watches.append(ReadOnlyWatch(functools.partial(vars, value), path))
         self.watches.append(ContainerWatch(attributes, path, owner=value))
         for key, item in attributes.items():
@@ -390,7 +396,7 @@ class Snapshot:
             when_read(key, follow, is_certain=depth == 0)
 
     def _warn_of(self, thing: str) -> None:
-        """Notes a hazard, once forward has the name of the attribute that is being visited."""
+        """Records a hazard, but only once forward names the attribute that is being visited."""
         note = functools.partial(self.hazards.append, f"forward may use {thing}")
         if self._attribute is None or self.scope.has_all_code:
             note()

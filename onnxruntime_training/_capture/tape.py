@@ -1,4 +1,4 @@
-"""What a trace consists of: operator calls on tensors without contents, and checks among them."""
+"""The tape of a trace: operator calls on fake tensors, and the run-time checks between them."""
 
 import dataclasses
 import functools
@@ -15,10 +15,10 @@ SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Slot:
-    """A tensor. An operator that returns its operand, changed, gives it a new slot."""
+    """A tensor value on the tape. An in-place operator gives its result a new slot."""
 
     example: torch.Tensor
-    constant: torch.Tensor | None = None  # The contents, if forward wrote them out.
+    constant: torch.Tensor | None = None  # The contents, if it is a literal in forward.
     kind: int | None = None  # Equal for slots whose examples are laid out alike.
 
 
@@ -32,14 +32,15 @@ class Step:
     place: str | None
     layer: str  # The path of the innermost module that was running.
     key: object  # Equal for steps that differ only in their tensors' contents, or None.
-    new_symbols: Sequence[Any]  # Those that its results bring, for sizes and numbers from data.
+    # The symbols that its results introduce, for sizes and numbers that depend on data.
+    new_symbols: Sequence[Any]
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Check:
-    condition: Any  # In sympy.
+    condition: Any  # A sympy expression.
     message: str
-    # An operator made it about its own work, so it may name a size that no result shows.
+    # The check came from inside an operator, so it may use a symbol that appears in no result.
     is_internal: bool
 
 
@@ -53,7 +54,7 @@ class Tape:
         return [entry for entry in self.entries if isinstance(entry, Step)]
 
     def listing(self) -> list[object]:
-        """Equal for tapes that compute the same."""
+        """A canonical form, which is equal for tapes that compute the same thing."""
         numbers = {slot: number for number, slot in enumerate(self.inputs)}
 
         def show(leaf: Any) -> object:
@@ -73,7 +74,7 @@ class Tape:
 
 
 class Signature:
-    """What an operator's schema says. torch is slow to answer each such question."""
+    """The facts in an operator's schema, cached because torch is slow to look them up."""
 
     def __init__(self, op: Any) -> None:
         schema = private.schema_of(op)
@@ -100,7 +101,7 @@ class Signature:
         return [*args, *[kwargs.get(*default) for default in self._defaults[len(args) :]]]
 
     def split(self, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """From those, to the ones that Python passes by position and by keyword."""
+        """The inverse of `join`: the positional and the keyword arguments."""
         count = len(arguments) - len(self._keywords)
         return tuple(arguments[:count]), dict(zip(self._keywords, arguments[count:], strict=True))
 

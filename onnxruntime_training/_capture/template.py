@@ -1,4 +1,4 @@
-"""Rebuilds a Python structure from a trace, around the values of a later call."""
+"""Templates, which rebuild a traced Python structure with the tensors of a later call."""
 
 import collections
 import dataclasses
@@ -29,7 +29,7 @@ Template = Callable[[Filling], Any]
 
 @dataclasses.dataclass
 class TemplateMaker:
-    """Collects the distinct leaves of the structures that it makes templates of."""
+    """Makes templates of structures, and collects their distinct tensors and symbols as leaves."""
 
     find_object: Callable[[object], int | None]
     fixes_numbers: bool = False  # Traced floats and bools become constants, under a guard.
@@ -130,7 +130,7 @@ class TemplateMaker:
 
 
 def _instance_of(kind: Any, parts: list[Any]) -> object:
-    """Goes around the class's own methods, which may check or convert what they are given."""
+    """Bypasses the class's own methods, which may check or convert what they are given."""
     items, attributes, slots = parts
     instance = kind.__new__(kind)
     if isinstance(items, list):
@@ -154,7 +154,7 @@ def _function_like(original: types.FunctionType, parts: list[Any]) -> types.Func
 
 
 def holds_trace(root: object) -> bool:
-    """Whether an object refers, however indirectly, to something that only a trace can use."""
+    """Whether an object refers, however indirectly, to a fake tensor or a symbolic number."""
     seen = {id(root)}
     pending = [root]
     while pending:

@@ -1,4 +1,4 @@
-"""What one trace may do: which sizes stay free, which branches it assumes, and for how long."""
+"""The settings of one trace: its symbolic sizes, the branches it may assume, its time limit."""
 
 import dataclasses
 from collections.abc import Container, Sequence
@@ -15,13 +15,14 @@ class Branch:
     """A branch on data that a trace assumed to go one way."""
 
     place: str | None
-    follows_chance: bool  # A random draw has a say in it.
+    follows_chance: bool  # The condition depends on a random draw.
 
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
-    free_axes: Sequence[Sequence[bool]]  # For each of the call's tensors.
-    # The places where a branch on data may not be assumed to go as it went. None means all.
+    free_axes: Sequence[Sequence[bool]]  # For each of the call's tensors, which axes are symbolic.
+    # The source lines whose branches on data must not be assumed. None means every line.
     doubted: Container[str | None] | None = None
-    seconds: float = float("inf")  # Of this thread's processor time, apart from a share per step.
-    is_compiling: bool = True  # What `torch.compiler.is_compiling()` tells forward.
+    # The limit on this thread's CPU time. Each recorded step extends it a little.
+    seconds: float = float("inf")
+    is_compiling: bool = True  # What `torch.compiler.is_compiling()` returns in forward.

@@ -51,14 +51,14 @@ class Trace:
     # The tape's inputs: first the call's tensors, then tensors of the module's state.
     inputs: list[torch.Tensor]
     placeholders: tuple[torch.Tensor, ...]
-    used: set[int]  # The ids of the inputs that forward looked at.
-    objects: list[object]  # What the templates mean by an object's index.
-    # Of forward's result and its Assignments, around the tape's outputs.
+    used: set[int]  # The ids of the inputs that forward used.
+    objects: list[object]  # The existing objects that templates refer to by index.
+    # Rebuilds forward's result and its Assignments from the tape's outputs.
     result: Template
     sites: list[FunctionSite]
     reads_data: bool
-    has_checkpoints: bool  # Non-reentrant ones, which the graph takes in.
-    assumptions: dict[str, Branch]  # By the message of each one's check.
+    has_checkpoints: bool  # Non-reentrant checkpoints, which are inlined into the graph.
+    assumptions: dict[str, Branch]  # Keyed by the message of the check that guards each.
 
 
 def snapshot_of_module(module: nn.Module, scope: Scope) -> Snapshot:
@@ -69,7 +69,7 @@ def snapshot_of_module(module: nn.Module, scope: Scope) -> Snapshot:
 def trace(
     module: nn.Module, arguments: Arguments, scope: Scope, recording: Recording | None, terms: Terms
 ) -> Trace:
-    """Leaves the module, the arguments and the random state as they were, and widens `scope`."""
+    """Traces a call and widens `scope`. The module, arguments and random state are unchanged."""
     if cause := private.why_unsupported():
         raise CaptureError(cause)
     for name, member in module.named_modules(prefix="self"):
@@ -88,12 +88,13 @@ def trace(
         raise
     except CaptureError:
         pass
-    # Forward may have taken a way that only Dynamo can follow, as into `associative_scan`.
+    # With is_compiling() true, forward may have taken a path that only Dynamo can trace, such as
+    # `associative_scan`. Try again with it false.
     return _settled(functools.partial(attempt, dataclasses.replace(terms, is_compiling=False)))
 
 
 def _settled(attempt: Callable[["_Attempt | None"], "_Attempt"]) -> Trace:
-    """A trace from when all of forward's tensors are known, and its lazy set-up is done."""
+    """Traces until every tensor has a placeholder and forward's lazy initialisation is done."""
     # A first attempt may meet tensors through names that were not in the scope at its start.
     result = (first := attempt(None)).run() or (first := attempt(first)).run()
     if result is None:
@@ -103,10 +104,11 @@ def _settled(attempt: Callable[["_Attempt | None"], "_Attempt"]) -> Trace:
         return result
     failure = first.effects.set_up_error
     with contextlib.suppress(CaptureError, NeedsRecordingError):
-        # What the first attempt has learnt about sizes changes the steps that torch takes.
+        # What the first attempt learnt about sizes changes which operators torch calls. Trace
+        # again, so that the two tapes to be compared start from the same knowledge.
         if first.can_share():
             result = (first := attempt(first)).run()
-        # The call would do its set-up anyway. It may be done now, if the graph stays the same.
+        # The real call would initialise the same state. Keep it, if the graph does not change.
         first.effects.redo_set_up()
         after = (again := attempt(first)).run()
         if result and after and not again.effects.set_up_error and _are_same(result, after):
@@ -156,7 +158,11 @@ class _Attempt:
         self.result: Template = lambda _: None
 
     def can_share(self) -> bool:
-        """Symbols for data are numbered as they come, so tapes that shared them would differ."""
+        """Whether another attempt may reuse this one's fake tensors and cached results.
+
+        Symbols for data-dependent values are numbered in order of creation, so a second tape would
+        get other numbers and would not compare equal.
+        """
         return not self.precedents.fakes.has_met_data
 
     def run(self) -> Trace | None:
@@ -167,7 +173,7 @@ class _Attempt:
             tape = self._record()
         except (Exception, Abandon) as error:
             if self.tracer.strangers and not self.observer.failure:
-                return None  # It may have failed for want of them.
+                return None  # The missing placeholders may have caused the error.
             raise self.observer.failure or _explain(error) from error
         finally:
             self.effects.undo()
@@ -233,14 +239,15 @@ def _explain(error: BaseException) -> CaptureError:
 
 
 def _placeholders(fakes: Any, tensors: list[torch.Tensor], terms: Terms) -> tuple[Any, ...]:
-    """Tensors like these, but with no memory, no history and nothing that they are views of."""
+    """Fake tensors with the same layouts, but no memory, no autograd history and no view base."""
     given, made = len(terms.free_axes), []
     with torch.inference_mode(False), torch.enable_grad():
         for index, t in enumerate(tensors):
             fake = fakes.fixed(t.shape, plain_strides(t), t.dtype, t.device)
             if index < given and any(axes := terms.free_axes[index]):
                 fake = fakes.free(fake, axes, index)
-            # In-place changes to an argument are traced, and refused later if it is a leaf.
+            # Make arguments non-leaves, so that in-place changes to them can be traced. If the real
+            # argument is a leaf, the change is refused later.
             if index < given and t.requires_grad:
                 with fakes.mode:
                     made.append(fakes.as_result(fake))

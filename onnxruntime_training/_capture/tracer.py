@@ -1,4 +1,4 @@
-"""Follows forward's torch calls, with the module untouched and its tensors swapped on use."""
+"""Intercepts forward's torch calls and swaps in fake tensors, without modifying the module."""
 
 import sys
 import traceback
@@ -43,7 +43,7 @@ _NEEDS_PYTHON: dict[Any, str] = {
     _Tensor.__array__: "converts a tensor to NumPy",
     **dict.fromkeys(_FORMATS, "formats a tensor as text"),
 }
-# With these, an older torch's checkpoint makes and examines a leaf that no result depends on.
+# In older torch releases, checkpoint calls these on a dummy leaf that no result depends on.
 _CHECKPOINTS_OWN = (torch.empty, _Tensor.grad_fn.__get__)
 _INDEX_TYPES = (torch.int8, torch.int16, torch.int32, torch.int64)
 _CONVOLUTIONS = (torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_transpose3d)
@@ -52,20 +52,21 @@ _SETS_REQUIRES_GRAD = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
 
 
 class Tracer(TorchFunctionMode):
-    """Gives each torch call a placeholder for each real tensor, however that was reached."""
+    """Replaces each real tensor in a torch call by its placeholder, wherever forward found it."""
 
     def __init__(self, observer: Observer) -> None:
         super().__init__()
         self.observer = observer
-        self.used: set[int] = set()  # By the real tensor's id, as are the next two.
+        self.used: set[int] = set()  # Ids of real tensors, which also key the next two.
         self.strangers: dict[int, torch.Tensor] = {}  # Real tensors with no placeholder.
         self._placeholders: dict[int, torch.Tensor] = {}
         self._reals: dict[int, torch.Tensor] = {}
         self._versions: dict[int, int] = {}
         self.reads_data = False
-        self.raised: Exception | None = None  # If the trace goes on, forward has caught this.
+        # The last error from a torch call. It is kept because forward may catch it and continue.
+        self.raised: Exception | None = None
         self.new_leaves = NewLeaves(observer)
-        # The latter is as Python last set it, which torch overrides for a Function's body.
+        # `grad_mode` follows what Python code sets. torch's own flag is off inside a Function.
         self._had_grad_mode = self.grad_mode = torch.is_grad_enabled()
         self._had_cudnn = torch.backends.cudnn.enabled
 
@@ -99,7 +100,8 @@ class Tracer(TorchFunctionMode):
         if id(real) in self._placeholders:
             self.used.add(id(real))
             return self._placeholders[id(real)]
-        # The trace goes on, to find the other strangers. It is then made again with them all.
+        # Keep tracing to find every tensor that lacks a placeholder. A second trace covers them
+        # all.
         self.strangers[id(real)] = real
         if reason := why_unusable(real):
             self.observer.refuse(f"forward uses {reason}", error_for(real))
@@ -109,7 +111,8 @@ class Tracer(TorchFunctionMode):
         if func in collectives.COLLECTIVES:
             return self._communicate(func, args, kwargs or {})
         with Paused():
-            # torch examines a tensor that was made outside its dispatcher, as by from_numpy.
+            # torch's own tracing code inspects tensors made outside the dispatcher, as by
+            # from_numpy.
             if (caller := _caller_name()).startswith(("torch._subclasses", "torch.fx")):
                 return func(*args, **kwargs or {})
             if caller == "torch.utils.checkpoint" and func in _CHECKPOINTS_OWN:
@@ -178,7 +181,10 @@ class Tracer(TorchFunctionMode):
 
 
 def _with_numbers(index: Any) -> Any:
-    """torch would fix the value of an integer tensor with no axes, and leaves a number's free."""
+    """Turns 0-d integer tensors in an index into numbers, which torch can keep symbolic.
+
+    torch would specialise the trace on the value of such a tensor.
+    """
     if type(index) is tuple:
         return tuple(map(_with_numbers, index))
     if type(index) is slice:
@@ -188,7 +194,7 @@ def _with_numbers(index: Any) -> Any:
 
 
 def _with_cudnn(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A trace turns cuDNN off, and without it a card's convolution is never channels-last."""
+    """Traces a convolution with cuDNN on, since only then can a CUDA result be channels-last."""
     flags = torch.backends.cudnn.set_flags(True)
     try:
         return func(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Mutable places in Python state, each of which can tell how it has changed and change back."""
+"""Watches on mutable Python state. Each can report how its target changed, and restore it."""
 
 import collections
 import functools
@@ -15,7 +15,7 @@ MISSING = object()
 
 class Watch:
     path: str
-    identity: object = None  # Equal for two watches on one place.
+    identity: object = None  # Equal for two watches of the same target.
     owner: object = None  # The object whose attributes these are.
     probe: Callable[[], object] | None = None  # Returns the same object while nothing changes.
 
@@ -27,7 +27,7 @@ class Watch:
         return []
 
     def changes(self) -> Iterable[tuple[object, object]]:
-        """Each key that changed, or None for the whole, with its new value."""
+        """The (key, new value) of each change. The key is None for a change to the whole target."""
         raise NotImplementedError
 
     def restore(self) -> None:
@@ -53,7 +53,7 @@ class ContainerWatch(Watch):
         return list(container)
 
     def contents(self, except_for: Collection[object]) -> Any:
-        """A copy of what it holds now, but with these keys as they were."""
+        """A copy of the current contents, with the saved values for the keys in `except_for`."""
         now = self._contents()
         if not isinstance(now, dict):
             return now
@@ -105,7 +105,7 @@ class _ValueWatch(Watch):
 
 
 class EntryWatch(_ValueWatch):
-    """One name: in `entries` if they are given, and set through `owner` if there is one."""
+    """One name. It is read from `entries` if given, and restored through `owner` if given."""
 
     name: str
 
@@ -146,7 +146,7 @@ class CellWatch(_ValueWatch):
 
 
 class ContentsWatch(_ValueWatch):
-    """The elements of an array, NumPy's or Python's. A lasting view would keep it from growing."""
+    """The elements of a NumPy or Python array. No view is kept, as that would block resizing."""
 
     def __init__(self, array: Any, path: str) -> None:
         self.path = path
@@ -194,7 +194,7 @@ class NewNamesWatch(Watch):
         self.probe = lambda: len(entries) == len(self._names)
 
     def changes(self) -> Iterable[tuple[object, object]]:
-        # Imports and warnings add names of their own accord.
+        # Ignore the names that imports and the warnings module add by themselves.
         return [
             (name, value)
             for name, value in list(self._entries.items())
@@ -233,7 +233,7 @@ def _same(a: object, b: object) -> bool:
 
 
 class Sentinel:
-    """Tells quickly that nothing that is watched has been touched. It may raise a false alarm."""
+    """A fast check that nothing watched has changed. It may report a change where there is none."""
 
     def __init__(self, watches: list[Watch]) -> None:
         views = [view for watch in watches for view in watch.views()]
