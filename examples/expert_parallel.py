@@ -66,7 +66,7 @@ def train(model: Any, steps: int) -> list[float]:
     generator = torch.Generator().manual_seed(dist.get_rank())
     losses = []
     for _ in range(steps):
-        count = int(torch.randint(64, 256, (), generator=generator))  # It differs between ranks.
+        count = int(torch.randint(64, 256, (), generator=generator))  # Each rank has its own count.
         tokens = torch.randn(count, WIDTH, generator=generator)
         loss = F.mse_loss(model(tokens), tokens * tokens[:, :1].sign())
         optimizer.zero_grad()

@@ -48,7 +48,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 
 def batches(tokenizer: Any, arguments: argparse.Namespace) -> Iterator[dict[str, torch.Tensor]]:
-    """Each is padded only to its own longest line, so the length changes from step to step."""
+    """Pads each batch only to its own longest line, so the length changes from step to step."""
     length = arguments.max_length
     lines = [[*ids, tokenizer.eos_token_id] for ids in tokenizer(arguments.lines)["input_ids"]]
     pieces = [

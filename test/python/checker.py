@@ -37,7 +37,7 @@ def assert_near(actual, expected, what=""):
 
 
 class Checker:
-    """One wrapper for many shapes, against eager in float64."""
+    """Calls one wrapper with many shapes, and compares it with eager in float64."""
 
     def __init__(self, function, placements=(inset, torch.clone)):
         module = function if isinstance(function, nn.Module) else stateless(function)
@@ -71,7 +71,7 @@ class Checker:
         self._forward_events = list(self._events)
         seeded = [y for y in outputs if y.requires_grad]
         generator = torch.Generator().manual_seed(1)
-        # The seeds have a mean, so that their sums do not cancel to leave only rounding errors.
+        # The output gradients have a nonzero mean, so their sums do not cancel to rounding errors.
         seeds = [(torch.randn(y.shape, generator=generator) + 0.5).to(y.dtype) for y in seeded]
         wrt = [t for t in (*leaves, *module.parameters()) if t.requires_grad]
         return [*outputs, *torch.autograd.grad(seeded, wrt, seeds)]

@@ -43,26 +43,27 @@ def _fixed_seed():
 
 @pytest.fixture(autouse=True)
 def _pieces_at_once(monkeypatch):
-    """Or what runs where would depend on the machine's speed."""
+    """Lifts the time limit on tracing pieces, so that results do not depend on machine speed."""
     monkeypatch.setattr(_thrift, "SECONDS_FOR_PIECES", math.inf)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _nvrtc_compiles_every_kernel(request):
-    """Whatever the tests have generated for OpenCL must be CUDA too."""
+    """Checks that every kernel that the tests generated for OpenCL also compiles as CUDA."""
     yield
     if not any(item.get_closest_marker("opencl") for item in request.session.items):
         return
     kernels = with_providers(["opencl"]).generated_kernels()
     for start, capability in itertools.product(range(0, len(kernels), 100), (80, 90)):
-        source = "".join(kernels[start : start + 100])  # Its time grows faster than its length.
+        # Compile in batches, since NVRTC's time grows faster than the source's length.
+        source = "".join(kernels[start : start + 100])
         assert _C.compile_for_cuda(source, capability).startswith(b"\x7fELF")
     print(f"NVRTC compiled {len(kernels)} kernels")
 
 
 @pytest.fixture(params=["cpu", *providers.GPUS])
 def provider(request, monkeypatch):
-    """Each that is present. The helpers that run models use it."""
+    """Runs the test on each provider. The helpers that run models use the current one."""
     monkeypatch.setattr(providers, "current", request.param)
     return request.param
 

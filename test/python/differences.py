@@ -19,14 +19,14 @@ def named(model, results):
 
 
 def directions(x, samples):
-    """One for each element, or else `samples` random ones."""
+    """The directions to perturb `x` in: one for each element, or else `samples` random ones."""
     if samples is None:
         return np.eye(x.size).reshape(x.size, *x.shape)
     return np.random.default_rng(2).standard_normal((samples, *x.shape))
 
 
 def assert_gradients_match(model, feeds, wrt, seeded, samples=None, together=False, tolerance=1e-6):
-    """Inputs go one at a time, so that a rule cannot lean on another's gradient being wanted."""
+    """Differentiates one input at a time, so no rule can rely on another gradient being wanted."""
     forward = graphs.compiled(model)
     seeds = seeds_for(model, feeds, seeded)
 
@@ -50,7 +50,7 @@ def assert_gradients_match(model, feeds, wrt, seeded, samples=None, together=Fal
 
 
 def with_backward(model, feeds, wrt, seeded):
-    """The same four for the differentiated model, whose gradients are the outputs to seed."""
+    """The same four arguments for the differentiated model, to check its second derivatives."""
     first = differentiate(model, wrt, seeded)
     names = [value.name for value in first.graph.input][len(feeds) :]
     seeds = dict(zip(names, seeds_for(model, feeds, seeded).values(), strict=True))

@@ -65,7 +65,7 @@ def observe_step(module, args, kwargs, *, coarse_seeds=False):
     differentiable = [t for t in [*outputs, *copies.values()] if t.requires_grad]
     generator = torch.Generator().manual_seed(1)
     draw = functools.partial(torch.randn, device="cpu", generator=generator)
-    seeds = [  # Coarse ones are the same numbers in every type.
+    seeds = [  # Coarse output gradients are exact in every float type.
         (draw(t.shape) * 16).round() / 16 if coarse_seeds else draw(t.shape, dtype=t.dtype)
         for t in differentiable
     ]
@@ -109,7 +109,7 @@ class Twins:
         return self
 
     def _observe(self, args, kwargs, **options):
-        """Ours, and then eager's."""
+        """What one step shows in the runtime, and what it shows in eager."""
         expected = observe_step(self.eager, args, kwargs, **options)
         if providers.device == "cpu":
             return observe_step(self.ours, args, kwargs, **options), expected
@@ -129,8 +129,8 @@ class Twins:
 class NearTwins(Twins):
     """For long computations, where no flat tolerance suits both large and small tensors.
 
-    Each may be off by a share of its norm, plus a multiple of eager's own error against float64.
-    That error is all there is to a gradient that should be zero.
+    Each tensor may differ by a fraction of its norm, plus a multiple of eager's own error against
+    float64. The second term covers a gradient that should be zero, which is all rounding error.
     """
 
     SHARES = {
@@ -147,10 +147,10 @@ class NearTwins(Twins):
         }
         given = pytree.tree_map_only(torch.Tensor, lambda t: wide[id(t)], (args, kwargs))
         for ours, eager in zip(self.ours.buffers(), self.eager.buffers(), strict=True):
-            ours.data.copy_(eager)  # Each step answers for its own rounding.
+            ours.data.copy_(eager)  # Keep rounding errors from building up over steps.
         try:
             exact = observe_step(copy.deepcopy(self.eager).double(), *given, coarse_seeds=True)
-        except RuntimeError:  # An operator lacks float64, so only the share is allowed.
+        except RuntimeError:  # An operator lacks float64, so only the first term is allowed.
             exact = None
         actual, expected = self._observe(args, kwargs, coarse_seeds=True)
         assert pytree.tree_structure(actual) == pytree.tree_structure(expected)
@@ -167,7 +167,7 @@ class NearTwins(Twins):
         share, tiny = self.SHARES[eager.dtype], torch.finfo(eager.dtype).tiny
         ours, eager, exact = (t.detach().to(ours.dtype).double() for t in (ours, eager, exact))
         is_same = (ours == eager) | (ours.isnan() & eager.isnan())
-        eager = eager.where(eager.isfinite(), exact)  # Its kernels may overflow on the way.
+        eager = eager.where(eager.isfinite(), exact)  # Eager's intermediates may overflow.
         is_same |= (ours == eager) | (ours.isnan() & eager.isnan())
         error = (ours - eager)[~is_same].norm()
         size, noise = (t.nan_to_num(0, 0, 0).norm() for t in (eager, eager - exact))

@@ -21,9 +21,10 @@ IS_ACTIVE = hasattr(CARD, "mock_reach")
 # These handle memory, and launch nothing.
 _NATIVE = {"empty", "empty_strided", "resize_", "set_", "is_set_to", "record_stream", "is_pinned"}
 _NATIVE |= {"_local_scalar_dense", "_efficientzerotensor", "_fused_sdp_choice", "_resize_output_"}
-# These have no kernel of their own for CUDA, but choose one further down.
+# These have no CUDA kernel of their own. They dispatch on the device internally.
 _ALSO = ["aten::copy_", "aten::convolution"]
-# Only CUDA's kernels for these go between float16 and float32. Autograd casts a gradient itself.
+# Only the CUDA kernels of these operators convert between float16 and float32, so the CPU's need a
+# cast. Autograd casts a gradient itself.
 _aten = torch.ops.aten
 _CAN_WIDEN = {_aten._softmax.default, _aten._log_softmax.default}
 _CAN_NARROW = {_aten._softmax_backward_data.default, _aten._log_softmax_backward_data.default}

@@ -41,7 +41,8 @@ def test_checker_accepts_the_training_graph(case):
 
 
 def test_with_gradient_of():
-    # The result follows its carrier only where the two are equal.
+    # WithGradientOf takes its value from one input and its gradient from the other, so finite
+    # differences agree with it only if the two are equal.
     nodes = [
         graphs.node("Exp", ["x"], ["e"]),
         graphs.node("ortt::WithGradientOf", ["e", "e"], ["y"]),
@@ -71,7 +72,7 @@ def test_host_calls():
 def test_every_rule_has_a_case():
     covered = {"ortt::WithGradientOf", "ortt::PythonOp", "ortt::ATen"}
     covered |= {"If", "Loop", "Scan", "ortt::FunctionResult"}  # These have files of their own.
-    covered |= {"internal::StoredBackward"}  # It stands for a backward graph that a model brings.
+    covered |= {"internal::StoredBackward"}  # The backward graph stored in a model.
     covered |= {"ortt::CtcLoss"}  # Its gradient is torch's, and holds only behind a log-softmax.
     for (case,) in (param.values for param in CASES):
         # The second derivative runs the rules of the backward nodes.

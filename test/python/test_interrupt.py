@@ -25,7 +25,7 @@ def long_model():
 
 
 def seconds_of(step):
-    """Of this thread's own work, which other processes do not stretch."""
+    """This thread's CPU time for the step, which load from other processes does not inflate."""
     started = time.thread_time()
     step()
     return time.thread_time() - started

@@ -123,7 +123,7 @@ def test_matches_onnxruntime(op, opset, inputs, outputs, attributes):
 
 
 def is_in_onnxruntime(case):
-    """It has no LayerNormalization with statistics in float64."""
+    """Whether onnxruntime can run the case. Its LayerNormalization lacks float64 statistics."""
     is_standard = "::" not in case.op and case.model.opset_import[0].version <= _C.OPSET
     return is_standard and case.op != "LayerNormalization"
 

@@ -49,7 +49,7 @@ class RandomGraph:
         return name
 
     def add(self, op, inputs, shape, **attributes):
-        """A value is offered to later nodes if it has a shape, with elements but not too many."""
+        """Adds a node. Later nodes may use its result unless it is scalar, empty or too large."""
         name = f"v{len(self.nodes)}"
         self.nodes.append(graphs.node(op, inputs, [name], **attributes))
         if shape and 0 < np.prod(shape) < 20000:

@@ -30,7 +30,7 @@ Cube <gain> (a, b) => (c) {
 
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch):
-    """Rules last for the life of a process, so each test gets operators of its own."""
+    """Rules last for the life of a process, so each test gets its own operator registry."""
     environment = _C.Environment()
     for module in (_rules, _differentiate, _environment):
         monkeypatch.setattr(module, "ENVIRONMENT", environment)

@@ -94,7 +94,7 @@ def test_gradient_of_one_layers_output(used):
 
 
 def test_one_tensor_as_two_inputs_of_a_layer():
-    """Whichever a layer reads last, it must not write over the other."""
+    """The two inputs alias, so the layer must not overwrite either while it needs the other."""
 
     def forward(m, x, other):
         for layer in m.layers:

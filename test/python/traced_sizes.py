@@ -22,7 +22,7 @@ class _Shifted(TorchFunctionMode):
 
 
 def with_traced_sizes(function):
-    """A module that takes `RULER` first. A longer ruler adds to each integer."""
+    """A module that takes `RULER` first, and adds `len(ruler) - 7` to each integer argument."""
 
     def forward(ruler, *args, **kwargs):
         with _Shifted(ruler.shape[0] - 7):

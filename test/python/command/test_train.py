@@ -217,7 +217,7 @@ def test_checkpoint_is_not_replaced_unasked_or_by_half_of_one(folder):
     assert contents(folder) == before
 
 
-# Live statistics make it chaotic: in three steps, torch's float32 strays 28% from its own float64.
+# Live statistics amplify rounding: after three steps, torch's float32 is 28% from its own float64.
 @pytest.mark.long
 @pytest.mark.parametrize(("batch_norm", "steps"), [("frozen", 3), ("live", 1)])
 def test_fine_tunes_a_pretrained_resnet_as_torch_does(batch_norm, steps):
@@ -254,7 +254,7 @@ def test_fine_tunes_a_pretrained_resnet_as_torch_does(batch_norm, steps):
         torch.cat([(torch.tensor(weights[name]) - old).flatten() for name, old in before.items()])
         for weights in (trained, arrays(module.named_parameters()))
     )
-    # Rounding moves a few ReLUs across zero, so the changes agree less closely than single values.
+    # Rounding flips a few ReLUs, so the weight updates agree less closely than single values do.
     assert (ours - theirs).norm() < 0.02 * theirs.norm()
     assert stock("out.onnx", x=images[:2].numpy())[0].shape == (2, 10)
 

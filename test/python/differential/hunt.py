@@ -20,8 +20,8 @@ from torch.utils._pytree import tree_leaves
 from onnxruntime_training import ORTModule, report
 from onnxruntime_training.ortmodule import ORTModuleFallbackException
 
-# A tensor may be off by so many roundings of its norm, plus a multiple of what eager's own moves by
-# when it is computed in float64, or when each of its operators rounds differently.
+# A tensor may differ by ROUNDINGS times epsilon times its norm, or by TIMES_EAGERS_ERROR times the
+# change in eager's result when it is computed in float64 or with different rounding.
 ROUNDINGS, TIMES_EAGERS_ERROR, TRIALS = 4, 4, 6
 USERS_ERRORS = (RuntimeError, IndexError, ValueError, ArithmeticError)
 
@@ -31,7 +31,7 @@ class Difference(Exception):
 
 
 class _Jitter(TorchDispatchMode):
-    """Moves each new float by about one rounding."""
+    """Perturbs each floating-point result by about one rounding error."""
 
     def __init__(self, seed):
         super().__init__()
@@ -39,7 +39,7 @@ class _Jitter(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op is torch.ops.aten.native_batch_norm_backward.default:
-            # Beside an axis of size 1, this can misread the layout, and then fails gradcheck.
+            # With an axis of size 1, torch's kernel can misread the layout, and fails gradcheck.
             args = (*(t.clone(memory_format=torch.contiguous_format) for t in args[:2]), *args[2:])
         results = op(*args, **kwargs or {})
         for result in [] if op.is_view else tree_leaves(results):
@@ -71,7 +71,7 @@ def observe(module, program, call, dtype):
 
 
 def _layout(tensor):
-    """Its long axes from the outermost in memory, on which it depends whether `view` works."""
+    """The axes longer than 1 in memory order, which decides whether `view` works."""
     axes = [axis for axis, size in enumerate(tensor.shape) if size > 1 and tensor.stride(axis)]
     return sorted(axes, key=lambda axis: -tensor.stride(axis)) if tensor.numel() else []
 
@@ -131,7 +131,7 @@ def _check(actual, expected, variants):
 
 
 def compare(program):
-    """Raises a Difference, or gives for each call its outcome, or else why it was declined."""
+    """Returns each call's outcome, or why it was declined. Raises a Difference on a mismatch."""
     eager, ours = program.module(), ORTModule(program.module(), fallback="error")
     outcomes, threads = [], torch.get_num_threads()
     try:
@@ -141,7 +141,7 @@ def compare(program):
             outcome = _step(eager, ours, program, call)
             if (
                 outcome.startswith("same") and report(ours).runtime_calls == calls
-            ):  # It met a new Function.
+            ):  # The call ran eagerly to record a new Function.
                 outcome = _step(eager, ours, program, call)
             outcomes.append(outcome)
     finally:
@@ -177,7 +177,7 @@ def _smaller(program):
 
 
 def shrink(program, difference):
-    """The program less every call, result and line that some difference can do without."""
+    """Removes calls, results and lines from the program for as long as it still differs."""
     for candidate in _smaller(program):
         try:
             compare(candidate)
@@ -189,7 +189,7 @@ def shrink(program, difference):
 
 
 def hunt(seed):
-    """The outcomes of the seed's calls. Raises an AssertionError with the least that differs."""
+    """The outcomes of the seed's calls. On a mismatch, raises with the shrunken program."""
     with warnings.catch_warnings(action="ignore"):
         program = generate(seed)
         try:

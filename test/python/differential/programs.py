@@ -92,7 +92,7 @@ class _State(nn.Module):
 def generate(seed):
     chance = random.Random(seed)
     width = chance.choice((2, 4, 6, 8, 20))
-    # Most calls keep the last one's kind, so that they meet its capture with other sizes.
+    # Most calls keep the previous precision and layout, so they reuse its capture with new sizes.
     calls, kind = [], None
     for _ in range(4):
         if kind is None or chance.random() < 0.35:
@@ -142,7 +142,7 @@ def _try(program):
 
 
 def _fill(template, name, values, chance):
-    """The template with random operands, or None if it needs a kind of value that there is not."""
+    """The template with random operands, or None if no value of a required kind exists."""
     tensors = {n: v for n, v in values.items() if torch.is_tensor(v)}
     kinds = {
         "abc": [n for n, t in tensors.items() if t.is_floating_point()],
@@ -158,7 +158,7 @@ def _fill(template, name, values, chance):
             # Recent values are likelier, which makes chains.
             fields[letter] = chance.choices(names, [1 + n**2 for n in range(len(names))])[0]
     if "_({b})" in template or "= {b}" in template:
-        # What a write does to the memory that it is reading is undefined.
+        # An in-place write whose source overlaps its target is undefined.
         a, b = (tensors[fields[letter]].untyped_storage().data_ptr() for letter in "ab")
         fields["b"] += ".clone()" * (a == b)
     numbers = [n for n in values if n not in tensors]

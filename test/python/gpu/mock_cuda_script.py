@@ -26,7 +26,7 @@ def check_trainer(path):
         before = MOCK.mock_bytes_moved()
         expected, actual = (trainer.step(batch) for trainer in trainers)
         assert actual == pytest.approx(expected, rel=1e-4)
-    # The weights and the optimizer's state have stayed there.
+    # The weights and the optimizer's state have stayed on the device.
     moved = MOCK.mock_bytes_moved() - before
     assert moved < 4 * batch["x"].size + 200, moved
     assert MOCK.mock_used_only_stream(None)
@@ -35,7 +35,7 @@ def check_trainer(path):
 
 
 def check_trainer_in_small_work_groups(path):
-    """The card says of each kernel that it can have only a few lanes."""
+    """The device reports a small maximum work-group size for every kernel."""
     MOCK.mock_limit_lanes(100)
     check_trainer(path)
 
@@ -53,7 +53,7 @@ def check_products(_):
 
 
 def check_kernel_that_does_not_compile(_):
-    """It fails its own model only, though another's kernel was compiled along with it."""
+    """A kernel that does not compile fails only its own model, not others in the same batch."""
     x = np.ones((2, 3), np.float32)
     both = parsed("(float[2, 3] x) => (float[2, 3] y) { s = Softmax(x)  y = Sinh(s) }")
     softmax, cosine = (

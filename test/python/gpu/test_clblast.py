@@ -43,7 +43,7 @@ def set_threshold(size):
 def like_a_phone(gpu):
     set_threshold(64)
     yield
-    set_threshold(_LIKE_A_DESKTOP)  # CLBlast's C interface cannot tell what it was.
+    set_threshold(_LIKE_A_DESKTOP)  # CLBlast's C interface cannot read the old value.
 
 
 @pytest.mark.long
@@ -62,7 +62,7 @@ SIZES = [(64, 63, 64), (64, 64, 64), (70, 128, 64), (128, 128, 128)]
 )
 def test_matrices_at_offsets_and_in_strided_batches(like_a_phone, gpu, dtype):
     def products(a, b):
-        inner = (a[1] @ b[2]).tanh()  # It lies at an offset among the temporaries.
+        inner = (a[1] @ b[2]).tanh()  # This temporary lies at an offset in the buffer.
         return [a @ b, a[1:] @ b[:2], a[::2] @ b[1:], a[2] @ b, (b.mT @ a.mT).mT, inner @ inner.mT]
 
     twins = Twins(stateless(products), rtol=1e-4, atol=5e-3 if dtype == torch.float32 else 1e-9)

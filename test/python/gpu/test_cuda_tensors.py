@@ -245,7 +245,7 @@ def test_memory_budget():
 
 
 def test_threads_search_for_forms_that_fit_a_budget():
-    """One holds the search's lock and allocates through Python, while the other wants the lock."""
+    """One thread holds the budget search's lock and allocates in Python while the other waits."""
     layers = nn.Sequential(*(nn.Sequential(mlp(6, 6), nn.LayerNorm(6)) for _ in range(4))).cuda()
     with pytest.raises(RuntimeError, match="least that it can take") as refusal:
         strict(layers, memory_budget=1)(on_card(60, 6))
@@ -312,7 +312,7 @@ def test_bad_data_is_not_given_to_eager(name):
     module(good)
     with pytest.raises(
         error, match=r"^node .*(out of|must be|should be|by zero)"
-    ):  # These are our words.
+    ):  # The runtime's wording, not eager's.
         module(torch.tensor([0, 30]).cuda())
     torch.testing.assert_close(module(good), function(good))  # The device still works.
     assert report(module).fallback_calls == 0

@@ -1,4 +1,4 @@
-"""The GPU kernels at the sizes where their method changes, which the tables are too small for."""
+"""The GPU kernels at the sizes where their method changes, which the operator tables miss."""
 
 import itertools
 
@@ -25,7 +25,7 @@ def on_device(twins):
     assert not twins.report.aten_ops
 
 
-# A row's team doubles after 2, 4, 8 and 16 terms, and then after 131, 259 and 515.
+# The number of lanes that reduce one row doubles after 2, 4, 8, 16, 131, 259 and 515 terms.
 AROUND_TEAMS = [size + step for size in (2, 4, 8, 16, 131, 259, 515) for step in (0, 1)]
 
 
@@ -33,12 +33,12 @@ def test_reductions_of_few_and_of_many_terms():
     twins = Twins(stateless(lambda x: [x.sum(0), x.sum(1), x.sum(), x.amax(0), x.argmin(1)]))
     shapes = [(2, 2), (3, 9001), (9001, 3), (257, 33), (70000, 2), (300, 300)]
     shapes += [(9, size) for size in AROUND_TEAMS]
-    # A lane takes 32 terms, so adjacent terms come in pieces of 8192.
+    # Each of 256 lanes sums 32 terms, so a contiguous reduction is split into pieces of 8192.
     shapes += [(3, 8192), (3, 8193), (64, 128)]
     # The more columns are summed, the fewer lanes each has, and the shorter its pieces are.
     pieces = {2: 4096, 4: 2048, 5: 1024, 16: 512, 17: 256, 32: 256}
     shapes += [(terms + step, columns) for columns, terms in pieces.items() for step in (0, 1)]
-    # Beyond 256 pieces of 256 terms, the pieces' results are in pieces too.
+    # Beyond 256 pieces of 256 terms, the partial results are split into pieces too.
     shapes += [(65536, 17), (65537, 17)]
     for shape in shapes:
         on_device(twins.step(wide(*shape)))
@@ -131,8 +131,8 @@ def test_chain_with_more_operands_than_a_kernel_can_take():
     on_device(twins.step(*(wide(2, 3, 2 if i % 2 else 1, 2) for i in range(24))))
 
 
-# OpenCL promises 1024 bytes of arguments, which hold 26 matrices. A longer chain is cut after 24,
-# 12 or 6 steps or after each one, whichever fits with that many axes.
+# OpenCL guarantees 1024 bytes of kernel arguments, enough for 26 matrices. A longer chain is cut
+# every 24, 12, 6 or 1 steps, whichever fits at that rank.
 @pytest.mark.parametrize(("count", "rank"), [(25, 2), (26, 2), (25, 3), (13, 6), (8, 12)])
 def test_chains_around_the_limit_on_arguments(count, rank):
     random = np.random.default_rng(0)
@@ -171,8 +171,8 @@ def test_teams_of_attention():
     assert "cpu" not in report(check.ours).nodes_by_provider
 
 
-# Scores are made for as many key heads as have 2^26 of them. These make one block of four heads,
-# blocks of three and one, and blocks of one head that alone has more.
+# A block holds as many key heads as fit in 2^26 scores. These sizes give one block of four heads,
+# blocks of three and one, and blocks of a single head that exceeds the limit by itself.
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("batch", "queries", "keys"), [(2, 2048, 4096), (2, 2048, 4097), (1, 4096, 8193)]

@@ -15,7 +15,7 @@ from onnxruntime_training import _C
 
 
 def test_many_sums_in_one_kernel_fit_local_memory(gpu):
-    """Each parameter's gradient is a sum. An array for each would take 60 of CUDA's 48 KB."""
+    """Each parameter's gradient is a sum. A local array for each needs 60 KB, and CUDA has 48."""
     known = set(providers.environment().generated_kernels())
     shifts = nn.ParameterList(torch.randn(5, dtype=torch.float64) for _ in range(30))
 
@@ -31,7 +31,8 @@ def test_many_sums_in_one_kernel_fit_local_memory(gpu):
     kernels = set(providers.environment().generated_kernels()) - known
     assert max(kernel.count("#define COMBINE") for kernel in kernels) > 1
     assert all(kernel.count("LOCAL ") <= 1 for kernel in kernels)
-    if gpu == "opencl":  # The stand-in for a card also stands in for NVRTC.
+    # Under `cuda` the stand-in may replace NVRTC, so compile with the real one only here.
+    if gpu == "opencl":
         assert _C.compile_for_cuda("".join(kernels), 80)
 
 
@@ -39,7 +40,7 @@ def test_many_sums_in_one_kernel_fit_local_memory(gpu):
 @pytest.mark.opencl
 @pytest.mark.long
 def test_device_with_small_work_groups():
-    """PoCL plays a device whose limit is below our usual size, and is no power of two."""
+    """PoCL is limited to a work-group size that is below our default and is not a power of two."""
     tests = Path(__file__).with_name("test_kernels.py")
     options = ["-q", "-p", "no:cacheprovider", "-m", "opencl and not long"]
     done = subprocess.run(

@@ -1,4 +1,4 @@
-"""Placement, copies, compiling and memory; and the provider behind each of the doors."""
+"""Placement, copies, compiling and memory, and the GPU provider through each public API."""
 
 import concurrent.futures
 import csv
@@ -31,7 +31,7 @@ def test_cpu_takes_what_is_left_with_one_copy_each_way(gpu):
     twins = Twins(stateless(lambda x: x.exp().sort(1).values.sin()))
     twins.step(torch.randn(3, 5))
     assert twins.report.nodes_by_provider == {gpu: 2, "cpu": 1}
-    assert twins.report.copies == 4  # In, around the sort, and out.
+    assert twins.report.copies == 4  # The input, both sides of the sort, and the result.
     assert "copies" in str(twins.report)
 
 

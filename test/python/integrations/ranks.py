@@ -104,7 +104,7 @@ def ddp_no_sync():
 
 @scenario
 def ddp_unused_parameters():
-    """Each rank uses its own head. Nobody uses the third, nor the result of the fourth."""
+    """Each rank uses its own head. The third head never runs, and the fourth's result is unused."""
 
     def forward(m, x, head):
         hidden = m.trunk(x)
@@ -201,7 +201,8 @@ def mixture(kind=expert_parallel.Mixture):
     return model
 
 
-# For each step, what each rank sends to each. Sizes coincide at first, and later are 0 or 1.
+# For each step, how many tokens each rank sends to each rank. The counts are equal at first, and
+# later include 0 and 1.
 TRAFFIC = [
     [(3, 3), (3, 3)],
     [(3, 3), (3, 3)],

@@ -51,7 +51,7 @@ def classifier():
 
 
 def rows(count, label=lambda ids: ids):
-    """Each has a column that forward does not take, and that could not be batched."""
+    """Examples with an extra column that forward does not take and that could not be batched."""
     generator = torch.Generator().manual_seed(count)
     sequences = [
         torch.randint(3, VOCABULARY, (4 + i % 5,), generator=generator) for i in range(count)
@@ -88,14 +88,15 @@ class Sampler(transformers.TrainerCallback):
 
 
 def train(model, folder, *, label=lambda ids: ids, resume=None, callbacks=(), **settings):
-    """All that the run shows."""
+    """Trains the model, and returns everything about the run that the tests compare."""
     arguments = transformers.TrainingArguments(
         folder,
         num_train_epochs=2,
         per_device_train_batch_size=3,
         per_device_eval_batch_size=3,
         gradient_accumulation_steps=2,
-        optim="sgd",  # Adam would turn the rounding of a zero gradient into a whole step.
+        # Adam would turn the rounding error in a zero gradient into a full-size update.
+        optim="sgd",
         learning_rate=0.5,
         logging_steps=1,
         eval_strategy="epoch",

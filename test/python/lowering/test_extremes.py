@@ -61,7 +61,10 @@ def value_and_gradients(function, operands, seed):
 
 
 def assert_as_good_as_eager(function, operands):
-    """Each element is eager's, or is near eager's in float64. A seed of 0 is a masked element's."""
+    """Each element must equal eager's, or be near eager's float64 result.
+
+    It is checked with output gradients of 1, and of 0 as for a masked element.
+    """
     ours, limits = strict(stateless(function)), torch.finfo(operands[0].dtype)
     wide, faults = [x.double() for x in operands], []
     for seed in (1, 0):
@@ -76,9 +79,10 @@ def assert_as_good_as_eager(function, operands):
             is_good = (mine - exact).abs() <= slack + 64 * limits.eps * exact.abs().nan_to_num(0, 0)
             for truth in (eager, exact):
                 is_good |= (mine == truth) | (mine.isnan() & truth.isnan())
-            if part:  # Where eager has no gradient to offer, a limit is as good.
+            if part:  # Where eager's gradient is undefined, any value is accepted.
                 is_good |= ~is_defined | exact.isnan() | (mine.isinf() & eager.isinf())
-                is_good |= (exact == 0) & (mine.abs() < 2**-53)  # It cancels even in float64.
+                # Eager cancels to 0 even in float64.
+                is_good |= (exact == 0) & (mine.abs() < 2**-53)
             rows = torch.stack([*wide, mine, eager], 1)[~is_good]
             faults += [(seed, part, [float(f"{x:.4g}") for x in row]) for row in rows.tolist()]
     assert not faults, f"seed, part, operands, ours and eager's: {faults[:14]} of {len(faults)}"
@@ -150,7 +154,7 @@ def test_moments_far_from_zero(normalise):
         x = 1e4 + 1e-2 * torch.randn(2, width)
         exact = normalise(x.double())
         allowed = 2 * (normalise(x) - exact).norm() + 1e-5 * exact.norm()
-        # No float32 mean is nearer than half a step, of 2**-10 here.
+        # A float32 mean can be off by half the spacing of floats, which is 2**-10 near 1e4.
         allowed += 2**-11 / 1e-2 * exact.norm() * (exact.dim() > 1)
         assert (ours(x) - exact).norm() <= allowed
 

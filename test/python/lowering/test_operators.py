@@ -24,7 +24,7 @@ def positive(*shape):
 
 
 def tied(*shape):
-    """Whole numbers, which meet each other and every bound."""
+    """Small whole numbers, so that elements tie with each other and fall exactly on bounds."""
     return lambda size, dtype: torch.randint(-3, 4, size(shape)).to(dtype).requires_grad_()
 
 
@@ -554,7 +554,8 @@ def test_matches_eager(name, dtype):
         size = lambda shape, batch=batch: [batch if n == B else n for n in shape]
         twins.step(*(make(size, dtype) for make in makers))
     assert twins.report.aten_ops == {}
-    fixes_sizes = name == "soft labels" and torch.__version__ < "2.16"  # In torch's own definition.
+    # Before 2.16, torch's own decomposition of this case specialises on the sizes.
+    fixes_sizes = name == "soft labels" and torch.__version__ < "2.16"
     assert twins.report.captures == 1 or fixes_sizes
 
 

@@ -1,4 +1,4 @@
-"""The lowering rules beyond the staples, against eager in float64 at two sizes of one capture."""
+"""The less common lowering rules, against eager in float64 at two sizes of one capture."""
 
 import pytest
 import torch

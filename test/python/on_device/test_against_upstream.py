@@ -57,7 +57,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    """Runs everything, with one start of the other interpreter for each round."""
+    """Runs every job, starting upstream's Python interpreter only once for each round."""
     root = tmp_path_factory.mktemp("on_device")
 
     def jobs(make):

@@ -1,4 +1,4 @@
-"""Branches on data, which a capture takes to go as they went, and checks on each run."""
+"""Branches on data, which a capture assumes to go the traced way, and checks on each run."""
 
 import logging
 import math

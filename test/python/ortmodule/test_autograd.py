@@ -234,7 +234,8 @@ def test_attention_dropout_gradient_has_the_outputs_mask():
         stateless(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, dropout_p=0.3))
     )
     q, k = variable(2, 3, size, 8), variable(2, 3, size, 8)
-    v = torch.eye(size).repeat(2, 3, 1, 1).requires_grad_()  # So the result is the weights.
+    # With an identity for v, the result is the attention weights.
+    v = torch.eye(size).repeat(2, 3, 1, 1).requires_grad_()
     actual = module(q, k, v)
     expected = ((q @ k.mT / 8**0.5).softmax(-1) * (actual != 0) / 0.7) @ v
     seed = torch.randn_like(actual)

@@ -1,4 +1,4 @@
-"""Habits of the model libraries' code, each of which must leave a model one graph."""
+"""Idioms from model libraries, each of which must still be captured as one graph."""
 
 import types
 

@@ -54,7 +54,7 @@ def assert_compiled_step(ours, eager, *args):
 
 
 def compiled_in_place(model, **options):
-    """Which leaves the parameters' names as they are."""
+    """Compiles with Module.compile, which leaves the parameters' names as they are."""
     model.compile(backend="ortt", options={"fallback": "error", **options})
     return model
 
@@ -193,7 +193,8 @@ def test_hook_added_later_is_run():
 
 
 def test_many_modules_of_one_class_each_report_their_own():
-    models = [ORTModule(Branching()) for _ in range(9)]  # One more than Dynamo allows a function.
+    # One more than Dynamo's limit on recompiling a function.
+    models = [ORTModule(Branching()) for _ in range(9)]
     with in_pieces():
         for model in models:
             model(torch.ones(3, 4))

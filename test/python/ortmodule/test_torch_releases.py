@@ -23,7 +23,7 @@ class Branching(nn.Linear):
 
 
 def use_torch_without(hidden):
-    """torch keeps the name for its own use. Returns the names that were looked up."""
+    """Hides one name from our package, but not from torch. Returns the names looked up."""
     asked, resolve = [], pkgutil.resolve_name
 
     def resolve_but_one(path):

@@ -199,7 +199,7 @@ def test_verify_says_when_random_operators_prevent_it():
 
 
 class Opinionated(Model):
-    """It has names of the wrapper's, and overrides what wrappers tend to inherit."""
+    """Its attribute names clash with the wrapper's, and it overrides nn.Module's methods."""
 
     def _forward(self, x):
         return x + 1

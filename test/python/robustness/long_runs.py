@@ -55,7 +55,8 @@ def trainer_steps():
 
 def shapes():
     model = strict(torch.nn.Sequential(torch.nn.Conv1d(4, 8, 3), torch.nn.GELU()))
-    lengths = np.random.default_rng(0).permutation(1500) + 8  # oneDNN's cache fills by 600.
+    # oneDNN's cache is full after 600 shapes.
+    lengths = np.random.default_rng(0).permutation(1500) + 8
 
     def step(index):
         model(torch.randn(3, 4, lengths[index])).sum().backward()
@@ -93,7 +94,7 @@ SCENARIOS = {
 
 
 def resident_bytes():
-    """Without garbage, and without the free pages that malloc happens to keep."""
+    """The resident size after collecting garbage and releasing malloc's free pages."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")

@@ -16,7 +16,7 @@ from onnxruntime_training import Trainer
 
 
 def workers_forked_after_a_step():
-    """They use the module too, as a data set that computes features does."""
+    """The workers use the module too, as a data set that computes features does."""
     twins = Twins(mlp(300), atol=1e-4, rtol=1e-4).step(variable(2000, 300))
     pending = twins.ours(variable(2000, 300))
     rows = torch.randn(4, 2000, 300)

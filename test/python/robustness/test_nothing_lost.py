@@ -29,7 +29,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def updates_saved():
-    """The command verifies a checkpoint that it takes weights from."""
+    """The checkpoint's step count. Running with its weights makes the command verify it first."""
     ortt("run", "model.onnx", "data.npz", "--weights", CHECKPOINT, "-o", "y.npy")
     return int(re.search(rb'"step":"(\d+)"', CHECKPOINT.read_bytes())[1])
 
@@ -103,7 +103,7 @@ def test_changed_bit_is_detected_anywhere_in_a_checkpoint():
             "z = Sub(h, h) [log] l = Log(z) [both] y = Mul(l, z)",
             "first NaN comes from node 'both' .* first infinity comes from node 'log'",
         ),
-        (  # Forward never chooses its NaNs, but backward multiplies by them.
+        (  # Where discards the NaNs in forward, but backward multiplies by them.
             "[root] r = Sqrt(h) z = Sub(h, h) c = Greater(h, z) y = Where(c, r, h)",
             "'w_grad' is not finite. The first NaN comes from node 'root' ",
         ),

@@ -10,7 +10,7 @@ from onnxruntime_training import Trainer
 
 
 class Mixed(nn.Module):
-    """It has fresh, equal norms, a layer that is called twice, and constants among its weights."""
+    """Has norms with equal initial weights, a layer that is called twice, and constant tensors."""
 
     def __init__(self):
         super().__init__()

@@ -33,8 +33,8 @@ from onnxruntime_training import ORTModule, report
 FAMILIES = (from_transformers, from_vision_libraries, from_graph_library)
 ZOO = {entry.name: entry for family in FAMILIES for entry in family.ARCHITECTURES}
 MOST_SECONDS, MOST_BYTES, LEAST_SHARE = 10, 6 << 30, 0.9
-# A result may be off by this share of its norm, plus a multiple of how far eager's own moves when
-# the weights are rounded differently.
+# A result may differ by this fraction of its norm, plus a multiple of the change in eager's result
+# when the weights are perturbed by one rounding error. Each perturbed copy is a twin.
 RELATIVE_ERROR, TIMES_EAGERS_ERROR, MOST_TWINS = 1e-4, 10, 32
 _CHANCES = re.compile(r"^p$|drop|jitter|^mask_\w+_prob$")
 
@@ -74,7 +74,7 @@ def step(model, batch):
 
 
 def train(model, steps, outcome):
-    """With the library's defaults, dropout and all, and ORTModule's."""
+    """Trains with the library's default settings, including dropout, and ORTModule's defaults."""
     wrapped = ORTModule(model)
     for batch in steps:
         started = time.perf_counter()
@@ -100,7 +100,10 @@ def nudged(model):
 
 
 def assert_near(actual, expected, model, batch):
-    """A ReLU whose input is within rounding of zero moves few twins, so it may take many."""
+    """Compares with eager, allowing for how far perturbed twins of the model differ from it.
+
+    A ReLU whose input is within rounding of zero flips in few twins, so many may be needed.
+    """
     assert actual.keys() == expected.keys(), actual.keys() ^ expected.keys()
     assert all(actual[key].layout == truth.layout for key, truth in expected.items())
     errors = {key: (actual[key] - truth).norm() for key, truth in expected.items()}

@@ -16,7 +16,7 @@ class Architecture:
     library: str
     task: str
     build: Callable[[], torch.nn.Module]
-    # From its rows and its length, to forward's arguments.
+    # Makes forward's arguments from a number of rows and a length.
     batch: Callable[[int, int], dict | tuple]
 
 
