@@ -73,7 +73,7 @@ target_include_directories(ortt_on_device PUBLIC on_device/include PRIVATE "${PR
 target_link_libraries(ortt_on_device PRIVATE flatbuffers::flatbuffers)
 
 include(cmake/Install.cmake)
-add_subdirectory(tools)
+add_subdirectory(command)
 
 if(ORTT_PYTHON)
   add_subdirectory(python)
@@ -82,4 +82,8 @@ endif()
 if(ORTT_TESTS)
   enable_testing()
   add_subdirectory(test)
+  add_subdirectory(benchmarks)
+  # The tests build the example against the installed package. This target is for clang-tidy.
+  add_library(ortt_example OBJECT EXCLUDE_FROM_ALL examples/digits_cpp/digits.cc)
+  target_include_directories(ortt_example PRIVATE api/include)
 endif()

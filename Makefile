@@ -1,7 +1,7 @@
 # Each target sets up what it needs, and does little when that is there already.
 #
 #   VENV=path   an existing Python environment to use, such as one that has torch already
-#   DEPS=path   an existing prefix with the C++ libraries in tools/conda-packages.txt
+#   DEPS=path   an existing prefix with the C++ libraries in requirements/conda.txt
 
 VENV ?= .venv
 DEPS ?= .deps
@@ -13,7 +13,7 @@ JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-CXX_FOLDERS := onnx_schemas core training_ops api on_device python tools test examples
+CXX_FOLDERS := onnx_schemas core training_ops api on_device python command benchmarks test examples
 CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
 
 # Packages are not compiled ahead. Without bytecode, each import of torch takes several times as long.
@@ -57,10 +57,10 @@ test-long: build .upstream/.ortt-ready opencl
 test-cuda: build
 	@$(PYTHON) -c 'import torch; torch.cuda.init()'
 	$(PYTEST) -m cuda
-	$(PYTHON) tools/bench.py --device cuda $(ARGS)
+	$(PYTHON) benchmarks/bench.py --device cuda $(ARGS)
 
 gpu-bundle: build
-	$(PYTHON) tools/gpu_bundle.py gpu-bundle
+	$(PYTHON) distribution/gpu_bundle.py gpu-bundle
 
 sanitize: build/sanitize/build.ninja
 	cmake --build build/sanitize --parallel $(JOBS) --target ortt_test
@@ -78,10 +78,10 @@ opencl: build
 	  || (echo "The tests need OpenCL and CLBlast. On Debian, install $(OPENCL_PACKAGES)." && false)
 
 bench: build
-	$(PYTHON) tools/bench.py $(ARGS)
+	$(PYTHON) benchmarks/bench.py $(ARGS)
 
 bench-steps: build .upstream/.ortt-ready
-	$(PYTHON) tools/bench_steps.py $(ARGS)
+	$(PYTHON) benchmarks/bench_steps.py $(ARGS)
 
 lint: types tidy
 	clang-format --dry-run --Werror $(CXX_FILES)
@@ -117,7 +117,7 @@ build/sanitize/build.ninja: $(VENV)/.ortt-ready | deps
 
 # uv installs in half of pip's time. An environment of the user's keeps the torch that it has.
 INSTALL = $(PYTHON) -m uv pip install --quiet --python
-$(VENV)/.ortt-ready: tools/requirements.txt
+$(VENV)/.ortt-ready: requirements/python.txt
 	test -x $(PYTHON) || python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet $(shell grep '^uv==' $<)
 	$(INSTALL) $(PYTHON) \
@@ -127,7 +127,7 @@ $(VENV)/.ortt-ready: tools/requirements.txt
 
 # onnxruntime-training, as an oracle and a peer. Its import needs torch, which it borrows.
 SITE = -c 'import site; print(site.getsitepackages()[0])'
-.upstream/.ortt-ready: tools/upstream-requirements.txt $(VENV)/.ortt-ready
+.upstream/.ortt-ready: requirements/upstream.txt $(VENV)/.ortt-ready
 	rm -rf .upstream
 	$(PYTHON) -m venv --without-pip .upstream
 	$(INSTALL) .upstream/bin/python -r $<
@@ -136,7 +136,7 @@ SITE = -c 'import site; print(site.getsitepackages()[0])'
 
 deps: $(if $(filter .deps,$(DEPS)),.deps/.ortt-ready)
 
-.deps/.ortt-ready: tools/conda-packages.txt
+.deps/.ortt-ready: requirements/conda.txt
 	$(if $(CONDA),,$(error The C++ libraries come from conda-forge, which needs micromamba, mamba or \
 	  conda on the PATH. See https://mamba.readthedocs.io for micromamba, a single file. Or set DEPS \
 	  to a prefix that has the libraries in $<))
@@ -144,4 +144,4 @@ deps: $(if $(filter .deps,$(DEPS)),.deps/.ortt-ready)
 	$(CONDA) create --yes --quiet --prefix $(abspath .deps) --override-channels -c conda-forge --file $<
 	@touch $@
 
-include tools/package.mk
+include distribution/package.mk

@@ -8,8 +8,8 @@
 #include <iostream>
 
 #include "api/access.h"
+#include "command/data/numpy.h"
 #include "ortt/trainer.h"
-#include "tools/data/numpy.h"
 
 namespace ortt::v1 {
 namespace {

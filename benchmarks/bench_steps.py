@@ -18,8 +18,8 @@ from torch import nn
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = {
-    "upstream": [ROOT / ".upstream/bin/python", ROOT / "tools/bench_steps_upstream.py"],
-    "ortt": [ROOT / "build/tools/ortt_bench_steps"],
+    "upstream": [ROOT / ".upstream/bin/python", ROOT / "benchmarks/bench_steps_upstream.py"],
+    "ortt": [ROOT / "build/benchmarks/ortt_bench_steps"],
 }
 CLASSES = 10
 TURNS = 9

@@ -1,4 +1,4 @@
-#include "tools/command/batching.h"
+#include "command/batching.h"
 
 #include "core/base/error.h"
 

@@ -1,8 +1,8 @@
 // The subcommands of `ortt`, apart from the parsing of their arguments. Each throws on failure.
 #pragma once
 
+#include "command/data/dataset.h"
 #include "ortt/trainer.h"
-#include "tools/data/dataset.h"
 
 namespace ortt::command {
 

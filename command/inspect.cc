@@ -1,10 +1,10 @@
 // `ortt inspect`: a survey as text, as JSON, or as a picture for Graphviz.
 #include <charconv>
 
+#include "command/json.h"
+#include "command/survey.h"
+#include "command/table.h"
 #include "core/training/network.h"
-#include "tools/command/json.h"
-#include "tools/command/survey.h"
-#include "tools/command/table.h"
 
 namespace ortt::command {
 namespace {

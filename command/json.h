@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tools/command/terminal.h"
+#include "command/terminal.h"
 
 namespace ortt::command {
 

@@ -3,9 +3,9 @@
 #include <cstdio>
 #include <sstream>
 
+#include "command/results.h"
+#include "command/terminal.h"
 #include "core/tensor/allocator.h"
-#include "tools/command/results.h"
-#include "tools/command/terminal.h"
 
 namespace ortt::command {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/command/nan_finder.h"
+#include "command/nan_finder.h"
 
 #include <algorithm>
 #include <cmath>

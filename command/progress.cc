@@ -1,4 +1,4 @@
-#include "tools/command/progress.h"
+#include "command/progress.h"
 
 #include <unistd.h>
 

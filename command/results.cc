@@ -1,4 +1,4 @@
-#include "tools/command/results.h"
+#include "command/results.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,7 +1,7 @@
 // Keeps the files that a subcommand writes apart from those that it reads, and from other runs'.
 #pragma once
 
-#include "tools/command/commands.h"
+#include "command/commands.h"
 
 namespace ortt::command {
 

@@ -4,13 +4,13 @@
 #include "api/access.h"
 #include "api/losses.h"
 #include "api/model_state.h"
+#include "command/batching.h"
+#include "command/data/numpy.h"
+#include "command/results.h"
+#include "command/score.h"
+#include "command/subject.h"
+#include "command/terminal.h"
 #include "core/io/safetensors.h"
-#include "tools/command/batching.h"
-#include "tools/command/results.h"
-#include "tools/command/score.h"
-#include "tools/command/subject.h"
-#include "tools/command/terminal.h"
-#include "tools/data/numpy.h"
 
 namespace ortt::command {
 namespace {

@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "api/environment.h"
+#include "command/commands.h"
+#include "command/json.h"
+#include "command/table.h"
 #include "core/graph/catalog.h"
-#include "tools/command/commands.h"
-#include "tools/command/json.h"
-#include "tools/command/table.h"
 
 namespace ortt::command {
 namespace {

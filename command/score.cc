@@ -1,4 +1,4 @@
-#include "tools/command/score.h"
+#include "command/score.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 // How well a model does on data.
 #pragma once
 
+#include "command/data/dataset.h"
 #include "ortt/trainer.h"
-#include "tools/data/dataset.h"
 
 namespace ortt::command {
 

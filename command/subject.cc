@@ -1,4 +1,4 @@
-#include "tools/command/subject.h"
+#include "command/subject.h"
 
 #include "api/losses.h"
 #include "core/training/checkpoint.h"

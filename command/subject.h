@@ -1,7 +1,7 @@
 // The files that a subcommand is given beside its model.
 #pragma once
 
-#include "tools/command/commands.h"
+#include "command/commands.h"
 
 namespace ortt::command {
 

@@ -1,13 +1,13 @@
-#include "tools/command/survey.h"
+#include "command/survey.h"
 
 #include <set>
 
 #include "api/losses.h"
 #include "api/model_state.h"
+#include "command/subject.h"
 #include "core/graph/analysis.h"
 #include "core/runtime/partitioner.h"
 #include "on_device/artifacts.h"
-#include "tools/command/subject.h"
 
 namespace ortt::command {
 namespace {

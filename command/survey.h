@@ -1,8 +1,8 @@
 // What `ortt inspect` finds out about a model, before it is put in any style.
 #pragma once
 
+#include "command/commands.h"
 #include "core/runtime/support.h"
-#include "tools/command/commands.h"
 
 namespace ortt::command {
 

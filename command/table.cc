@@ -1,4 +1,4 @@
-#include "tools/command/table.h"
+#include "command/table.h"
 
 namespace ortt::command {
 

@@ -1,4 +1,4 @@
-#include "tools/command/terminal.h"
+#include "command/terminal.h"
 
 #include <cctype>
 #include <cstdint>

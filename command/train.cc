@@ -6,13 +6,13 @@
 
 #include "api/access.h"
 #include "api/trainer_state.h"
-#include "tools/command/batching.h"
-#include "tools/command/nan_finder.h"
-#include "tools/command/progress.h"
-#include "tools/command/results.h"
-#include "tools/command/score.h"
-#include "tools/command/subject.h"
-#include "tools/command/terminal.h"
+#include "command/batching.h"
+#include "command/nan_finder.h"
+#include "command/progress.h"
+#include "command/results.h"
+#include "command/score.h"
+#include "command/subject.h"
+#include "command/terminal.h"
 
 namespace ortt::command {
 namespace {

@@ -1,6 +1,6 @@
 """Installs the package in each supported way, into new environments, and trains with it there.
 
-python tools/check_install.py dist [wheel sdist folder git]
+python distribution/check_install.py dist [wheel sdist folder git]
 
 Each way but the wheel compiles everything. `git` and `folder` take the last commit.
 """
@@ -83,7 +83,7 @@ def check_other_python(wheel: Path, python: str) -> None:
 
 
 def check_oldest_torch(environment: Environment) -> None:
-    names = re.findall(r"^[\w-]+", (ROOT / "tools/requirements.txt").read_text(), re.MULTILINE)
+    names = re.findall(r"^[\w-]+", (ROOT / "requirements/python.txt").read_text(), re.MULTILINE)
     environment.add(f"torch=={TORCH_RELEASES[0]}", *names)
     tests, label = ROOT / "test/python", f"wheel, torch {TORCH_RELEASES[0]}"
     environment.pytest(f"{label}, ORTModule's tests", tests / "ortmodule")

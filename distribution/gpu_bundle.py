@@ -1,6 +1,6 @@
 """Writes a folder from which a machine with a card and no network runs the tests and the benchmark.
 
-python tools/gpu_bundle.py FOLDER
+python distribution/gpu_bundle.py FOLDER
 """
 
 import shutil
@@ -12,7 +12,14 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-CONTENTS = ("onnxruntime_training", "test/python", "tools", "examples", "pyproject.toml", "LICENSE")
+CONTENTS = (
+    "onnxruntime_training",
+    "test/python",
+    "benchmarks",
+    "examples",
+    "pyproject.toml",
+    "LICENSE",
+)
 STAND_IN = "build/test/mock_cuda/libcuda.so.1"
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 MOST_BYTES = 55e6
@@ -38,7 +45,7 @@ def main(folder: Path) -> None:
         [metadata] = Path(sysconfig.get_path("purelib")).glob("ort_training-*.dist-info")
         archive.add(metadata, metadata.name)
         add_backends(archive)
-    shutil.copy(ROOT / "tools/gpu_bundle_run.py", folder / "run.py")
+    shutil.copy(ROOT / "distribution/gpu_bundle_run.py", folder / "run.py")
     size = sum(file.stat().st_size for file in folder.iterdir())
     if size >= MOST_BYTES:
         sys.exit(f"{folder} takes {size / 1e6:.0f} MB, and must stay under {MOST_BYTES / 1e6:.0f}")

@@ -57,7 +57,7 @@ def unpacked() -> Path:
 
 def arguments_for(part: str, root: Path, is_rehearsal: bool) -> list[str]:
     if part in BENCHMARKS and not is_rehearsal:
-        return ["tools/bench.py", *BENCHMARKS[part]]
+        return ["benchmarks/bench.py", *BENCHMARKS[part]]
     if part in BENCHMARKS:  # The stand-in is far too slow for more, and cannot run Triton.
         device = BENCHMARKS[part][-2:]
         return ["test/python/stand_in.py", "bench", "mlp", *device, "--no-compile", "--rounds=1"]
@@ -75,7 +75,7 @@ def arguments_for(part: str, root: Path, is_rehearsal: bool) -> list[str]:
 
 def run(part: str, root: Path, is_rehearsal: bool, extra: list[str]) -> bool:
     backend = root / f"python{sys.version_info.major}.{sys.version_info.minor}"
-    paths = os.pathsep.join(map(str, (root, backend, root / "tools")))
+    paths = os.pathsep.join(map(str, (root, backend, root / "benchmarks")))
     environment = os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
     if part in TESTS:
         environment |= {"OMP_WAIT_POLICY": "passive", "OMP_NUM_THREADS": str(CORES // WORKERS)}

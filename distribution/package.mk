@@ -6,7 +6,7 @@
 wheel: build/packager/bin/auditwheel deps
 	rm -rf dist build/untagged
 	DEPS=$(DEPS) build/packager/bin/pyproject-build --sdist --wheel --outdir build/untagged
-	PATH="$(abspath $(DEPS))/bin:$$PATH" build/packager/bin/python tools/tag_wheel.py \
+	PATH="$(abspath $(DEPS))/bin:$$PATH" build/packager/bin/python distribution/tag_wheel.py \
 	  build/untagged/*.whl dist
 	mv build/untagged/*.tar.gz dist
 
@@ -17,10 +17,10 @@ build/packager/bin/auditwheel:
 
 # Installs in each way that the README offers, into new environments, and trains in each.
 check-install: wheel build
-	build/packager/bin/python tools/check_install.py dist $(ARGS)
+	build/packager/bin/python distribution/check_install.py dist $(ARGS)
 
 # torch.compile finds the backend in a distribution's metadata, so the checkout needs some too.
 build: $(VENV)/.ortt-registered
 $(VENV)/.ortt-registered: pyproject.toml $(VENV)/.ortt-ready
-	$(PYTHON) tools/register_checkout.py
+	$(PYTHON) distribution/register_checkout.py
 	@touch $@

@@ -1,6 +1,6 @@
 """Gives a wheel the oldest manylinux tag that auditwheel confirms for it.
 
-python tools/tag_wheel.py WHEEL FOLDER
+python distribution/tag_wheel.py WHEEL FOLDER
 
 oneDNN takes one symbol from the wheel's own libstdc++, in a version that older systems lack.
 auditwheel counts that as a demand on the system, so the symbol is made unversioned first.

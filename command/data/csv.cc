@@ -1,4 +1,4 @@
-#include "tools/data/csv.h"
+#include "command/data/csv.h"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 #include <span>
 #include <utility>
 
+#include "command/data/numbers.h"
 #include "core/base/error.h"
-#include "tools/data/numbers.h"
 
 namespace ortt {
 namespace {

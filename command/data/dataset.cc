@@ -1,13 +1,13 @@
-#include "tools/data/dataset.h"
+#include "command/data/dataset.h"
 
 #include <miniz.h>
 
 #include <cmath>
 #include <cstring>
 
+#include "command/data/numpy.h"
 #include "core/io/safetensors.h"
 #include "core/training/network.h"
-#include "tools/data/numpy.h"
 
 namespace ortt {
 namespace {

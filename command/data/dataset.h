@@ -1,9 +1,9 @@
 // The rows of data files, matched to a model's inputs.
 #pragma once
 
+#include "command/data/csv.h"
 #include "core/training/weights.h"
 #include "ortt/tensor.h"
-#include "tools/data/csv.h"
 
 namespace ortt {
 

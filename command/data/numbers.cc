@@ -1,4 +1,4 @@
-#include "tools/data/numbers.h"
+#include "command/data/numbers.h"
 
 #include <strings.h>
 

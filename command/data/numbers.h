@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "tools/data/records.h"
+#include "command/data/records.h"
 
 namespace ortt {
 

@@ -1,4 +1,4 @@
-#include "tools/data/numpy.h"
+#include "command/data/numpy.h"
 
 #include <miniz.h>
 

@@ -1,4 +1,4 @@
-#include "tools/data/records.h"
+#include "command/data/records.h"
 
 #include <algorithm>
 

@@ -7,12 +7,12 @@
 #include <fstream>
 
 #include "api/access.h"
+#include "command/data/csv.h"
+#include "command/data/numpy.h"
 #include "core/runtime/interrupts.h"
 #include "core/training/checkpoint.h"
 #include "on_device/odtc.h"
 #include "ortt/trainer.h"
-#include "tools/data/csv.h"
-#include "tools/data/numpy.h"
 
 namespace ortt::fuzz {
 namespace {

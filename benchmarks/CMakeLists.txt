@@ -1,0 +1,2 @@
+add_executable(ortt_bench_steps bench_steps.cc)
+target_link_libraries(ortt_bench_steps PRIVATE ortt_data)
