@@ -34,7 +34,25 @@ def variations(arguments):
     tensors = [t for t in tensors_in(arguments) if t.layout == torch.strided and t is not RULER]
     for length in list(dict.fromkeys(n for t in tensors for n in t.shape if n > 1))[:2]:
         cuts = {id(t): t[tuple(slice(n - (n == length)) for n in t.shape)] for t in tensors}
-        yield pytree.tree_map_only(torch.Tensor, lambda t, c=cuts: c.get(id(t), t), arguments)
+        args, kwargs = pytree.tree_map_only(
+            torch.Tensor, lambda t, c=cuts: c.get(id(t), t), arguments
+        )
+        yield args, kwargs | segments_within(args, kwargs)
+
+
+def segments_within(args, kwargs):
+    """A segment reduction's offsets or lengths, cut to end within its data.
+
+    Eager does not check them all, and would read past the end of data that has been shortened.
+    """
+    if "axis" not in kwargs or not kwargs.keys() & {"offsets", "lengths"}:
+        return {}
+    data = next(t for t in tensors_in(args) if t is not RULER)
+    size = data.shape[kwargs["axis"]]
+    if "offsets" in kwargs:
+        return {"offsets": kwargs["offsets"].clamp(max=size)}
+    ends = kwargs["lengths"].cumsum(-1).clamp(max=size)
+    return {"lengths": ends.diff(prepend=torch.zeros_like(ends[..., :1]))}
 
 
 def is_repeatable(module, args, kwargs):
