@@ -9,8 +9,8 @@ import torch
 from torch import fx
 
 from ._torch_private import dynamo
-from .ortmodule._pieces import Pieces, backend
-from .ortmodule._runner import Runner
+from .ortmodule._pieces import PiecewiseRunner, backend
+from .ortmodule._runner import ModuleRunner
 from .ortmodule._settings import Settings
 
 _NUMBERS = itertools.count(1)
@@ -33,5 +33,7 @@ def ortt(
             f'the backend "ortt" runs eagerly with torch {torch.__version__}', stacklevel=1
         )
         return graph.forward
-    pieces = Pieces(Runner, Settings.of(**options or {}).for_part(f"graph{next(_NUMBERS)}"))
+    pieces = PiecewiseRunner(
+        ModuleRunner, Settings.of(**options or {}).for_part(f"graph{next(_NUMBERS)}")
+    )
     return backend(lambda: pieces, graph, examples)

@@ -12,47 +12,17 @@ from onnx import helper
 from . import _C
 from ._arrays import to_plain
 from ._environment import ENVIRONMENT
+from ._operators import Operators
 
 _NO_VALUE = -1
 
 
-def _binary(op: str, *, swapped: bool = False) -> Callable[[Value, Any], Value]:
-    def method(self: Value, other: Any) -> Value:
-        first, second = (self._like(other), self) if swapped else (self, self._like(other))
-        return first.apply(op, second)
-
-    return method
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
-class Value:
+class RuleValue(Operators):
     """A tensor of the graph. A number or an array beside it takes its type."""
 
     _builder: _C.RuleBuilder
     _id: int
-
-    __array_ufunc__ = None  # So that NumPy leaves `array * value` to us.
-    __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
-    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
-    __pow__, __rpow__ = _binary("Pow"), _binary("Pow", swapped=True)
-    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", swapped=True)
-    __lt__, __gt__ = _binary("Less"), _binary("Less", swapped=True)
-    __le__, __ge__ = _binary("LessOrEqual"), _binary("LessOrEqual", swapped=True)
-    __and__, __or__, equals = _binary("And"), _binary("Or"), _binary("Equal")
-
-    def __neg__(self) -> Value:
-        return self.apply("Neg")
-
-    def __abs__(self) -> Value:
-        return self.apply("Abs")
-
-    def __invert__(self) -> Value:
-        return self.apply("Not")
-
-    def __bool__(self) -> bool:
-        raise TypeError("a rule cannot branch on a tensor; use condition.where(yes, no)")
 
     def __eq__(self, other: object) -> bool:
         raise TypeError("compare tensors with a.equals(b)")
@@ -61,27 +31,27 @@ class Value:
     def _dtype(self) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(self._builder.type_of(self._id))
 
-    def _like(self, operand: Any) -> Value:
+    def _like(self, operand: Any) -> RuleValue:
         """`operand` itself if it is a value, and otherwise a constant of this one's type."""
-        if isinstance(operand, Value):
+        if isinstance(operand, RuleValue):
             return operand
-        return Value(self._builder, self._id_of(np.asarray(operand, self._dtype)))
+        return RuleValue(self._builder, self._id_of(np.asarray(operand, self._dtype)))
 
-    def apply(self, op: str, *others: Any, **attributes: Any) -> Value:
+    def apply(self, op: str, *others: Any, **attributes: Any) -> RuleValue:
         """Any operator with this as its first input. Arrays and lists keep their own types."""
         inputs = [self._id, *map(self._id_of, others)]
-        return Value(self._builder, self._builder.emit(op, inputs, attributes, 1)[0])
+        return RuleValue(self._builder, self._builder.emit(op, inputs, attributes, 1)[0])
 
-    def where(self, yes: Any, no: Any) -> Value:
-        typed = yes if isinstance(yes, Value) else no
-        if not isinstance(typed, Value):
+    def where(self, yes: Any, no: Any) -> RuleValue:
+        typed = yes if isinstance(yes, RuleValue) else no
+        if not isinstance(typed, RuleValue):
             raise TypeError("one of where's two choices must be a tensor of the graph")
         return self.apply("Where", typed._like(yes), typed._like(no))
 
     def _id_of(self, operand: Any) -> int:
         if operand is None:
             return _NO_VALUE
-        if not isinstance(operand, Value):
+        if not isinstance(operand, RuleValue):
             return self._builder.constant(to_plain(np.asarray(operand)))
         if operand._builder is not self._builder:
             raise ValueError("a value from another call of a gradient rule cannot be used")
@@ -93,7 +63,7 @@ class Backward:
     """What a rule is given. An input that is left out is None, as is a gradient never reached."""
 
     inputs: list[Any]
-    outputs: list[Value]
+    outputs: list[RuleValue]
     gradients: list[Any]
     needs: list[bool]  # For each input, whether its gradient is wanted.
     attributes: dict[str, Any]  # Those that the node sets.
@@ -109,7 +79,7 @@ class Backward:
         return iter(self.inputs)
 
 
-Rule: TypeAlias = Callable[[Backward], "Value | Sequence[Value | None]"]
+Rule: TypeAlias = Callable[[Backward], "RuleValue | Sequence[RuleValue | None]"]
 _R = TypeVar("_R", bound=Rule)
 
 
@@ -138,12 +108,14 @@ def register_gradient(op_type: str, domain: str = "") -> Callable[[_R], _R]:
             attributes: dict[str, Any],
         ) -> list[int]:
             def values(ids: list[int]) -> list[Any]:
-                return [None if i == _NO_VALUE else Value(builder, i) for i in ids]
+                return [None if i == _NO_VALUE else RuleValue(builder, i) for i in ids]
 
             g = Backward(values(inputs), values(outputs), values(gradients), needs, attributes)
             result = rule(g)
             results = result if isinstance(result, Sequence) else [result]
-            if len(results) > len(inputs) or not all(isinstance(r, Value | None) for r in results):
+            if len(results) > len(inputs) or not all(
+                isinstance(r, RuleValue | None) for r in results
+            ):
                 raise TypeError(f"the rule of {name} must give a value or None for each input")
             return list(map(g.y._id_of, results))
 

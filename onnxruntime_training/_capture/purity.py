@@ -7,6 +7,8 @@ import sys
 import types
 from typing import Any
 
+from .. import _torch_private as private
+
 _HARMLESS_PACKAGES = frozenset(
     {
         *("torch", "numpy", "optree", "builtins", "types", "typing", "abc", "ast", "opcode", "sys"),
@@ -67,7 +69,7 @@ def _is_pure_method(kind: type, name: str) -> bool:
 
 def reads_a_setting(function: Any) -> bool:
     """Whether it may be one of torch's functions such as `get_num_threads`."""
-    return function.__module__ in ("torch", "torch._C") and bool(
+    return function.__module__ in ("torch", private.EXTENSION_MODULE) and bool(
         _GETTER.fullmatch(function.__name__)
     )
 

@@ -110,7 +110,7 @@ class Tracer(TorchFunctionMode):
             return self._communicate(func, args, kwargs or {})
         with Paused():
             # torch examines a tensor that was made outside its dispatcher, as by from_numpy.
-            if (caller := _caller_name()).startswith(("torch._subclasses", "torch.fx")):
+            if (caller := _caller_name()).startswith((private.FAKES_PACKAGE, "torch.fx")):
                 return func(*args, **kwargs or {})
             if caller == "torch.utils.checkpoint" and func in _CHECKPOINTS_OWN:
                 return func(*args, **kwargs or {})

@@ -15,6 +15,7 @@ from .. import _C
 from .. import _torch_private as private
 from .._capture.applications import NeedsRecordingError
 from .._capture.arguments import Arguments
+from .._capture.eager import record_functions
 from .._capture.effects import Assignment
 from .._capture.functions import Recording
 from .._capture.snapshot import Scope
@@ -25,10 +26,8 @@ from .._device_types import device_of, fork_rng
 from .._element_types import ONNX_TYPES
 from .._errors import CaptureError
 from .._lowering.graph import Value
-from .._lowering.model import Interpreted
+from .._lowering.model import TranslatedTrace
 from .._signals import held_back
-from ..ortmodule._host import Journal
-from ..ortmodule._recording import run_eagerly
 from .assumptions import add_size_checks
 
 
@@ -75,7 +74,7 @@ def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, st
     names = _argument_names(module, arguments) + [known[id(t)] for t in traced.inputs[given:]]
     if clash := set(names[:given]) & set(known.values()):
         raise CaptureError(f"an argument and a tensor of the module are both named {min(clash)}")
-    done = Interpreted(traced, names)
+    done = TranslatedTrace(traced, names)
     graph = done.graph
 
     changed = {
@@ -121,7 +120,7 @@ def _trace(module: nn.Module, arguments: Arguments) -> Trace:
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
     try:
         with fork_rng(device_of([*arguments.tensors, *module.parameters()])):
-            run_eagerly(snapshot_of_module(module, scope), module, arguments, recording, Journal())
+            record_functions(snapshot_of_module(module, scope), module, arguments, recording)
     finally:
         with torch.no_grad():
             for buffer, before in buffers:

@@ -15,9 +15,9 @@ from .. import _C
 from .. import _torch_private as private
 from .._capture.arguments import Arguments
 from .._differentiate import differentiate
+from .._dlpack import capsule_of
 from .._element_types import ONNX_TYPES
 from .._errors import CaptureError
-from ..ortmodule._crossing import capsule_of
 from .forward import Forward, capture_forward
 
 _FORMAT_VERSION = "1"

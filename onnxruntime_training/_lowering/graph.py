@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import onnx
@@ -13,25 +13,17 @@ from onnx import helper
 from .. import _C
 from .. import _torch_private as private
 from .._element_types import ONNX_TYPES
+from .._operators import Operators, binary
 
 END = 2**63 - 1
+_COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual"})
 
 Size: TypeAlias = "int | Value"
 Operand: TypeAlias = "float | Value"
 
 
-def _binary(
-    op: str, *, swapped: bool = False, dtype: torch.dtype | None = None
-) -> Callable[[Value, Operand], Value]:
-    def method(self: Value, other: Operand) -> Value:
-        operands = (self, self.graph.tensor(other, self.dtype))
-        return self.graph.op(op, *(operands[::-1] if swapped else operands), dtype=dtype)
-
-    return method
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
-class Value:
+class Value(Operators):
     """A tensor, or a traced size as a scalar. An operand beside it is converted to its type."""
 
     graph: Graph
@@ -42,18 +34,8 @@ class Value:
     example: Any = None
     reference: Any = None
 
-    __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
-    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
-    __mod__, __rmod__ = _binary("Mod"), _binary("Mod", swapped=True)
-    __and__, __or__, __pow__ = _binary("And"), _binary("Or"), _binary("Pow")
-    __lt__ = _binary("Less", dtype=torch.bool)
-    __gt__ = _binary("Less", swapped=True, dtype=torch.bool)
-    __le__ = _binary("LessOrEqual", dtype=torch.bool)
-    __ge__ = _binary("LessOrEqual", swapped=True, dtype=torch.bool)
-    equals = _binary("Equal", dtype=torch.bool)
-    maximum, minimum = _binary("Max"), _binary("Min")
+    __mod__, __rmod__ = binary("Mod"), binary("Mod", swapped=True)
+    maximum, minimum = binary("Max"), binary("Min")
 
     def __floordiv__(self, other: Size) -> Value:
         """Of integers. Div rounds towards zero, which is one too many if the remainders differ."""
@@ -61,17 +43,8 @@ class Value:
         is_too_high = ~(self % divisor).equals(self.apply("Mod", divisor, fmod=1))
         return self / divisor - is_too_high
 
-    def __neg__(self) -> Value:
-        return self.apply("Neg")
-
-    def __invert__(self) -> Value:
-        return self.apply("Not")
-
-    def __matmul__(self, other: Value) -> Value:
-        return self.apply("MatMul", other)
-
-    def __bool__(self) -> bool:
-        raise TypeError("a rule cannot branch on a value that is known only at run time")
+    def _like(self, operand: Operand) -> Value:
+        return self.graph.tensor(operand, self.dtype)
 
     def apply(self, op: str, *others: Value | None, **attributes: Any) -> Value:
         return self.graph.op(op, self, *others, **attributes)
@@ -220,7 +193,8 @@ class Graph:
         dtype: torch.dtype | None = None,
         **attributes: Any,
     ) -> Value:
-        return self.ops(op, [first, *others], [dtype or first.dtype], **attributes)[0]
+        dtype = dtype or (torch.bool if op in _COMPARISONS else first.dtype)
+        return self.ops(op, [first, *others], [dtype], **attributes)[0]
 
     def constant(self, tensor: torch.Tensor) -> Value:
         value = Value(self, self._new_name(), tensor.dtype)

@@ -29,7 +29,7 @@ class Storage:
     is_differentiated: bool = False  # An operator that needs a gradient has read or written it.
     held_by: str | None = None  # A host call that has kept it, or returned a view of it.
     # Sizes from data. Were one of them 1, eager might have made a view where the trace has a copy.
-    doubts: list[Value] = dataclasses.field(default_factory=list)
+    unknown_sizes: list[Value] = dataclasses.field(default_factory=list)
     alias_of: Reference | None = None  # The argument that a Function has returned as this.
 
     def origin(self) -> Storage:
@@ -107,7 +107,7 @@ class Reference:
                     "forward writes a tensor that needs a gradient into a detached view"
                 )
             is_seen_by_autograd = False
-        assume_copies(storage.doubts)
+        assume_copies(storage.unknown_sizes)
         whole = self._spread(new)
         if not is_seen_by_autograd:
             old = storage.value
@@ -140,8 +140,8 @@ class Reference:
         return parent._spread(_put(old, [step], new))
 
 
-def assume_copies(doubts: list[Value]) -> None:
-    for size in doubts:
+def assume_copies(unknown_sizes: list[Value]) -> None:
+    for size in unknown_sizes:
         (~size.equals(1)).assume("a data-dependent size of 1 makes a view of what was a copy")
 
 

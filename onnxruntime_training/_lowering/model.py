@@ -10,10 +10,10 @@ from .._capture.trace import Trace
 from .._element_types import carrier_of
 from .graph import Graph
 from .host import HostCall
-from .interpreter import Interpreter
 from .memory import Reference
 from .results import Results
 from .seeds import separate_seeds
+from .translator import Translator
 
 
 @dataclasses.dataclass
@@ -31,7 +31,7 @@ class Lowered:
     inputs_on_cpu: set[int]  # Among the model's.
 
 
-class Interpreted:
+class TranslatedTrace:
     """A trace's nodes in a graph that has no outputs yet. `names` are those of its inputs."""
 
     def __init__(self, trace: Trace, names: Sequence[str]) -> None:
@@ -45,14 +45,14 @@ class Interpreted:
         values = [reference.read() for reference in self.references.values()]
         self.trainable = [value.name for value in values if value.requires_grad]
 
-        interpreter = Interpreter(graph, trace)
-        self.leaves = interpreter.run(list(map(self.references.get, range(len(trace.inputs)))))
-        self.hosts = interpreter.hosts
+        translator = Translator(graph, trace)
+        self.leaves = translator.run(list(map(self.references.get, range(len(trace.inputs)))))
+        self.hosts = translator.hosts
 
 
 def lower(trace: Trace, names: Sequence[str]) -> Lowered:
     """`names` are those of the trace's inputs."""
-    done = Interpreted(trace, names)
+    done = TranslatedTrace(trace, names)
     graph, hosts, inputs, trainable = done.graph, done.hosts, list(done.references), done.trainable
     results = Results(done.leaves, [r.storage for r in done.references.values()], graph.read)
     model = graph.model(results.take_values())

@@ -147,7 +147,7 @@ class Results:
 
 def _check_copies(visible: set[Storage]) -> None:
     """Where the caller sees both a tensor and a copy of it, that must be a copy in eager too."""
-    sizes = collections.Counter(size for storage in visible for size in storage.doubts)
+    sizes = collections.Counter(size for storage in visible for size in storage.unknown_sizes)
     assume_copies(sorted((size for size in sizes if sizes[size] > 1), key=lambda size: size.name))
 
 

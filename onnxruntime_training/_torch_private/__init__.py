@@ -87,6 +87,11 @@ SHARED_MODULE_STATE = (
     "_state_dict_pre_hooks",
     "_state_dict_hooks",
 )
+COMPILED_CALL = "_compiled_call_impl"  # The attribute that `Module.compile` sets.
+
+# Values of `__module__`: that of torch's built-in functions, and the package of fake tensors.
+EXTENSION_MODULE = "torch._C"
+FAKES_PACKAGE = "torch._subclasses"
 
 
 @functools.cache
@@ -189,6 +194,21 @@ def ddp_bucket_bytes() -> int | None:
 def mark_as_parameter(tensor: Any) -> None:
     """Makes isinstance take a tensor for a Parameter."""
     tensor._is_param = True
+
+
+def override_module_methods(
+    wrapper: type[nn.Module],
+    *,
+    delegated: Callable[[str], Callable[..., Any]],
+    replicate: Callable[[Any], Any],
+) -> None:
+    """Overrides the private methods that torch calls on the modules of a wrapper class.
+
+    `delegated` makes the method of a given name, and DataParallel calls `replicate`.
+    """
+    for name in ("_apply", "_load_from_state_dict"):
+        setattr(wrapper, name, delegated(name))
+    wrapper._replicate_for_data_parallel = replicate  # type: ignore[method-assign]
 
 
 def buffers_of(module: nn.Module) -> dict[str, torch.Tensor | None]:

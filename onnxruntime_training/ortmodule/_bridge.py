@@ -10,13 +10,13 @@ import torch
 
 from .. import _C
 from .. import _torch_private as private
+from .._dlpack import capsule_of, tensor_of
 from .._element_types import TORCH_TYPES, carried
 from .._environment import ENVIRONMENT
 from .._lowering import Lowered
 from .._lowering.graph import sources_of
 from .._lowering.results import in_order
-from ._crossing import capsule_of, tensor_of
-from ._devices import Site
+from ._devices import DeviceContext as Site
 from ._higher_order import Derivative
 from ._host import Host, Journal
 from ._profile import Meter

@@ -10,7 +10,7 @@ from .. import _torch_private as private
 from .._element_types import carried
 from .._lowering import Lowered
 from ._bridge import Executable
-from ._devices import Site
+from ._devices import DeviceContext as Site
 
 
 class Budget:

@@ -24,7 +24,7 @@ from .._lowering import lower
 from ._bridge import Executable
 from ._budget import Budget, MemoryLevel
 from ._cuts import Job, add_cuts
-from ._devices import Site
+from ._devices import DeviceContext
 from ._options import DebugOptions
 from ._settings import Settings
 
@@ -62,15 +62,15 @@ class Capture:
         inputs = [traced.inputs[index] for index in lowered.inputs]
         if job:
             add_cuts(lowered, inputs, job)
-        site = Site(device_of(inputs), settings.providers)
+        context = DeviceContext(device_of(inputs), settings.providers)
         memory = settings.memory
-        self.executable = Executable(lowered, site)
-        self.budget = Budget(lowered, site, memory) if isinstance(memory, int) else None
+        self.executable = Executable(lowered, context)
+        self.budget = Budget(lowered, context, memory) if isinstance(memory, int) else None
         # A checkpoint asks to trade time for memory, which the runtime does in its own way.
         level = memory or (MemoryLevel.MODERATE if traced.has_checkpoints else None)
         if isinstance(level, MemoryLevel) and self.executable.program.stages():
             try:
-                self.executable = level.fit(lowered, site, inputs)
+                self.executable = level.fit(lowered, context, inputs)
             except (RuntimeError, IndexError) as error:
                 if memory:
                     message = f"ORTMODULE_MEMORY_OPT_LEVEL has no effect: {error}"
@@ -172,3 +172,23 @@ class Cache:
                 changed = "a shape" if latest.state.holds() else then.difference(then.retaken())
         cause = f"{changed} changed too often to keep capturing the module again"
         return CaptureError(cause, forward_line(module))
+
+
+def overlaps(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> bool:
+    """Whether one of the `changed` inputs shares memory with another input."""
+    starts = [tensor.untyped_storage().data_ptr() for tensor in inputs]
+    if len(set(starts)) == len(starts):
+        return False
+    spans = list(map(_span, inputs))
+    return any(
+        i != j and max(spans[i][0], other[0]) < min(spans[i][1], other[1])
+        for i in changed
+        for j, other in enumerate(spans)
+    )
+
+
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address of the tensor's first byte, and the address after its last."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    extent = 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
+    return tensor.data_ptr(), tensor.data_ptr() + extent * tensor.element_size()

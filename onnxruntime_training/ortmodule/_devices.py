@@ -32,7 +32,7 @@ class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):
         return cls(f"{cause}. In torch's words, DefaultCPUAllocator: can't allocate memory")
 
 
-class Site:
+class DeviceContext:
     def __init__(self, device: torch.device, providers: Sequence[str] | None) -> None:
         """`device` has the caller's tensors, or those of them that are not on the CPU."""
         self.device = device

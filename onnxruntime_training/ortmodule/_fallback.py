@@ -14,7 +14,7 @@ from .._errors import (
     ORTModuleONNXModelException,
     ORTModuleTorchModelException,
 )
-from . import _variables as variables
+from . import _env_vars as env_vars
 
 __all__ = [
     "ORTModuleDeviceException",
@@ -57,5 +57,5 @@ def survives(policy: _FallbackPolicy, kind: type[CaptureError]) -> bool:
 def policy_for(is_strict: bool) -> _FallbackPolicy:
     """The argument comes first, then the environment, then the constant that scripts assign to."""
     constant = _FallbackPolicy(sys.modules[__name__.rpartition(".")[0]].ORTMODULE_FALLBACK_POLICY)
-    chosen = variables.choice("FALLBACK_POLICY", _FallbackPolicy.__members__, constant)
+    chosen = env_vars.choice("FALLBACK_POLICY", _FallbackPolicy.__members__, constant)
     return _FallbackPolicy.FALLBACK_DISABLE if is_strict else chosen

@@ -9,9 +9,9 @@ import torch
 
 from .. import _C
 from .._differentiate import differentiate
+from .._dlpack import capsule_of, tensor_of
 from .._lowering.graph import sources_of
-from ._crossing import capsule_of, tensor_of
-from ._devices import Site
+from ._devices import DeviceContext as Site
 
 
 class Derivative:

@@ -15,10 +15,10 @@ from .. import _torch_private as private
 from .._capture.functions import Outcome, Witness
 from .._capture.template import Filling
 from .._device_types import autocast_as, autocast_type
+from .._dlpack import capsule_of, tensor_of
 from .._element_types import carried, restored
 from .._lowering.host import HostCall, Operand
 from .._lowering.results import in_order
-from ._crossing import capsule_of, tensor_of
 
 _ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
 
@@ -144,7 +144,7 @@ class Journal:
         return not any(d.call.follows_randomness for d in self.functions())
 
 
-class SurpriseError(Exception):
+class UnexpectedResultError(Exception):
     """A Function's results are not what the trace assumed. Its call is the last finished one."""
 
 
@@ -177,7 +177,7 @@ class Host:
                 finished.append((self._apply if call.outcome else self._call_aten)(call, operands))
         done = finished[call_id]
         if call.outcome and not (done.outcome and call.outcome.admits(done.outcome)):
-            raise SurpriseError
+            raise UnexpectedResultError
         return done.context, list(map(capsule_of, done.outputs))
 
     def _operand(self, operand: Operand, capsule: Any) -> Any:

@@ -18,12 +18,12 @@ from .._export import export
 from ._options import DebugOptions
 from ._profile import Profile
 from ._report import Report
-from ._runner import Runner
+from ._runner import ModuleRunner
 from ._settings import Settings
 
 _OWN = "_ortt_runner"
 # What is put in these goes around the wrapper. Accelerate keeps the forward that it replaces.
-_CALLS = ("forward", "_original_forward", "_compiled_call_impl")
+_CALLS = ("forward", "_original_forward", private.COMPILED_CALL)
 _HIDING = ("module", "export")
 
 
@@ -110,7 +110,7 @@ class ORTModule(nn.Module):
             }
         )
         vars(self)["module"] = module
-        vars(self)[_OWN] = Runner(module, settings)
+        vars(self)[_OWN] = ModuleRunner(module, settings)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # torch's call would run the global hooks here, as well as on the module itself.
@@ -169,11 +169,6 @@ class ORTModule(nn.Module):
         for name, member in self.module.named_modules(*args, **kwargs):
             yield name, self if member is self.module else member
 
-    def _replicate_for_data_parallel(self) -> NoReturn:
-        raise ORTModuleTorchModelException(
-            "ORTModule does not support DataParallel. Use DistributedDataParallel."
-        )
-
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "module":
             raise AttributeError("an ORTModule's module cannot be replaced; wrap the new one")
@@ -215,7 +210,6 @@ class ORTModule(nn.Module):
     parameters = _delegated("parameters")
     get_submodule = _delegated("get_submodule")
     apply = _delegated("apply")
-    _apply = _delegated("_apply")
     to = _delegated("to")
     to_empty = _delegated("to_empty")
     cpu = _delegated("cpu")
@@ -230,9 +224,17 @@ class ORTModule(nn.Module):
     buffers = _delegated("buffers")
     state_dict = _delegated("state_dict")
     load_state_dict = _delegated("load_state_dict")
-    _load_from_state_dict = _delegated("_load_from_state_dict")
     named_parameters = _delegated("named_parameters")
     named_buffers = _delegated("named_buffers")
+
+
+def _refuse_replication(_wrapper: ORTModule) -> NoReturn:
+    raise ORTModuleTorchModelException(
+        "ORTModule does not support DataParallel. Use DistributedDataParallel."
+    )
+
+
+private.override_module_methods(ORTModule, delegated=_delegated, replicate=_refuse_replication)
 
 
 def _is_rebound(value: object, wrapper: ORTModule) -> bool:
@@ -246,10 +248,10 @@ def _blank(kind: type[ORTModule]) -> ORTModule:
     return kind.__new__(kind)
 
 
-def runner_of(module: ORTModule) -> Runner:
+def runner_of(module: ORTModule) -> ModuleRunner:
     if not isinstance(module, ORTModule):
         raise TypeError(f"expected an ORTModule, not a {type(module).__name__}")
-    runner: Runner = vars(module)[_OWN]
+    runner: ModuleRunner = vars(module)[_OWN]
     return runner
 
 

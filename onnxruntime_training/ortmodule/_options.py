@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
-from . import _variables as variables
+from . import _env_vars as env_vars
 
 _LOGGER = logging.getLogger("onnxruntime_training")
 
@@ -49,9 +49,9 @@ class DebugOptions:
             raise TypeError(f"log_level must be a LogLevel, not {self.log_level!r}")
         if not isinstance(self.onnx_prefix, str):
             raise TypeError(f"onnx_prefix must be a string, not {self.onnx_prefix!r}")
-        level = variables.choice("LOG_LEVEL", LogLevel.__members__, self.log_level)
+        level = env_vars.choice("LOG_LEVEL", LogLevel.__members__, self.log_level)
         object.__setattr__(self, "log_level", level)
-        object.__setattr__(self, "save_path", variables.text("SAVE_ONNX_PATH") or self.save_path)
+        object.__setattr__(self, "save_path", env_vars.text("SAVE_ONNX_PATH") or self.save_path)
         folder = Path(self.save_path)
         if self.save_onnx and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise OSError(f"save_path must be a folder that can be written to, and {folder} is not")
@@ -76,7 +76,7 @@ def log(options: DebugOptions, message: str) -> None:
 
 
 class Switches:
-    allows_functions = variables.choice("ENABLE_CUSTOM_AUTOGRAD", {"0": False, "1": True}, True)
+    allows_functions = env_vars.choice("ENABLE_CUSTOM_AUTOGRAD", {"0": False, "1": True}, True)
 
 
 def enable_custom_autograd_support(to_enable: bool = True) -> None:

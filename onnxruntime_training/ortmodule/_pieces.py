@@ -10,10 +10,10 @@ import torch.utils.checkpoint
 from torch import fx, nn
 
 from .._torch_private import dynamo
+from ._heuristics import Allowance
 from ._report import Report
 from ._settings import Settings
-from ._split import Function, Piece, split
-from ._thrift import Allowance
+from ._split import Function, GraphPiece, split
 
 
 class PieceRunner(Protocol):
@@ -21,19 +21,19 @@ class PieceRunner(Protocol):
     def report(self) -> Report: ...
 
 
-class Pieces:
+class PiecewiseRunner:
     """The captures of the pieces of one module, or of one graph from torch.compile."""
 
     def __init__(
-        self, make_runner: Callable[[Piece, Settings], PieceRunner], settings: Settings
+        self, make_runner: Callable[[GraphPiece, Settings], PieceRunner], settings: Settings
     ) -> None:
         self._settings = settings
         self._make_runner = make_runner
-        self._runners: dict[Piece, PieceRunner] = {}
+        self._runners: dict[GraphPiece, PieceRunner] = {}
         self._latest: set[PieceRunner] = set()
         self._compiled: Function | None = None
 
-    def run(self, piece: Piece, inputs: Sequence[Any]) -> Any:
+    def run(self, piece: GraphPiece, inputs: Sequence[Any]) -> Any:
         if piece not in self._runners:
             settings = self._settings.for_part(f"piece{len(self._runners) + 1}")
             self._runners[piece] = self._make_runner(piece, settings)
@@ -74,7 +74,7 @@ def _add(totals: dict[str, int], counts: dict[str, int]) -> None:
 
 
 def backend(owner: Callable[[], Any], graph: fx.GraphModule, _examples: Sequence[Any]) -> Function:
-    """For Dynamo. `owner` gives the Pieces that keep the captures."""
+    """For Dynamo. `owner` gives the PiecewiseRunner that keep the captures."""
 
     def checkpoint(block: Function, *operands: Any) -> Any:
         """Dynamo's own leaves it to the compiler to draw the same random numbers again."""

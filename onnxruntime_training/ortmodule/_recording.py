@@ -1,5 +1,6 @@
 """An eager call that notes what each custom autograd Function does, as part of a real step."""
 
+import functools
 import sys
 import traceback
 from typing import Any
@@ -9,7 +10,7 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._capture.arguments import Arguments
-from .._capture.collectives import AsFunctions
+from .._capture.eager import record_functions
 from .._capture.functions import Recording, TensorResult, qualified_name
 from .._capture.snapshot import Snapshot
 from ._host import Finished, Journal
@@ -60,17 +61,8 @@ def run_eagerly(
             "be captured. This call cannot finish eagerly, because the Function has already seen "
             "the runtime's random numbers. Later calls will work."
         )
-    count = 0
-
-    def apply(function: type, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        nonlocal count
-        count += 1
-        if count <= len(replayed):
-            return _replay(replayed[count - 1], function, ctx, (*args, *kwargs.values()))
-        return recording.run(count - 1, function, ctx, args, kwargs, state)
-
-    with private.intercept_functions(apply), AsFunctions():
-        return module(*arguments.args, **arguments.kwargs)
+    stand_ins = [functools.partial(_replay, done) for done in replayed]
+    return record_functions(state, module, arguments, recording, stand_ins)
 
 
 class CheckpointHold:

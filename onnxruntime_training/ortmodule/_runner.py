@@ -1,4 +1,4 @@
-"""Decides how each call runs: on a capture that it has, on a new one, in pieces, or eagerly."""
+"""Runs a module's calls as its policy decides: on a capture, in pieces, or eagerly."""
 
 import contextlib
 import dataclasses
@@ -6,59 +6,38 @@ import functools
 import gc
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 from .. import _C
-from .. import _torch_private as private
 from .._capture.applications import NeedsRecordingError
-from .._capture.arguments import Arguments
-from .._capture.effects import SideEffectError
 from .._capture.functions import Recording
-from .._capture.guards import StateGuard, call_key
-from .._capture.snapshot import Scope, Snapshot
-from .._capture.terms import Branch, TooSlowError
-from .._capture.trace import Trace, TracingError, snapshot_of_module, trace
-from .._errors import CaptureError, NeedsPythonError, forward_line, summary
+from .._capture.snapshot import Scope
+from .._capture.terms import TooSlowError
+from .._capture.trace import Trace, snapshot_of_module, trace
+from .._errors import CaptureError, forward_line, summary
 from .._signals import held_back
-from .._torch_private import dynamo
-from ._captures import Cache, Capture, Refusal
-from ._cuts import Job, current_job
-from ._devices import is_capturing_cuda_graph
-from ._fallback import survives
-from ._host import Journal, ResizeError, SurpriseError
+from ._captures import Capture, overlaps
+from ._heuristics import Allowance, Backlog
+from ._host import ResizeError, UnexpectedResultError
+from ._locks import BufferLocks
 from ._options import LogLevel, Switches, log
-from ._pieces import Pieces
+from ._pieces import PiecewiseRunner
+from ._policy import Action, Bypass, Call, CallPolicy, Defer, FallBack, MakeCapture, Record, Run
 from ._profile import Meter
-from ._recording import CheckpointHold, may_be_repeated, run_eagerly
+from ._recording import run_eagerly
 from ._report import Report
 from ._settings import Settings
-from ._split import Piece
-from ._thrift import Allowance, Generality, Patience
-from ._turns import Turns
+from ._split import GraphPiece
 from ._verify import verify
 
-# Captures take far longer than steps, so they are paid for from a budget that each call tops up.
-_FULL_BUDGET = 16.0
-_BUDGET_PER_CALL = 1 / 64
-_SIDE_EFFECT_COST = 5.0
-_DOES_NOT_HOLD = "the captured graph does not hold for a call's data"
+_NOT_RUN = object()
 
 
-@dataclasses.dataclass
-class _Call:
-    arguments: Arguments
-    key: object
-    journal: Journal = dataclasses.field(default_factory=Journal)
-    # The captures that it began on, whose assumptions its data broke.
-    unfit: list[Capture] = dataclasses.field(default_factory=list)
-    has_captured: bool = False
-
-
-class Runner:
+class ModuleRunner:
     def __init__(
         self,
         module: nn.Module,
@@ -66,26 +45,22 @@ class Runner:
         meter: Meter | None = None,
         allowance: Allowance | None = None,
     ) -> None:
-        """A piece shares the last two with the module that it is part of."""
+        """A piece's runner shares the `meter` and the `allowance` of the whole module."""
         self.module = module
         self.settings = settings
         self.meter = meter or Meter()
-        self._job: Job | None = None
-        self._pieces: Pieces | None = None
-        self._cache = Cache()
-        self._recording = Recording()
-        self._hold = CheckpointHold()
-        self._counts = Report()
-        self._latest: Capture | Pieces | None = None
-        self._budget = _FULL_BUDGET
-        self._generality = Generality(is_dynamic=settings.is_dynamic)
-        self._patience = Patience(allowance)
         self._allowance = allowance or Allowance()
-        self._turns = Turns()
+        self._policy = CallPolicy(module, settings, allowance)
+        self._recording = Recording()
+        self._locks = BufferLocks()
+        self._pieces: PiecewiseRunner | None = None
+        self._latest: Capture | PiecewiseRunner | None = None
+        self._counts = Report()
+        self._reported_topics: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh, since captures are tied to the original's objects."""
-        return Runner, (self.module, self.settings)
+        return ModuleRunner, (self.module, self.settings)
 
     def report(self) -> Report:
         counts = dataclasses.replace(
@@ -104,80 +79,54 @@ class Runner:
         return counts
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with self._turns.take():
-            return self._call(args, kwargs)
+        """Each action gives either the next action or the call's result."""
+        call = Call(args, kwargs)
+        with self._locks.held():
+            outcome: Any = self._policy.first_action(call)
+            while isinstance(outcome, Action):
+                match outcome:
+                    case Run():
+                        outcome = self._run(call, outcome.capture)
+                    case MakeCapture():
+                        outcome = self._make_capture(call)
+                    case Record():
+                        outcome = self._record(call, outcome.scope)
+                    case Bypass():
+                        outcome = self.module(*args, **kwargs)
+                    case Defer():
+                        outcome = self._defer(call, outcome.backlog)
+                    case FallBack():
+                        outcome = self._fall_back(call, outcome)
+            if call.met_unexpected_result and isinstance(self._latest, Capture):
+                self._policy.note_recovery(self._latest)
+        return outcome
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if cause := private.why_unsupported():  # Even describing a call takes private names.
-            self._survive(CaptureError(cause))
-            self._note_cause(cause)
-            self._counts.fallback_calls += 1
-            return self.module(*args, **kwargs)
-        self._job = current_job(self._job)
-        self._patience.note_call(self.module.training)
-        call = self._begin(args, kwargs)
-        self._budget = min(self._budget + _BUDGET_PER_CALL, _FULL_BUDGET)
-        if private.is_transformed():
-            cause = "the call is inside torch.func, forward-mode differentiation or a tracer"
-            return self._fall_back(call, CaptureError(cause))
-        if is_capturing_cuda_graph():  # Each replay would use this call's seed.
-            return self._fall_back(call, CaptureError("a CUDA graph is capturing the call"))
-        if self._hold.is_active and self._hold.holds():
-            return self.module(*args, **kwargs)
-        entry = self._cache.find(call.key, call.arguments)
-        if entry is None:
-            return self._meet_new_kind(call)
-        if isinstance(entry, Refusal):
-            return self._fall_back(call, entry.kind(entry.cause))
-        return self._run(entry, call)
-
-    def _meet_new_kind(self, call: _Call, branch: Branch | None = None) -> Any:
-        """`branch` is given if the way that it goes is what is new."""
-        may_wait = self.settings.is_dynamic and self._may_give_up() and not may_be_repeated()
-        wait = self._patience.wait_for(call.arguments, self.module.training, branch)
-        if wait and may_wait and not call.journal.functions():
-            started = time.perf_counter()
-            result = self._run_eagerly(call)
-            wait.calls += 1
-            wait.seconds += time.perf_counter() - started
-            self._counts.deferred_calls += 1
-            return result
-        if branch and self._may_give_up():
-            self._generality.note_variant(branch.place)
-            self._cache.remove_assuming(self._generality.doubted)
-        return self._capture_and_run(call)
-
-    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        arguments = Arguments(args, kwargs)
-        return _Call(arguments, (call_key(arguments, Switches.allows_functions), self._job))
-
-    def _run(self, capture: Capture, call: _Call) -> Any:
+    def _run(self, call: Call, capture: Capture) -> Any:
+        """Returns the call's result, or the next action if this capture cannot give it."""
         inputs, objects = capture.bind(call.arguments)
         executable = capture.budget.fit(inputs) if capture.budget else capture.executable
-        if executable.changed_inputs and _overlaps(inputs, executable.changed_inputs):
+        if executable.changed_inputs and overlaps(inputs, executable.changed_inputs):
             cause = "forward changes a tensor that shares memory with another"
-            return self._fall_back(call, CaptureError(cause))
+            return FallBack(CaptureError(cause))
         if self.settings.options.verify and not capture.is_verified:
-            verify(self.module, capture, call.arguments, is_distributed=self._job is not None)
+            verify(self.module, capture, call.arguments, is_distributed=call.job is not None)
             capture.is_verified = True
         try:
-            with self._turns.take():
+            with self._locks.held():  # This call's own capture may have created the locks.
                 leaves = executable.run(inputs, objects, call.journal, self.meter)
         except ResizeError:
-            self._counts.deferred_calls += 1
-            return self._run_eagerly(call)
-        except SurpriseError:
-            return self._adapt(capture, call)
+            return Defer()
+        except UnexpectedResultError:
+            for done in call.journal.finished:  # The next trace must allow for these results.
+                if done.outcome and done.call.ordinal is not None:
+                    self._recording.note(done.call.ordinal, done.outcome)
+            return self._policy.after_unexpected_result(call, capture)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, IndexError) as error:
-            if not call.journal.is_spent and (branch := capture.broken_assumption(error)):
-                return self._try_another_way(capture, call, branch, error)
-            if call.journal.is_spent or not call.journal.can_finish_eagerly():
-                raise
-            if executable.is_unsafe_in_eager(error):
-                raise
-            return self._retry_eagerly(call, error)
+            if action := self._policy.after_run_error(call, capture, executable, error):
+                return action
+            raise
         if executable.host_calls and not capture.state.is_untouched():
             self._check_changes_by_functions(capture)
         self._counts.runtime_calls += 1
@@ -187,79 +136,28 @@ class Runner:
             setattr(owner, name, value)
         return result
 
-    def _adapt(self, capture: Capture, call: _Call) -> Any:
-        """Starts the call again on a trace that allows for what its last Function returned."""
-        self._cache.remove(capture)
-        for done in call.journal.finished:
-            if done.outcome and done.call.ordinal is not None:
-                self._recording.note(done.call.ordinal, done.outcome)
-        result = self._capture_and_run(call)
-        if self._budget < 0 and isinstance(self._latest, Capture) and self._may_give_up():
-            self._cache.remove(self._latest)  # Or each call would begin on it, and be surprised.
-        return result
-
-    def _try_another_way(
-        self, capture: Capture, call: _Call, branch: Branch, error: Exception
-    ) -> Any:
-        """Starts the call again, since its data takes another way at a branch."""
-        if branch.follows_chance:
-            # Starting again draws again. If that went on, it would favour the way that was assumed.
-            self._generality.doubted.add(branch.place)
-            self._cache.remove_assuming(self._generality.doubted)
-            return self._capture_and_run(call)
-        call.unfit.append(capture)
-        entry = self._cache.find(call.key, call.arguments, call.unfit)
-        if isinstance(entry, Capture):
-            return self._run(entry, call)
-        if entry:
-            return self._fall_back(call, entry.kind(entry.cause))
-        if call.has_captured:  # The trace rounded otherwise.
-            return self._retry_eagerly(call, error)
-        return self._meet_new_kind(call, branch)
-
-    def _retry_eagerly(self, call: _Call, error: Exception) -> Any:
-        """Eager raises its own error for bad data, and gets past what only the trace assumed."""
-        result = self._run_eagerly(call)
-        cause = f"{_DOES_NOT_HOLD}: {error}"
-        if not self._may_give_up():
-            raise CaptureError(cause) from error
-        if not any(known.startswith(_DOES_NOT_HOLD) for known in self._counts.fallback_reasons):
-            self._note_cause(cause)
-        self._counts.fallback_calls += 1
-        return result
-
     def _check_changes_by_functions(self, capture: Capture) -> None:
         self._recording.note_changes(capture.state.snapshot)
         if not (changed := self._recording.untraceable):
             return
-        self._cache.remove(capture)
+        self._policy.discard(capture)
         raise RuntimeError(
             f"a custom autograd Function changed {changed}, which forward may have read "
             "afterwards, and this call could not see the change. Later calls will run eagerly."
         )
 
-    def _capture_and_run(self, call: _Call) -> Any:
-        if self._budget < 1 and self._may_give_up() and not call.journal.functions():
-            return self._fall_back(call, self._cache.why_unsettled(call.key, self.module))
+    def _make_capture(self, call: Call) -> Action:
         scope = Scope()
         self._recording.is_in_doubt = False
         outcome = self._try_capture(call, scope)
         if isinstance(outcome, Capture):
-            return self._run(outcome, call)
+            return Run(outcome)
         if outcome is None or self._recording.is_in_doubt:
-            return self._record(call, scope)
-        state = snapshot_of_module(self.module, scope)
-        if not (isinstance(outcome, TracingError) or call.unfit):
-            self._refuse(call, state, outcome)
-            return self._fall_back(call, outcome)
-        result = self._run_eagerly(call)  # If the fault is the user's, this raises their error.
-        self._refuse(call, state, outcome)
-        self._note_cause(str(outcome), in_pieces=self._can_divide(call, outcome))
-        self._counts.fallback_calls += 1
-        return result
+            return Record(scope)
+        return self._policy.after_failed_capture(call, scope, outcome)
 
-    def _try_capture(self, call: _Call, scope: Scope) -> Capture | CaptureError | None:
-        """None if it takes a recording of the module's Functions first."""
+    def _try_capture(self, call: Call, scope: Scope) -> Capture | CaptureError | None:
+        """None if the module's Functions must be recorded first."""
         if changed := self._recording.untraceable:
             cause = f"a custom autograd Function changes {changed}, which forward can read"
             return CaptureError(cause, forward_line(self.module))
@@ -271,124 +169,114 @@ class Runner:
         except _C.UnsupportedError as error:
             return CaptureError(str(error))
         except CaptureError as error:
-            self._budget -= _SIDE_EFFECT_COST if isinstance(error, SideEffectError) else 1
+            self._policy.note_failed_capture(error)
             return error.located(forward_line(self.module))
         finally:
             seconds = time.perf_counter() - started
             self._counts.capture_seconds += seconds
-            if isinstance(self.module, Piece):
+            if isinstance(self.module, GraphPiece):
                 self._allowance.spend(seconds)
         log(self.settings.options, f"captured {type(self.module).__name__} in {seconds:.2f} s")
-        self._patience.note_capture(call.arguments, self.module.training, seconds)
-        call.has_captured = True
-        self._budget -= 1
         self._counts.captures += 1
         self._latest = capture
-        if capture.executable.changed_inputs:
-            self._turns.begin(self.module)
-        self._cache.add(capture)
+        if capture.executable.changed_inputs:  # Before another thread can find the capture.
+            self._locks.create(self.module)
+        self._policy.note_capture(call, capture, seconds)
         if self.settings.options.save_onnx:
             capture.save(self.settings.options, self._counts.captures)
         return capture
 
     @held_back()
-    def _capture(self, call: _Call, scope: Scope) -> Capture:
+    def _capture(self, call: Call, scope: Scope) -> Capture:
         # A checkpoint around this call must not count what the trace saves.
         with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t), _no_collection():
             traced = self._trace(call, scope)
             state = snapshot_of_module(self.module, scope)
             try:
-                return Capture(traced, state, call.arguments, call.key, self.settings, self._job)
+                return Capture(traced, state, call.arguments, call.key, self.settings, call.job)
             except (CaptureError, MemoryError, _C.UnsupportedError):
                 raise
             except Exception as error:
                 raise CaptureError(f"building its graph raised {summary(error)}") from error
 
-    def _trace(self, call: _Call, scope: Scope) -> Trace:
+    def _trace(self, call: Call, scope: Scope) -> Trace:
         recording = self._recording if Switches.allows_functions else None
-        chosen = (
-            self.module.free_axes(call.arguments.args) if isinstance(self.module, Piece) else {}
-        )
-        terms = self._generality.terms(call.arguments, chosen, may_give_up=self._may_give_up())
-        try:
-            return trace(self.module, call.arguments, scope, recording, terms)
-        except TooSlowError as error:
-            if not self._generality.is_dynamic:
-                raise
-            log(self.settings.options, f"fixing every size, because {error}")
-            self._generality.is_dynamic = False
-        return self._trace(call, scope)
+        while True:
+            terms = self._policy.trace_terms(call)
+            try:
+                return trace(self.module, call.arguments, scope, recording, terms)
+            except TooSlowError as error:
+                if not self._policy.fix_sizes():
+                    raise
+                log(self.settings.options, f"fixing every size, because {error}")
 
-    def _record(self, call: _Call, scope: Scope) -> Any:
-        """Takes the step eagerly, to see what its Functions return, and captures for the next."""
-        self._hold.begin()
+    def _record(self, call: Call, scope: Scope) -> Any:
+        self._policy.note_recording()
         state = snapshot_of_module(self.module, scope)
         result = run_eagerly(state, self.module, call.arguments, self._recording, call.journal)
-        # The step may have left an argument needing a gradient, which the next call's may not.
-        call = self._begin(call.arguments.args, call.arguments.kwargs)
-        failure = self._try_capture(call, scope)
-        if isinstance(failure, CaptureError):
-            self._refuse(call, snapshot_of_module(self.module, scope), failure)
-            self._note_cause(str(failure), in_pieces=self._can_divide(call, failure))
-            self._counts.fallback_calls += 1
+        # Forward may have changed whether an argument needs a gradient, so it is described again.
+        later = Call(call.args, call.kwargs)
+        later.describe(call.job)
+        failure = self._try_capture(later, scope)
+        if not isinstance(failure, CaptureError):
+            return result
+        state = snapshot_of_module(self.module, scope)
+        return self._fall_back(later, FallBack(failure, state), result)
+
+    def _defer(self, call: Call, backlog: Backlog) -> Any:
+        started = time.perf_counter()
+        result = self._run_eagerly(call)
+        backlog.calls += 1
+        backlog.seconds += time.perf_counter() - started
+        self._counts.deferred_calls += 1
         return result
 
-    def _may_give_up(self) -> bool:
-        return survives(self.settings.policy, CaptureError)
-
-    def _survive(self, failure: CaptureError) -> None:
-        if not survives(self.settings.policy, type(failure)):
-            raise failure
-
-    def _refuse(self, call: _Call, state: Snapshot, failure: CaptureError) -> None:
-        self._survive(failure)
-        self._cache.add(Refusal(call.key, StateGuard(state), type(failure), str(failure)))
-
-    def _fall_back(self, call: _Call, failure: CaptureError) -> Any:
-        self._survive(failure)
-        in_pieces = self._can_divide(call, failure)
-        self._note_cause(str(failure), in_pieces=in_pieces)
-        if in_pieces:
-            return self._run_in_pieces(call)
+    def _fall_back(self, call: Call, fallback: FallBack, result: Any = _NOT_RUN) -> Any:
+        """Reports and counts every fallback. `result` is given if the call has already run."""
+        if fallback.tries_eager_first:
+            result = self._run_eagerly(call)
+        self._policy.accept(call, fallback)
+        in_pieces = self._policy.can_run_in_pieces(call, fallback.failure)
+        self._report_cause(fallback, in_pieces=in_pieces)
+        if in_pieces and result is _NOT_RUN:
+            result, has_met_a_piece = self._run_in_pieces(call)
+            if has_met_a_piece:
+                self._counts.piecewise_calls += 1
+                return result
         self._counts.fallback_calls += 1
-        return self._run_eagerly(call)
+        return self._run_eagerly(call) if result is _NOT_RUN else result
 
-    def _can_divide(self, call: _Call, failure: CaptureError) -> bool:
-        """Only an eager call can resume after Functions that have run already."""
-        is_fresh = not call.journal.functions() and not isinstance(self.module, Piece)
-        return isinstance(failure, NeedsPythonError) and is_fresh and dynamo.is_usable()
-
-    def _run_in_pieces(self, call: _Call) -> Any:
-        make_runner = functools.partial(Runner, meter=self.meter, allowance=self._allowance)
-        self._latest = self._pieces = self._pieces or Pieces(make_runner, self.settings)
-        is_repeated = self._patience.expects_same_draws(self.module.training) or may_be_repeated()
-        with self._allowance.calling(is_waived=is_repeated):
-            given = call.arguments
-            result = self._pieces.call(self.module, given.args, given.kwargs, self._allowance)
-        if self._pieces.has_run:
-            self._counts.piecewise_calls += 1
-        else:
-            self._counts.fallback_calls += 1
-        return result
-
-    def _run_eagerly(self, call: _Call) -> Any:
-        if call.journal.functions():
-            state = snapshot_of_module(self.module, Scope())
-            return run_eagerly(state, self.module, call.arguments, self._recording, call.journal)
-        return self.module(*call.arguments.args, **call.arguments.kwargs)
-
-    def _note_cause(self, cause: str, *, in_pieces: bool = False) -> None:
-        if cause in self._counts.fallback_reasons:
+    def _report_cause(self, fallback: FallBack, *, in_pieces: bool) -> None:
+        cause = str(fallback.failure)
+        if (topic := fallback.topic or cause) in self._reported_topics:
             return
+        self._reported_topics.add(topic)
         self._counts.fallback_reasons.append(cause)
         if self.settings.options.log_level <= LogLevel.WARNING:
             how = "the module in pieces" if in_pieces else "eager PyTorch"
             warnings.warn(f"ORTModule is running {how}, because {cause}", stacklevel=1)
 
+    def _run_in_pieces(self, call: Call) -> tuple[Any, bool]:
+        """The call's result, and whether Dynamo found any piece in it."""
+        make_runner = functools.partial(ModuleRunner, meter=self.meter, allowance=self._allowance)
+        self._latest = self._pieces = self._pieces or PiecewiseRunner(make_runner, self.settings)
+        with self._allowance.calling(is_waived=self._policy.expects_repeat()):
+            result = self._pieces.call(self.module, call.args, call.kwargs, self._allowance)
+        return result, self._pieces.has_run
+
+    def _run_eagerly(self, call: Call) -> Any:
+        if call.journal.functions():
+            state = snapshot_of_module(self.module, Scope())
+            return run_eagerly(state, self.module, call.arguments, self._recording, call.journal)
+        return self.module(*call.args, **call.kwargs)
+
+
+Runner = ModuleRunner  # Wrappers that release 0.1.0 pickled refer to the class by this name.
+
 
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
-    """A capture makes enough objects to set off full collections, each as slow as a step."""
+    """A capture makes enough objects to cause full garbage collections, each as slow as a step."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -396,25 +284,3 @@ def _no_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _overlaps(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> bool:
-    """Whether one of the `changed` inputs shares memory with another input."""
-    starts = [tensor.untyped_storage().data_ptr() for tensor in inputs]
-    if len(set(starts)) == len(starts):
-        return False
-    spans = list(map(_span, inputs))
-    return any(
-        i != j and max(spans[i][0], other[0]) < min(spans[i][1], other[1])
-        for i in changed
-        for j, other in enumerate(spans)
-    )
-
-
-def _span(tensor: torch.Tensor) -> tuple[int, int]:
-    last = sum(
-        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size() * bool(
-        tensor.numel()
-    )

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from .._environment import checked, with_providers
-from . import _variables as variables
+from . import _env_vars as env_vars
 from ._budget import MemoryLevel
 from ._fallback import _FallbackPolicy, policy_for
 from ._options import DebugOptions
@@ -40,8 +40,8 @@ class Settings:
         if not isinstance(dynamic, bool):
             raise TypeError(f"dynamic must be True or False, not {dynamic!r}")
         with_providers(providers)  # An absent device is an error now, and never a fallback.
-        variables.warn_of_the_rest()
-        level = variables.choice("MEMORY_OPT_LEVEL", _MEMORY_LEVELS, None)
+        env_vars.warn_of_the_rest()
+        level = env_vars.choice("MEMORY_OPT_LEVEL", _MEMORY_LEVELS, None)
         memory = int(memory_budget) if memory_budget else level
         policy = policy_for(is_strict=fallback == "error")
         return cls(debug_options or DebugOptions(), policy, memory, checked(providers), dynamic)

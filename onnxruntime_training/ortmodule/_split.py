@@ -17,7 +17,7 @@ _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 Function = Callable[..., Any]
 
 
-class Piece(nn.Module):
+class GraphPiece(nn.Module):
     """A run of tensor operations, as a module.
 
     A capture is fixed to the Python numbers among its arguments. So where it can, `arguments`
@@ -77,7 +77,7 @@ class Piece(nn.Module):
 
 
 def split(
-    module: fx.GraphModule, run: Callable[[Piece, Sequence[Any]], Any], checkpoint: Function
+    module: fx.GraphModule, run: Callable[[GraphPiece, Sequence[Any]], Any], checkpoint: Function
 ) -> Function:
     """Like `module`, but it calls `run` for each piece, and `checkpoint` for each such block."""
     outer = fx.Graph()
@@ -97,7 +97,7 @@ def split(
         inputs = [n for node in pending for n in node.all_input_nodes if n not in inside]
         inputs = list(dict.fromkeys(inputs))
         outputs = [node for node in pending if not inside.issuperset(node.users)]
-        piece = Piece(pending, inputs, outputs)
+        piece = GraphPiece(pending, inputs, outputs)
         results = outer.call_function(
             lambda *values: run(piece, values), tuple(copies[node] for node in inputs), name="piece"
         )

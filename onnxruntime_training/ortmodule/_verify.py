@@ -13,7 +13,7 @@ from .._capture.leaves import ANCHOR
 from .._capture.snapshot import Snapshot
 from .._device_types import fork_rng, rng_state
 from ._captures import Capture
-from ._host import Journal, SurpriseError
+from ._host import Journal, UnexpectedResultError
 from ._profile import Meter
 
 # Of the largest expected element, since a sum's rounding does not shrink with its result.
@@ -55,7 +55,7 @@ def verify(
             return
         try:
             actual = _step(ours, inputs, capture.input_names)
-        except SurpriseError:
+        except UnexpectedResultError:
             return  # The real call captures again, and that capture is verified.
     noise = 1e-3 * max(
         (_largest(t) for name, t in expected.items() if name.startswith("the gradient")), default=0

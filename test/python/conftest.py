@@ -8,7 +8,7 @@ import torch
 
 from onnxruntime_training import _C
 from onnxruntime_training._environment import with_providers
-from onnxruntime_training.ortmodule import _thrift
+from onnxruntime_training.ortmodule import _heuristics
 
 stand_in.install()
 
@@ -44,7 +44,7 @@ def _fixed_seed():
 @pytest.fixture(autouse=True)
 def _pieces_at_once(monkeypatch):
     """Or what runs where would depend on the machine's speed."""
-    monkeypatch.setattr(_thrift, "SECONDS_FOR_PIECES", math.inf)
+    monkeypatch.setattr(_heuristics, "SECONDS_FOR_PIECES", math.inf)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -26,7 +26,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from onnxruntime_training import DebugOptions, ORTModule, profile, report
-from onnxruntime_training.ortmodule import _thrift
+from onnxruntime_training.ortmodule import _heuristics
 
 WIDTH = expert_parallel.WIDTH
 SCENARIOS = {}
@@ -362,7 +362,7 @@ def example_follows_eager():
 
 
 def main(folder, names):
-    _thrift.SECONDS_FOR_PIECES = math.inf
+    _heuristics.SECONDS_FOR_PIECES = math.inf
     """A failure ends the run, since the other rank may be waiting in a collective."""
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=90))
     outcomes = {}

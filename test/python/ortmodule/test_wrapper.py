@@ -84,6 +84,14 @@ def test_copies_are_independent(duplicate, parent):
     assert report(twin if isinstance(twin, ORTModule) else twin[0]).runtime_calls == 2
 
 
+def test_pickle_that_names_the_runner_as_the_first_release_did_loads():
+    original, x = strict(Model()), variable(5, 4)
+    before, after = pickle.dumps(original, protocol=2).split(b"\nModuleRunner\n")
+    loaded = pickle.loads(before + b"\nRunner\n" + after)
+    torch.testing.assert_close(loaded(x), original.module(x))
+    assert report(loaded).runtime_calls == 1
+
+
 def test_wrapped_child_of_a_wrapped_parent_joins_its_graph():
     child = strict(Model())
     Twins(nn.Sequential(child, nn.Tanh())).step(variable(5, 4)).step(variable(6, 4))

@@ -73,7 +73,7 @@ def _differentiable_results(
             return [True] * len(examples)
 
 
-class Interpreter:
+class Translator:
     def __init__(self, graph: Graph, trace: Trace) -> None:
         self.graph = graph
         # The graph runs there as a whole, even the part that eager would run on the CPU.
@@ -296,7 +296,7 @@ class Interpreter:
         if not is_view:
             fresh = Reference.fresh(value, example)
             if signature_of(op).name in _COPIES_IF_NEEDED and source.example.dtype == example.dtype:
-                _doubt_copy(source, fresh.storage)
+                _note_unknown_sizes(source, fresh.storage)
             return fresh
 
         def read(parent: Value) -> Value:
@@ -433,11 +433,11 @@ def _check_target(name: str, target: Value, after: torch.Tensor | None) -> None:
         raise CaptureError(f"forward has {name}() resize an argument, a buffer or a view")
 
 
-def _doubt_copy(source: Value, copy: Storage) -> None:
+def _note_unknown_sizes(source: Value, copy: Storage) -> None:
     for axis, traced in enumerate(source.example.shape):
         if private.size_hint(traced) is None and isinstance(size := source.size(axis), Value):
-            copy.doubts.append(size)
-            source.reference.storage.doubts.append(size)
+            copy.unknown_sizes.append(size)
+            source.reference.storage.unknown_sizes.append(size)
 
 
 def _hold(name: str, *storages: Storage) -> None:

@@ -1,4 +1,4 @@
-"""Makes threads take turns at a module whose capture changes its buffers.
+"""Locks that let one thread at a time run a module whose capture changes its buffers.
 
 A run reads buffers at its start and writes them at its end, so two at once would lose an update.
 """
@@ -10,23 +10,25 @@ from collections.abc import Iterator
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-_LOCKS = WeakIdKeyDictionary()  # By module, since wrappers may share a part.
-_NO_TURN = contextlib.nullcontext()
+_LOCKS = WeakIdKeyDictionary()  # By module, since two wrappers may share a submodule.
+_UNLOCKED = contextlib.nullcontext()
 
 
-class Turns:
+class BufferLocks:
+    """Locks nothing until `create` is called."""
+
     def __init__(self) -> None:
         self._locks: list[threading.RLock] = []
 
-    def begin(self, module: nn.Module) -> None:
+    def create(self, module: nn.Module) -> None:
         if self._locks:
             return
         own = threading.RLock()
         holders = [module, *(part for part in module.modules() if list(part.buffers(False)))]
         self._locks = sorted({_LOCKS.setdefault(holder, own) for holder in holders}, key=id)
 
-    def take(self) -> contextlib.AbstractContextManager[None]:
-        return self._holding_locks() if self._locks else _NO_TURN
+    def held(self) -> contextlib.AbstractContextManager[None]:
+        return self._holding_locks() if self._locks else _UNLOCKED
 
     @contextlib.contextmanager
     def _holding_locks(self) -> Iterator[None]:

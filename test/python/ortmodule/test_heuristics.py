@@ -10,7 +10,7 @@ from torch import nn
 
 from onnxruntime_training import ORTModule, report
 from onnxruntime_training._lowering.table import RULES
-from onnxruntime_training.ortmodule import _thrift
+from onnxruntime_training.ortmodule import _heuristics
 
 
 def counts(module):
@@ -67,8 +67,8 @@ def dawdle(is_slow):
 
 @pytest.fixture
 def _short_limits(monkeypatch):
-    monkeypatch.setattr(_thrift, "SECONDS_WITH_FREE_SIZES", 0.1)
-    monkeypatch.setattr(_thrift, "SECONDS_WITH_FIXED_SIZES", 0.5)
+    monkeypatch.setattr(_heuristics, "SECONDS_WITH_FREE_SIZES", 0.1)
+    monkeypatch.setattr(_heuristics, "SECONDS_WITH_FIXED_SIZES", 0.5)
 
 
 @pytest.mark.usefixtures("_short_limits")
@@ -80,7 +80,9 @@ def test_slow_trace_is_made_again_with_fixed_sizes():
 @pytest.mark.usefixtures("_short_limits")
 def test_trace_that_is_still_slow_is_given_up_once():
     twins = Twins(dawdle(lambda _: True), fallback="warn")
-    with pytest.warns(UserWarning, match=r"tracing had not finished after .*test_thrift.py:\d+"):
+    with pytest.warns(
+        UserWarning, match=r"tracing had not finished after .*test_heuristics.py:\d+"
+    ):
         twins.step(variable(3, 4))
     seconds = twins.report.capture_seconds
     assert twins.step(variable(5, 4)).report.capture_seconds == seconds
@@ -90,7 +92,7 @@ def test_trace_that_is_still_slow_is_given_up_once():
 def test_any_exception_in_a_rule_falls_back_and_names_the_users_line(monkeypatch):
     monkeypatch.setitem(RULES, "tanh", lambda c, x: {}["key"])
     twins = Twins(stateless(lambda x: x.tanh()), fallback="warn")
-    with pytest.warns(UserWarning, match=r"cannot take tanh\(\) .*test_thrift.py:\d+"):
+    with pytest.warns(UserWarning, match=r"cannot take tanh\(\) .*test_heuristics.py:\d+"):
         twins.step(variable(3))
 
 
@@ -115,8 +117,10 @@ def with_many_breaks(m, x):
 
 def test_pieces_are_traced_as_their_calls_earn_the_time(monkeypatch):
     torch.compiler.reset()
-    monkeypatch.setattr(_thrift, "SECONDS_FOR_PIECES", 1000)
-    monkeypatch.setattr(_thrift.Allowance, "spend", lambda self, _: setattr(self, "_balance", 0))
+    monkeypatch.setattr(_heuristics, "SECONDS_FOR_PIECES", 1000)
+    monkeypatch.setattr(
+        _heuristics.Allowance, "spend", lambda self, _: setattr(self, "_balance", 0)
+    )
     twins = Twins(Lambda(with_many_breaks, w=weight(4)), fallback="warn")
     with pytest.warns(UserWarning, match="in pieces"):
         pieces = [twins.step(variable(3, 4)).report.pieces for _ in range(12)]
@@ -131,8 +135,8 @@ def test_function_that_dynamo_is_slow_to_trace_stays_eager(monkeypatch):
             x.dim()
         return m.layer(x)
 
-    monkeypatch.setattr(_thrift, "SECONDS_FOR_PIECES", 0.2)
-    monkeypatch.setattr(_thrift.Allowance, "is_spent", lambda _: False)
+    monkeypatch.setattr(_heuristics, "SECONDS_FOR_PIECES", 0.2)
+    monkeypatch.setattr(_heuristics.Allowance, "is_spent", lambda _: False)
     twins = Twins(Lambda(forward, layer=nn.Linear(4, 2)), fallback="warn")
     with pytest.warns(UserWarning, match="in pieces"):
         twins.step(variable(3, 4)).step(variable(5, 4))

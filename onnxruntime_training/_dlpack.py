@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from .. import _torch_private as private
-from .._element_types import TORCH_TYPES
+from . import _torch_private as private
+from ._element_types import TORCH_TYPES
 
 
 def capsule_of(tensor: torch.Tensor) -> Any:

@@ -28,7 +28,7 @@ def _shapes(arguments: Arguments) -> _Shapes:
     return tuple([tensor.shape for tensor in arguments.tensors])
 
 
-class Generality:
+class Specialization:
     """Chooses the terms of each trace, from what earlier ones have shown."""
 
     def __init__(self, *, is_dynamic: bool) -> None:
@@ -94,12 +94,12 @@ class Allowance:
 
 
 @dataclasses.dataclass
-class _Wait:
+class Backlog:
     calls: int = 0
     seconds: float = 0
 
 
-class Patience:
+class Deferral:
     """After the first capture, a new kind of call runs eagerly until a capture would have paid.
 
     A capture saves about one eager forward in each step. So it is made once the eager forwards of
@@ -111,7 +111,7 @@ class Patience:
         self._allowance = allowance
         self._price: float | None = None
         self._captures = collections.Counter[object]()
-        self._waits: dict[object, _Wait] = {}
+        self._backlogs: dict[object, Backlog] = {}
         self._repeats_draws = False
 
     def note_call(self, is_training: bool) -> None:
@@ -122,12 +122,14 @@ class Patience:
         """Whether the caller may repeat a call and expect the same masks."""
         return is_training and self._repeats_draws
 
-    def wait_for(self, arguments: Arguments, is_training: bool, branch: object) -> _Wait | None:
+    def backlog_for(
+        self, arguments: Arguments, is_training: bool, branch: object
+    ) -> Backlog | None:
         """Where to count this call if it is to run eagerly, or else None."""
         if self._allowance and self._allowance.is_waived:
             return None
         if self._allowance and self._allowance.is_spent():
-            return _Wait()
+            return Backlog()
         if self.expects_same_draws(is_training) or self._price is None:
             return None
         broad, exact = _kinds(arguments, is_training, branch)
@@ -135,13 +137,13 @@ class Patience:
         # model fixes its sizes, and then each shape has to pay for itself.
         if branch is None and (self._captures[broad] == 1 or self._captures[exact]):
             return None
-        if len(self._waits) > 64 * _MOST_DEFERRALS:
-            self._waits.clear()
+        if len(self._backlogs) > 64 * _MOST_DEFERRALS:
+            self._backlogs.clear()
         kind = exact if self._captures[broad] and branch is None else broad
-        wait = self._waits.setdefault(kind, _Wait())
-        if wait.calls < _MOST_DEFERRALS and wait.seconds < self._price:
-            return wait
-        del self._waits[kind]
+        backlog = self._backlogs.setdefault(kind, Backlog())
+        if backlog.calls < _MOST_DEFERRALS and backlog.seconds < self._price:
+            return backlog
+        del self._backlogs[kind]
         return None
 
     def note_capture(self, arguments: Arguments, is_training: bool, seconds: float) -> None:
