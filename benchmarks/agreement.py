@@ -9,8 +9,8 @@ from torch import nn
 from onnxruntime_training import ORTModule, report
 
 # float32 sums round differently in each order, so both float32 results are measured against eager
-# in float64. Ours may be off by this share of a tensor's norm, plus a multiple of eager's error,
-# which is all there is to a gradient that should be zero.
+# in float64. Ours may be off by this share of a tensor's norm, plus a multiple of eager's error.
+# The second term covers a gradient that should be zero, and so holds only rounding error.
 RELATIVE_ERROR = 1e-5
 TIMES_EAGERS_ERROR = 10
 

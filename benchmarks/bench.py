@@ -1,7 +1,8 @@
 """Times forward plus backward in eager PyTorch, torch.compile and ORTModule.
 
-Each runs in a process of its own, so that its memory and its first call are its own. They take
-turns, so that a change in the machine's speed falls on all three alike. Whole jobs follow.
+Each runs in its own process, so that its memory and its first call are measured separately. They
+take turns, so that a change in the machine's speed affects all three alike. Whole fine-tuning jobs
+are timed afterwards.
 """
 
 import argparse

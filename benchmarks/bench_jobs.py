@@ -81,7 +81,7 @@ def _loop(name: str, is_ours: bool) -> _Run:
 
 
 def _in_trainer(is_ours: bool) -> tuple[float, float]:
-    """The seconds from loading the model to the end of the evaluation, and that one's loss."""
+    """The seconds from loading the model to the end of evaluation, and the evaluation's loss."""
     import transformers as hf
 
     _prepare()

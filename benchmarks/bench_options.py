@@ -16,7 +16,7 @@ TURNS = 9
 
 
 def _medians(actions: list[Callable[[], object]]) -> list[float]:
-    """In milliseconds. The actions take turns, and the first turn is not counted."""
+    """Each action's median in milliseconds. They take turns, and the first turn is not counted."""
     times: list[list[float]] = [[] for _ in actions]
     for _ in range(1 + TURNS):
         for action, own in zip(actions, times, strict=True):

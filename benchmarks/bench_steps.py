@@ -104,7 +104,7 @@ def measure(name: str, threads: int) -> dict[str, float]:
         for turn in range(TURNS + 1):
             for key, worker in workers.items():
                 assert worker.stdin and worker.stdout
-                time.sleep(0.3)  # The other's threads spin for a while after its turn.
+                time.sleep(0.3)  # The other program's threads spin for a while after its turn.
                 print(SECONDS_PER_TURN, file=worker.stdin, flush=True)
                 if not (line := worker.stdout.readline()):
                     raise RuntimeError(f"{key} failed: {Path(log.name).read_text()[-2000:]}")

@@ -1,4 +1,4 @@
-"""onnxruntime-training's side of bench_steps.py. It is called, and answers, as bench_steps.cc."""
+"""onnxruntime-training's side of bench_steps.py, with the same protocol as bench_steps.cc."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""A workload's floor: the operations in its products and convolutions, at the machine's peak."""
+"""A workload's floor: the time that its products and convolutions take at the peak rate."""
 
 import math
 import timeit
@@ -23,7 +23,7 @@ def _convolution_backward(
 
 
 def operations(name: str) -> int:
-    """In one eager step. A kernel that skips zeros or uses Winograd's method does fewer."""
+    """The operations in one eager step. Skipping zeros, or Winograd's method, needs fewer."""
     workload = workloads.load(name)
     formulas = {torch.ops.aten.convolution_backward: _convolution_backward}
     counter = FlopCounterMode(display=False, custom_mapping=formulas)

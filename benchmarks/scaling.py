@@ -14,7 +14,7 @@ WIDTH = 4
 
 
 def _model(nodes: Iterable[NodeProto]) -> onnx.ModelProto:
-    """From x to the last node's output. Each name that starts with "w" is a weight."""
+    """A model from x to the last node's output. Each name that starts with "w" is a weight."""
     listed = list(nodes)
     listed.append(helper.make_node("Identity", listed[-1].output, ["y"]))
     names = sorted({name for node in listed for name in node.input if name.startswith("w")})

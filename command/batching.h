@@ -12,11 +12,11 @@ class Batching {
 
   int64_t size() const { return size_; }
 
-  // A model with a fixed batch size loses the rows that are left over. For any other, a last batch
-  // of one row joins the one before it, since batch norm cannot train on it.
+  // If the model has a fixed batch size, the rows that are left over are dropped. Otherwise a last
+  // batch of one row joins the batch before it, since batch norm cannot train on one row.
   std::vector<DimsView> Cut(DimsView rows) const;
 
-  // Rows that Cut would lose are filled up with repeats instead.
+  // Repeats rows to fill the last batch, so that Cut drops none.
   Dims Padded(DimsView rows) const;
 
  private:

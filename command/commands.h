@@ -19,7 +19,7 @@ struct Train {
   DataOptions data;
   Path output, checkpoint, metrics;
   int64_t epochs = 1;
-  int64_t batch_size = 0;  // 0 chooses one.
+  int64_t batch_size = 0;  // 0 lets the command choose.
   double validation = 0;
   bool shuffles = true;
   int64_t checkpoint_every = 0;

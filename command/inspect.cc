@@ -101,8 +101,8 @@ std::string Quoted(const std::string& text) {
 // carries a saved tensor.
 std::string AsDot(const Survey& survey) {
   std::string text = "digraph model {\n  node [shape=box, style=filled, fontname=sans];\n";
-  std::map<std::string, std::pair<std::string, bool>>
-      writers;  // By value: its node, and if backward.
+  // For each value: the node that writes it, and whether that is in backward.
+  std::map<std::string, std::pair<std::string, bool>> writers;
   for (size_t index = 0; index < survey.nodes.size(); ++index) {
     const Survey::Step& node = survey.nodes[index];
     const std::string id = Format("n{}", index);

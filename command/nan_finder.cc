@@ -79,7 +79,7 @@ std::string NanFinder::Check(const NamedTensors& batch, const NamedTensors& weig
   return text;
 }
 
-// Follows the inputs that are as bad as `value`, for as long as there is one.
+// Walks back from `value` for as long as an input of its node is equally non-finite.
 ValueId NanFinder::Origin(ValueId value, const std::vector<State>& states) const {
   while (producers_[value] >= 0) {
     const ValueIds& inputs = graph_.nodes[producers_[value]].inputs;

@@ -6,8 +6,9 @@
 
 namespace ortt::command {
 
-// It runs forward and backward as one graph that also reports on every value. The search goes back
-// from the results, since a NaN that reaches none, as in the unused side of a Where, is no fault.
+// Runs forward and backward as one graph that also reports on every value. The search goes back
+// from the results, since a NaN that reaches no result, as in the unused side of a Where, is
+// harmless.
 class NanFinder {
  public:
   NanFinder(const v1::Model& model, const v1::TrainerOptions& options);
@@ -16,7 +17,7 @@ class NanFinder {
   std::string Check(const NamedTensors& batch, const NamedTensors& weights, int64_t seed) const;
 
  private:
-  // The worst that a value holds.
+  // The worst kind of element that a value holds.
   enum class State { kFinite, kInfinite, kNan };
 
   ValueId Origin(ValueId value, const std::vector<State>& states) const;

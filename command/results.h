@@ -1,4 +1,4 @@
-// Keeps the files that a subcommand writes apart from those that it reads, and from other runs'.
+// Keeps a subcommand from overwriting the files that it reads, or those of another run.
 #pragma once
 
 #include "command/commands.h"
@@ -7,15 +7,15 @@ namespace ortt::command {
 
 using Paths = std::vector<Path>;
 
-// Throws unless each of `results` can be written, and is none of the others and none of `sources`.
-// Empty paths are left out.
+// Throws unless each of `results` can be written, and differs from the other results and from all
+// of `sources`. Empty paths are ignored.
 void CheckResults(const Paths& results, Paths sources);
 
-// Every file that goes into a run but the subject's weights, which a result may replace.
+// Every file that a run reads, except the subject's weights, which a result may replace.
 Paths SourcesOf(const Subject& subject, const v1::Model& model, const v1::TrainerOptions& options,
                 const DataOptions& data);
 
-// While it lives, no other process can claim the file. It locks `result` + ".ortt-lock".
+// While this object lives, no other process can claim the file. It locks `result` + ".ortt-lock".
 class Claim {
  public:
   explicit Claim(const Path& result);

@@ -15,7 +15,7 @@
 namespace ortt::command {
 namespace {
 
-// One tensor from those of each batch. `rows` of the `padded` rows are real.
+// Joins one output's tensors from all batches. Only `rows` of the `padded` rows are real.
 Tensor Concatenated(const std::string& name, const Tensors& parts, int64_t rows, int64_t padded) {
   Dims shape = parts[0].shape().empty() ? Dims{1} : parts[0].shape();
   std::string bytes;

@@ -8,7 +8,7 @@ namespace ortt::command {
 // The subject's options, with its loss loaded.
 v1::TrainerOptions OptionsOf(const Subject& subject);
 
-// Those of the subject's weights file that the model has. Empty if there is no such file.
+// The weights in the subject's weights file that the model has. Empty if no such file was given.
 NamedTensors LoadWeights(const Subject& subject, const NamedTensors& present);
 
 }  // namespace ortt::command

@@ -78,7 +78,8 @@ class Surveyor {
     return loaded.MakeNetwork(loaded.Weights(trainable_), ModeOf(options_.session.batch_norm));
   }
 
-  // Its parameters are inputs. Without the checkpoint, only the trainable ones can be told.
+  // An artifact's parameters are graph inputs. Without its checkpoint, only the trainable ones can
+  // be told apart from data.
   Network OfArtifact(Model model) {
     const Artifact artifact(std::move(model), registry());
     trainable_ = artifact.trainable;
@@ -117,7 +118,7 @@ class Surveyor {
     }
   }
 
-  // A name for each value that no value of another graph has.
+  // Gives each value a name that no value of another graph has.
   static Names Labels(const Graph& graph, const std::string& prefix) {
     Names labels;
     std::set<std::string> taken = {""};
@@ -174,7 +175,7 @@ class Surveyor {
     }
   }
 
-  // As far as can be told before planning. Shape arithmetic is the CPU's.
+  // The node's provider, as far as that is known before planning. Shape arithmetic runs on the CPU.
   const Provider& ProviderOf(const Node& node, const std::vector<bool>& data_free) const {
     const Providers& providers = environment_.providers;
     const OpDef* def = registry().Find(node.op);
@@ -214,7 +215,7 @@ class Surveyor {
     return examples;
   }
 
-  // As a step does before it runs forward.
+  // Moves inputs that are read twice to the device, as a step does before it runs forward.
   void MoveEarly(const TrainingProgram& program, Tensors& examples) {
     const Graph& forward = program.graphs().forward;
     survey_.copies.emplace();

@@ -1,4 +1,4 @@
-// What `ortt inspect` finds out about a model, before it is put in any style.
+// What `ortt inspect` finds out about a model, independent of the output format.
 #pragma once
 
 #include "command/commands.h"
@@ -11,14 +11,14 @@ struct Survey {
     std::string name;
     DType dtype = DType::kUnknown;
     std::optional<std::vector<DeclaredSize>> shape;
-    std::string role;  // Of a parameter.
+    std::string role;  // Set only for a parameter.
   };
 
   struct Step {
     std::string name, op, provider;
     bool is_backward = false;
     Names inputs, outputs;  // Each is unique to its value. Constants are left out.
-    std::string call;       // Of a host node, with its arguments in order.
+    std::string call;       // A host node's call, with its arguments in order.
   };
 
   int opset = 0;
@@ -26,10 +26,10 @@ struct Survey {
   std::vector<Gap> gaps;
   std::vector<Step> nodes;               // Forward ones only, if there are gaps.
   std::map<std::string, int64_t> sizes;  // What was assumed for each symbol.
-  std::optional<int64_t> peak_bytes;     // Of a step, beyond its weights and inputs.
+  std::optional<int64_t> peak_bytes;     // A step's peak, beyond its weights and inputs.
   std::string why_no_peak;
-  std::optional<Names>
-      copies;  // Between the host and the device, in a step that has been planned for one.
+  // The copies between the host and the device, if a step has been planned for a device.
+  std::optional<Names> copies;
 };
 
 Survey TakeSurvey(const Subject& subject, std::map<std::string, int64_t> sizes);

@@ -130,14 +130,14 @@ class Loop {
     AtFile(train_.subject.weights, [&] { trainer_.SetWeights(Access::Wrap(weights)); });
   }
 
-  // All that decides which rows each batch has.
+  // Describes everything that decides which rows each batch has.
   std::string Order() const {
     return Format("{} rows with checksum {:08x}, {} held out, batches of {}, seed {}{}",
                   data_.rows(), checksum_, validation_rows_.size(), batching_.size(), seed(),
                   train_.shuffles ? "" : ", unshuffled");
   }
 
-  // Of what the run computes, by the name of the note that holds each.
+  // Fingerprints of the graph and the loss model, by the names of their entries in a checkpoint.
   Metadata Fingerprints() const {
     const LoadedModel& model = Access::Unwrap(model_);
     const auto* loss = std::get_if<v1::Model>(&options_.loss);
@@ -149,7 +149,7 @@ class Loop {
     const Checkpoint notes{{.metadata = trainer_.Load(train_.checkpoint)}};
     AtFile(train_.checkpoint, [&] {
       for (const auto& [part, fingerprint] : fingerprints_) {
-        // The first release stored none.
+        // Checkpoints from the first release have no fingerprints.
         ORTT_CHECK(!notes.metadata.contains(part) || notes.Text(part) == fingerprint,
                    "the checkpoint is from a run with another {}. To start from its weights, pass "
                    "it as --weights",

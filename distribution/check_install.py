@@ -35,12 +35,12 @@ class Environment:
         self.pip("install", "--no-compile", *requirements, cwd=cwd)
 
     def add(self, *requirements: object) -> None:
-        """Packages that are not under test, by uv, which is much faster for torch."""
+        """Installs packages that are not under test. It uses uv, which is much faster for torch."""
         command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", self.python]
         subprocess.run(list(map(str, [*command, *requirements])), check=True)
 
     def pytest(self, label: str, *arguments: object, **variables: str) -> None:
-        """The checkout's tests, on the installed package."""
+        """Runs the checkout's tests on the installed package."""
         command = [self.python, "-m", "pytest", "-q", "--numprocesses=auto", "--maxprocesses=4"]
         variables = os.environ | {"OMP_WAIT_POLICY": "passive"} | variables
         if subprocess.run(
@@ -50,7 +50,7 @@ class Environment:
         print(f"ok  {label}", flush=True)
 
     def probe(self, label: str, *arguments: str) -> None:
-        """With no compiler, conda or checkout in reach. Anything that it prints is a failure."""
+        """Runs the probe with no compiler, conda or checkout in reach. Any output is a failure."""
         started = time.perf_counter()
         result = subprocess.run(
             [self.python, "-I", shutil.copy(PROBE, self.folder), *arguments],
@@ -137,7 +137,8 @@ def main() -> None:
         os.environ.pop(name, None)
     for python in arguments.python:
         check_other_python(wheel, python)
-    # torch takes gigabytes, so the ways share one environment, which loses our package in between.
+    # torch takes gigabytes, so all ways share one environment, and our package is uninstalled
+    # between them.
     with tempfile.TemporaryDirectory() as folder:
         environment = Environment(Path(folder))
         for way in sorted(arguments.ways, key=WAYS.index):

@@ -26,7 +26,7 @@ MOST_BYTES = 55e6
 
 
 def add_backends(archive: tarfile.TarFile) -> None:
-    """The one dependency that a machine with torch is unlikely to have, for each Python."""
+    """Adds nanobind-backend for each Python: the one dependency that a GPU machine may lack."""
     for version in PYTHONS:
         with tempfile.TemporaryDirectory() as folder:
             install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "nanobind-backend"]
@@ -41,7 +41,7 @@ def main(folder: Path) -> None:
     with tarfile.open(packed, "w:gz", compresslevel=6, dereference=True) as archive:
         for name in (*CONTENTS, STAND_IN):
             archive.add(ROOT / name, name, filter=lambda f: None if "__pycache__" in f.name else f)
-        # torch.compile finds the backend there.
+        # torch.compile finds the backend in the distribution's metadata.
         [metadata] = Path(sysconfig.get_path("purelib")).glob("ort_training-*.dist-info")
         archive.add(metadata, metadata.name)
         add_backends(archive)

@@ -27,7 +27,7 @@ def run(*command: str) -> str:
 
 
 def fit_a_line() -> None:
-    """y = 3x, by each door that needs no torch."""
+    """Fits y = 3x through each interface that needs no torch."""
     import numpy as np
     import onnx
 

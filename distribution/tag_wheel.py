@@ -18,7 +18,7 @@ SYMBOL, VERSION, OLDER_VERSION = "__cxa_call_terminate", "CXXABI_1.3.15", "CXXAB
 
 
 def drop_version(library: Path) -> None:
-    """patchelf leaves the version in the list of those needed, so an older one takes its entry."""
+    """patchelf leaves the version in the list of those needed, so an older one overwrites it."""
     subprocess.run(["patchelf", "--clear-symbol-version", SYMBOL, library], check=True)
     with library.open("r+b") as file:
         elf = ELFFile(file)

@@ -9,7 +9,7 @@ from ._errors import DeviceError
 
 DEVICE_TYPES = ("cpu", "cuda")
 
-# For each of those: what autocast lowers to, if it is on.
+# For each device type, the type that autocast casts to, or None if autocast is off.
 Autocast = tuple[torch.dtype | None, ...]
 
 
@@ -32,7 +32,7 @@ def autocast_as(wanted: Autocast) -> Iterator[None]:
 
 
 def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
-    """The GPU that some of them are on, or else the CPU."""
+    """The GPU that holds some of the tensors, or else the CPU."""
     devices = {t.device for t in tensors if not t.is_cpu}
     if len(devices) > 1:
         raise DeviceError(f"forward reads tensors on {' and '.join(sorted(map(str, devices)))}")

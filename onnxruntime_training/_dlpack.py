@@ -1,4 +1,4 @@
-"""Tensors on their way to and from the extension module. Nothing is copied."""
+"""Passes tensors to and from the extension module, without copying them."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from ._element_types import TORCH_TYPES
 
 
 def capsule_of(tensor: torch.Tensor) -> Any:
-    """For a tensor from code that is not ours, which may be lazy or sparse."""
+    """The DLPack capsule of a tensor from user code, which may be lazy or sparse."""
     if type(tensor) is not torch.Tensor:
         tensor = _unwrapped(tensor)
     if private.is_lazy_zero(tensor):

@@ -24,7 +24,7 @@ TORCH_TYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
 
 HALVES = (torch.float16, torch.bfloat16)
 
-# Only torch computes with these. The graph holds them as pairs of reals.
+# Only torch computes with complex tensors. The graph carries them as pairs of reals.
 CARRIERS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 
 
@@ -42,7 +42,7 @@ def restored(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 def why_unusable(tensor: torch.Tensor) -> str | None:
-    """What sort of tensor this is, if it cannot be an input of a graph."""
+    """A description of the tensor if it cannot be an input of a graph, and otherwise None."""
     with private.without_modes():
         if type(tensor) not in (torch.Tensor, nn.Parameter):
             return f"a tensor of the subclass {type(tensor).__name__}"

@@ -11,7 +11,7 @@ _PROVIDERS = ("cuda", "opencl", "cpu")
 
 
 def with_providers(providers: Sequence[str] | None) -> _C.Environment:
-    """For tensors on the host.
+    """The environment that runs these providers on tensors in host memory.
 
     Raises:
         ValueError: If these are not the names of providers.
@@ -21,7 +21,7 @@ def with_providers(providers: Sequence[str] | None) -> _C.Environment:
 
 
 def checked(providers: Sequence[str] | None) -> list[str] | None:
-    """The names as a list, once the libraries that they need can be found."""
+    """Checks the names, loads the libraries that they need, and returns the names as a list."""
     if providers is None:
         return None
     if isinstance(providers, str) or not providers or any(p not in _PROVIDERS for p in providers):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 @functools.cache
 def load_from_wheels() -> None:
-    """Loads those that the process lacks. The CUDA provider prefers a copy that is loaded."""
+    """Loads each library that is not loaded yet. The CUDA provider prefers a loaded copy."""
     package = importlib.util.find_spec("nvidia")
     roots = package.submodule_search_locations if package else None
     for name in ("nvrtc", "cublas"):

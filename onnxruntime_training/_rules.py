@@ -19,7 +19,7 @@ _NO_VALUE = -1
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RuleValue(Operators):
-    """A tensor of the graph. A number or an array beside it takes its type."""
+    """A tensor in a gradient rule. An operand that is a number or an array takes its type."""
 
     _builder: _C.RuleBuilder
     _id: int
@@ -38,7 +38,7 @@ class RuleValue(Operators):
         return RuleValue(self._builder, self._id_of(np.asarray(operand, self._dtype)))
 
     def apply(self, op: str, *others: Any, **attributes: Any) -> RuleValue:
-        """Any operator with this as its first input. Arrays and lists keep their own types."""
+        """Applies any operator, with this as its first input. Arrays and lists keep their types."""
         inputs = [self._id, *map(self._id_of, others)]
         return RuleValue(self._builder, self._builder.emit(op, inputs, attributes, 1)[0])
 
@@ -60,13 +60,13 @@ class RuleValue(Operators):
 
 @dataclasses.dataclass(frozen=True)
 class Backward:
-    """What a rule is given. An input that is left out is None, as is a gradient never reached."""
+    """A rule's argument. An omitted input is None, and so is a gradient that never arrives."""
 
     inputs: list[Any]
     outputs: list[RuleValue]
     gradients: list[Any]
     needs: list[bool]  # For each input, whether its gradient is wanted.
-    attributes: dict[str, Any]  # Those that the node sets.
+    attributes: dict[str, Any]  # Only the attributes that the node sets.
 
     x = property(lambda self: self.inputs[0])
     y = property(lambda self: self.outputs[0])

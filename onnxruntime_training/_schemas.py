@@ -15,7 +15,8 @@ def register_schemas() -> None:
 
     Calling it again does nothing.
     """
-    # Its import fails once two domains have an operator of one name, and torch's exporter needs it.
+    # Importing onnx.reference fails once two domains have an operator of the same name. torch's
+    # exporter needs that module, so it is imported first.
     importlib.import_module("onnx.reference")
     for name, doc, inputs, outputs, attributes, types in _C.schemas():
         if defs.has(name, _C.DOMAIN):

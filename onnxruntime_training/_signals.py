@@ -30,7 +30,7 @@ def allow_interrupt() -> None:
 
 @contextlib.contextmanager
 def held_back() -> Iterator[None]:
-    """Each signal's Python handler runs afterwards, where its tensors are real."""
+    """Postpones each signal's Python handler until the block ends, when tensors are real again."""
     if _held.is_active or threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -105,7 +105,8 @@ class FusedAdam(torch.optim.Optimizer):
             group["step"],
             torch.get_num_threads(),
         )
-        # A result that is not in its own place may be in another's.
+        # A result that was not written in place may be in another tensor's memory, so all such
+        # results are cloned before any is copied back.
         moved = [
             (tensor, _private.from_capsule(result).clone())
             for tensor, result in zip([*weights, *means, *squares], results, strict=True)

@@ -27,7 +27,7 @@ size_t CountFilled(const Record& row) {
   return row.cells.size() - std::count(row.cells.begin(), row.cells.end(), "");
 }
 
-// The commonest measure among the first rows. A tie goes to the larger.
+// The most common value of `measure` among the first rows. A tie goes to the larger value.
 template <typename Measure>
 size_t Typical(std::span<const Record> rows, Measure measure) {
   constexpr size_t kSample = 200;

@@ -19,7 +19,7 @@ std::string Lowercase(std::string text) {
   return text;
 }
 
-// An array of a file. One that is not named by the user or by its file may go to any input.
+// An array from a file. If neither the user nor the file names it, it may go to any input.
 struct Array {
   std::string name;
   Tensor tensor;
@@ -27,8 +27,8 @@ struct Array {
   bool is_positional = false;
 };
 
-// Gives columns to inputs: by name, then the target's, and then all the rest to the one that is
-// left.
+// Assigns columns to inputs: first by name, then the target's columns, and then all remaining
+// columns to the one remaining input.
 class ColumnSorter {
  public:
   ColumnSorter(std::vector<Column> columns, Dataset::Findings& findings)
@@ -71,7 +71,7 @@ class ColumnSorter {
     return column;
   }
 
-  // Where no target is needed, a column that is plainly one is still no feature.
+  // A column that is clearly a target is never used as a feature, even if no target is needed.
   std::vector<Column> TakeTarget(bool is_needed) {
     Names named = NamesOf(columns_);
     std::erase_if(
@@ -150,7 +150,8 @@ std::vector<Array> Read(const std::string& source, std::vector<Input> inputs,
   return arrays;
 }
 
-// By exact name; then the one target and the one other input; then in order.
+// Matches arrays to inputs: first by exact name, then a lone target and a lone other input, and
+// then the rest in order.
 std::map<std::string, Array> Match(std::vector<Array> arrays, const std::vector<Input>& inputs) {
   std::map<std::string, Array> matched;
   const auto pair_up = [&](auto input_fits, auto array_fits, bool must_be_alone) {

@@ -14,7 +14,7 @@ struct DataOptions {
   CsvOptions csv;
 };
 
-// The path in a source.
+// The path of a source, without any "INPUT=".
 Path PathOf(const std::string& source);
 
 // Whether an input is, by its name, what a loss compares the outputs with.
@@ -27,8 +27,8 @@ class Dataset {
     int64_t class_count = 0;
   };
 
-  // Has a tensor for each of `inputs`, in its type. Throws unless they have the same number of
-  // rows.
+  // Holds a tensor for each of `inputs`, in that input's type. Throws unless all have the same
+  // number of rows.
   Dataset(const DataOptions& options, const std::vector<v1::TensorInfo>& inputs);
 
   int64_t rows() const { return rows_; }

@@ -71,7 +71,8 @@ std::optional<double> ParseNumber(std::string_view cell, char mark) {
 bool IsNumber(std::string_view cell) { return ParseNumber(cell, '.') || ParseNumber(cell, ','); }
 
 char FindDecimalMark(const Records& records) {
-  // By mark: a cell that reads only with it, and one with that sign that reads both ways.
+  // For each mark: a cell that parses only with that decimal mark, and a cell that contains the
+  // mark but parses both ways.
   Witness point, comma, doubtful_point, doubtful_comma;
   bool groups = false;
   for (const Record& row : records.rows) {
@@ -91,7 +92,7 @@ char FindDecimalMark(const Records& records) {
   ORTT_CHECK(!point || !comma,
              "line {} has a decimal point in '{}', but line {} a decimal comma in '{}'", point.line,
              point.cell, comma.line, comma.cell);
-  // Files with semicolons usually come from where a point groups thousands.
+  // Files with semicolons usually come from locales in which a point groups thousands.
   const bool is_point_plain = point || (!comma && records.separator != ';');
   for (const Witness& doubt :
        {is_point_plain ? Witness() : doubtful_point, comma ? Witness() : doubtful_comma}) {

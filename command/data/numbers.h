@@ -13,7 +13,8 @@ std::optional<double> ParseNumber(std::string_view cell, char mark);
 
 bool IsNumber(std::string_view cell);
 
-// The mark that the cells show. Throws if they show both, or leave a cell such as 1,234 in doubt.
+// The decimal mark that the cells use. Throws if they use both, or if a cell such as 1,234 stays
+// ambiguous.
 char FindDecimalMark(const Records& records);
 
 }  // namespace ortt

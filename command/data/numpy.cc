@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-// By ONNX's number for each type.
+// NumPy's type codes, indexed by ONNX's number for each type.
 constexpr std::array<std::string_view, 14> kTypeCodes = {"",   "f4", "u1", "i1", "u2", "i2", "i4",
                                                          "i8", "",   "b1", "f2", "f8", "u4", "u8"};
 
@@ -75,7 +75,7 @@ class Zip {
     return entry;
   }
 
-  // The size that an entry claims is not trusted with memory.
+  // Memory is not allocated from the size that an entry claims, since that may be false.
   std::string Extract(const mz_zip_archive_file_stat& entry) {
     const std::unique_ptr<mz_zip_reader_extract_iter_state,
                           decltype(&mz_zip_reader_extract_iter_free)>

@@ -9,7 +9,7 @@ namespace ortt {
 Tensor ParseNpy(std::string_view bytes);
 NamedTensors ParseNpz(std::string_view bytes);
 
-// Atomically.
+// Writes the file atomically.
 void WriteNpy(const Path& path, const Tensor& tensor);
 
 }  // namespace ortt

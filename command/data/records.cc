@@ -96,7 +96,7 @@ class Splitter {
   size_t at_ = 0;
 };
 
-// A comma comes late, since it may be a decimal mark, and a space last, since it may be padding.
+// A comma is tried late, since it may be a decimal mark, and a space last, since it may be padding.
 char GuessSeparator(std::string_view text) {
   constexpr size_t kSample = 200;
   for (const char candidate : {';', '|', '\t', ',', ' '}) {

@@ -18,7 +18,7 @@ struct Records {
   std::vector<Record> rows;  // Blank ones and comments are left out.
 };
 
-// UTF-8 without a byte-order mark, from that or from UTF-16. Other 8-bit text passes unchanged.
+// Converts UTF-8 or UTF-16 to UTF-8 without a byte-order mark. Other 8-bit text passes unchanged.
 std::string DecodeText(std::string_view bytes);
 
 // The cells point into `text`.

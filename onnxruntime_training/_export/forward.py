@@ -1,4 +1,4 @@
-"""One mode of a module's forward as an ONNX model, with the names that its user knows."""
+"""A module's forward, in training or evaluation mode, as an ONNX model with the user's names."""
 
 import contextlib
 import dataclasses
@@ -33,12 +33,12 @@ from .assumptions import add_size_checks
 
 @dataclasses.dataclass
 class Forward:
-    """Its inputs are the call's tensors. Its outputs are the results, and then `updates`."""
+    """The model's inputs are the call's tensors. Its outputs are `results`, and then `updates`."""
 
     model: onnx.ModelProto
     results: list[str]
-    updates: list[str]  # The tensors of `held` that it changes.
-    held: dict[str, torch.Tensor]  # What it reads of the module, under the names that nodes use.
+    updates: list[str]  # The tensors of `held` that forward changes.
+    held: dict[str, torch.Tensor]  # The module's tensors that forward reads, by their graph names.
     seeded: list[str]  # The results that have a gradient.
     differentiated: list[str]
 
@@ -61,7 +61,7 @@ def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 @held_back()
 def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, str]) -> Forward:
-    """`known` names the module's tensors by id, and gains those that are not in its state_dict."""
+    """`known` maps the ids of the module's tensors to names. Tensors that it lacks are added."""
     traced = _trace(module, arguments)
     given = len(arguments.tensors)
     if any(id(tensor) in known for tensor in arguments.tensors):
@@ -116,7 +116,8 @@ def _trace(module: nn.Module, arguments: Arguments) -> Trace:
     terms = Terms([[True] * tensor.dim() for tensor in arguments.tensors])
     with contextlib.suppress(NeedsRecordingError):
         return trace(module, arguments, scope, recording, terms)
-    # Only running a custom Function shows what it returns. The step must leave no mark.
+    # Only running a custom Function shows what it returns. The buffers and the random state are
+    # restored afterwards.
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
     try:
         with fork_rng(device_of([*arguments.tensors, *module.parameters()])):
@@ -146,7 +147,7 @@ def _argument_names(module: nn.Module, arguments: Arguments) -> list[str]:
 
 
 def _assigned(traced: Trace, assignments: list[Assignment]) -> dict[int, Value]:
-    """What forward stores in place of a tensor that it reads, by that tensor's index."""
+    """The values that forward assigns in place of tensors that it reads, by the tensor's index."""
     read = {id(tensor): i for i, tensor in enumerate(traced.inputs) if id(tensor) in traced.used}
     changed = {}
     for owner, name, value in assignments:

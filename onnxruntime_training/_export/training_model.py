@@ -35,7 +35,7 @@ def export(module: nn.Module, path: Path, args: tuple[Any, ...], kwargs: dict[st
 def _training_model(
     module: nn.Module, arguments: Arguments
 ) -> tuple[onnx.ModelProto, dict[str, torch.Tensor]]:
-    """A model whose weights are inputs so far, and their values."""
+    """The model, in which the weights are still inputs, and the values of those weights."""
     names: dict[int, str] = {}
     state, aliases = {}, {}
     for name, tensor in module.state_dict(keep_vars=True).items():
@@ -101,7 +101,10 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def _as_function(forward: Forward) -> onnx.FunctionProto:
-    """It reads the model's inputs and weights by name, and shares no other name with the model."""
+    """The evaluation graph as a function.
+
+    It reads the model's inputs and weights by name, and shares no other name with the model.
+    """
     graph = forward.model.graph
     shared = [*(value.name for value in graph.input), *forward.held]
     kept = {"", *shared, *forward.results}

@@ -56,7 +56,8 @@ def _merge(
         "then_branch": _body(nodes[start:middle], yes, f"/{graph.node_name}/then"),
         "else_branch": _body(nodes[middle:], no, f"/{graph.node_name}/else"),
     }
-    # Later nodes may share a size that a branch was the first to take. So these stay for now.
+    # Later nodes may reuse a size that was first computed in a branch, so the branches' nodes stay
+    # in the outer graph until it is complete.
     graph.moved.update(name for node in nodes[start:] for name in node.output)
     results = graph.ops("If", [condition.to(torch.bool)], [v.dtype for v in yes], **bodies)
     graph.read.update(inputs_of(nodes[-1]))

@@ -114,7 +114,7 @@ def _max_pool(rank: int) -> None:
             ceil_mode=int(rounds_up),
         )
         values, *indices = (_like_input(result, x, rank) for result in results)
-        # ONNX counts through the whole tensor, and torch through each plane.
+        # ONNX's indices count through the whole tensor, and torch's restart in each plane.
         return [values, indices[0] % product(x.sizes()[-rank:])] if has_indices else values
 
 
@@ -144,7 +144,7 @@ def _average_pool(rank: int) -> None:
 
 
 def _cells(c: Call, size: Size, count: Size) -> tuple[Value, Value, Value]:
-    """For each adaptive window: as many places as the longest has, its first, and its end."""
+    """For each adaptive window: its indices, padded to the longest, its start and its end."""
     length = c.graph.tensor(size, torch.int64)
     cell = c.graph.arange(count).unsqueeze(1)
     first, end = cell * length // count, ((cell + 1) * length + count - 1) // count

@@ -62,7 +62,7 @@ def uniform(c: Call, shape: Sequence[Size] | Value) -> Value:
 
 
 def _fraction(c: Call, shape: Sequence[Size] | Value) -> Value:
-    """Below 1, with as many digits as the result's type has, up to 48."""
+    """Uniform numbers in [0, 1), with as many random bits as the result's type holds, up to 48."""
     draw, dtype = uniform(c, shape), c.result.dtype
     if dtype == torch.float64:
         return draw.to(dtype) + uniform(c, shape).to(dtype) * 2.0**-24
@@ -71,7 +71,7 @@ def _fraction(c: Call, shape: Sequence[Size] | Value) -> Value:
 
 
 def _normal(c: Call, shape: Sequence[Size] | Value) -> Value:
-    """The transform of Box and Muller."""
+    """Normal numbers, by the Box-Muller transform."""
     draw = _fraction if c.dtype == torch.float64 else uniform
     radius = ((1 - draw(c, shape)).apply("Log") * -2).apply("Sqrt")
     return radius * (c.promoted(uniform(c, shape)) * math.tau).apply("Cos")
@@ -98,7 +98,7 @@ def _bernoulli_of(c: Call, probability: Value, generator: object) -> Value:
 
 @lowers("randint.low")
 def _randint(c: Call, low: Size, high: Size, shape: Sequence[Size], *_: Any) -> Value:
-    """Two draws give 48 bits, so that no number of a range of 2**24 is noticeably favoured."""
+    """Two draws give 48 bits, so that the bias over a range of up to 2**24 is negligible."""
     decline_unless(isinstance(low, int) and isinstance(high, int) and high - low <= 2**24)
     coarse, fine = (uniform(c, shape).to(torch.float64) for _ in range(2))
     return ((coarse + fine * 2.0**-24) * (high - low)).to(torch.int64) + low
@@ -111,7 +111,7 @@ lowers("randint")(lambda c, high, shape, *_: _randint(c, 0, high, shape))
 def _fill_uniform(c: Call, x: Value, low: float, high: float, generator: object) -> Value:
     decline_unless(generator is None and not x.requires_grad)
     drawn = (_fraction(c, x.shape()) * (high - low) + low).to(c.result.dtype)
-    return drawn.equals(high).where(low, drawn)  # Rounding may reach the end that is excluded.
+    return drawn.equals(high).where(low, drawn)  # Rounding may give `high`, which is excluded.
 
 
 @lowers("normal_")

@@ -106,7 +106,7 @@ def _div(c: Call, a: Value, b: Operand, rounding: str | None = None) -> Value:
     x, y = _numeric(c, a, b)
     if rounding is None or not c.dtype.is_floating_point:
         return x // y if rounding == "floor" else x / y
-    # The quotient of what is left once the remainder is taken away is whole, but for rounding.
+    # With the remainder subtracted, the quotient is an integer apart from rounding error.
     rest = x.apply("Mod", y, fmod=1)
     whole = ((x - rest) / y).apply("Round") - _have_opposite_signs(rest, y)
     exact = y.equals(0).where(x / y, whole) if rounding == "floor" else _truncate(x / y)
@@ -116,7 +116,7 @@ def _div(c: Call, a: Value, b: Operand, rounding: str | None = None) -> Value:
 
 @lowers("div.out")
 def _div_into(c: Call, a: Value, b: Operand, out: Value) -> Value:
-    """As `normalize(out=...)` has it, in spectral normalisation."""
+    """Division with `out=`, which spectral normalisation reaches through `normalize`."""
     decline_unless(out.dtype == a.dtype)
     return _div(c, a, b)
 

@@ -24,13 +24,13 @@ Operand: TypeAlias = "float | Value"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Value(Operators):
-    """A tensor, or a traced size as a scalar. An operand beside it is converted to its type."""
+    """A tensor, or a traced size as a scalar. An operator casts its other operand to this type."""
 
     graph: Graph
     name: str
     dtype: torch.dtype
     requires_grad: bool = False
-    # Only a rule's arguments have these: the traced example, and the memory that it names.
+    # Only a rule's arguments have these: the traced fake tensor, and the `Reference` to its memory.
     example: Any = None
     reference: Any = None
 
@@ -38,7 +38,7 @@ class Value(Operators):
     maximum, minimum = binary("Max"), binary("Min")
 
     def __floordiv__(self, other: Size) -> Value:
-        """Of integers. Div rounds towards zero, which is one too many if the remainders differ."""
+        """For integers. Div truncates, so its result is 1 too high where the two Mods differ."""
         divisor = self.graph.tensor(other, self.dtype)
         is_too_high = ~(self % divisor).equals(self.apply("Mod", divisor, fmod=1))
         return self / divisor - is_too_high
@@ -126,7 +126,7 @@ class Value(Operators):
         self.assume(message, is_index=is_index)
 
     def assume(self, message: str, *, is_index: bool = False) -> None:
-        """The same for what only the trace needs, which eager may well get past."""
+        """Like `require`, for a condition that the trace needs and eager may not."""
         self.apply("ortt::Assert", message=message, is_index=int(is_index))
 
 
@@ -150,7 +150,7 @@ class Graph:
         return Value(self, name, dtype, requires_grad)
 
     def draw(self) -> tuple[Value, int]:
-        """The seed, which is the graph's last input, and a stream of its own for one draw."""
+        """The seed, which is the graph's last input, and a new stream number for one draw."""
         if self._seed is None:
             self._seed = self.declare("seed", torch.int64)
         self.streams += 1
@@ -261,7 +261,7 @@ class Graph:
 
 
 def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
-    """With all that its bodies read."""
+    """The node's inputs, and those of the nodes in its subgraphs."""
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:

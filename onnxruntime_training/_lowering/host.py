@@ -24,11 +24,12 @@ class Operand:
     dtype: torch.dtype | None  # None for a number.
     requires_grad: bool = False
     is_changed: bool = False  # The callee gets a copy, whose new contents the node returns.
-    input_index: int | None = None  # It is this input of the graph, so the tensor itself is passed.
-    was_read: bool = False  # By an earlier node.
-    order: list[int] | None = None  # Of its axes in eager's memory, if that is unusual.
+    input_index: int | None = None  # Set for a graph input, which is then passed as it is.
+    was_read: bool = False  # Whether an earlier node has read it.
+    order: list[int] | None = None  # The order of its axes in eager's memory, if unusual.
     is_repeat: bool = False  # It is the same object as an earlier operand.
-    is_on_cpu: bool = False  # In eager. The graph may hold it on its device all the same.
+    # Whether eager has it on the CPU. The graph may still hold it on the GPU.
+    is_on_cpu: bool = False
     is_of_input: bool = False  # Its memory is that of an input of the graph.
 
     @property
@@ -40,12 +41,14 @@ class Operand:
 class HostCall:
     name: str
     function: Callable[..., Any]
-    arguments: Callable[[Filling], tuple[tuple[Any, ...], dict[str, Any]]]  # From the operands.
+    # Builds the call's arguments from the operands.
+    arguments: Callable[[Filling], tuple[tuple[Any, ...], dict[str, Any]]]
     operands: list[Operand]
-    gradient_count: int  # The operands that are arguments themselves, which come first.
+    # How many operands are direct arguments, not nested in one. They come first.
+    gradient_count: int
     has_grad_mode: bool
     follows_randomness: bool
-    # For a Function: its place among the Functions, and what the trace assumed of it.
+    # For a Function: its index among forward's Functions, and the results that the trace assumed.
     ordinal: int | None = None
     outcome: Outcome | None = None
     autocast: Autocast = dataclasses.field(default_factory=autocast_type)

@@ -136,7 +136,7 @@ def _extremum_of_updates(
     result = scatter(scatter(x.detach(), updates.detach(), "none"), updates.detach(), reduction)
     if not (x.requires_grad or source.requires_grad):
         return result
-    # Ties share the gradient. torch counts the element that was replaced too, and drops its share.
+    # Ties share the gradient. torch counts a replaced element among the ties, and drops its share.
     is_winner = updates.equals(result.apply("GatherElements", places, axis=dim))
     ties = scatter(x.equals(result).to(x.dtype), is_winner.to(x.dtype), "add")
     kept = scatter(x, c.graph.full(indices.shape(), 0, x.dtype), "none")
@@ -199,7 +199,7 @@ class _Advanced:
             axis += 1
         axes = list(by_axis)
         others = [a for a in range(x.rank) if a not in by_axis]
-        # Indexed axes that are not neighbours come first in the result.
+        # Indexed axes that are not adjacent come first in the result.
         self.axis = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
         self._order = [*others[: self.axis], *axes, *others[self.axis :]]
         self._sizes = [sizes[a] for a in self._order]

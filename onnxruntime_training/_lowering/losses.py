@@ -31,7 +31,8 @@ class _Labelled:
         self.scores = scores.permute(order).reshape([product(sizes), classes])
         self.labels = labels.flatten()
         self.counts = ~self.labels.equals(ignored)
-        if isinstance(ignored, Value):  # As where a position past the end stands for none.
+        # It is a traced size, as when the sequence's length means "no label".
+        if isinstance(ignored, Value):
             self.labels, ignored = self.counts.where(self.labels, END), END
         self.ignored = ignored
         self.safe_labels = self.counts.where(self.labels, 0)
@@ -142,7 +143,8 @@ def _with_logits(
     if positive is not None:
         share = target * positive
     losses = (1 - target) * x + (surprise if positive is None else surprise * (1 - target + share))
-    # The two terms of that formula's derivative cancel far below 0, and those of this one do not.
+    # The gradient comes from this equivalent formula, since the derivative of the one above suffers
+    # from cancellation far below 0.
     carrier = (1 - target) * softplus(x) + share * surprise
     return _reduced(losses.detach().apply("ortt::WithGradientOf", carrier), reduction, weight)
 
@@ -152,7 +154,7 @@ def _ctc_loss(
     c: Call, scores: Value, targets: Value, frames: Value, lengths: Value, blank: int, zeroes: bool
 ) -> Value:
     labels, frames, lengths = (x.to(torch.int64) for x in (targets, frames, lengths))
-    if targets.rank == 1:  # They follow one another.
+    if targets.rank == 1:  # The targets of all rows are concatenated.
         total = labels.count()
         lengths.reduce("ReduceSum").equals(total).require("the targets' lengths do not add up")
         starts = lengths.apply("CumSum", c.graph.tensor(0, torch.int64), exclusive=1)

@@ -19,7 +19,7 @@ _REPEATING_VIEWS = (_aten.expand.default, _aten.expand_as.default, _aten.unfold.
 
 @dataclasses.dataclass(eq=False)
 class Storage:
-    """A tensor's memory: what it holds now, and how it came to."""
+    """A tensor's memory: its current contents, and how forward has used it."""
 
     value: Value
     example: torch.Tensor
@@ -27,18 +27,19 @@ class Storage:
     is_changed: bool = False
     is_changed_for_autograd: bool = False
     is_differentiated: bool = False  # An operator that needs a gradient has read or written it.
-    held_by: str | None = None  # A host call that has kept it, or returned a view of it.
-    # Sizes from data. Were one of them 1, eager might have made a view where the trace has a copy.
+    held_by: str | None = None  # The name of a host call that keeps it, or returned a view of it.
+    # Sizes that depend on data. If one of them is 1, eager may make a view where the trace has a
+    # copy.
     unknown_sizes: list[Value] = dataclasses.field(default_factory=list)
-    alias_of: Reference | None = None  # The argument that a Function has returned as this.
+    alias_of: Reference | None = None  # The argument that a Function returned as this tensor.
 
     def origin(self) -> Storage:
-        """The first storage with this memory in eager."""
+        """The storage that owns this memory in eager, after following aliases."""
         source = self.alias_of and self.alias_of.storage
         return source.origin() if source and not source.is_stale_input() else self
 
     def is_stale_input(self) -> bool:
-        """Whether the caller's tensor gets these contents only once the run is over."""
+        """Whether this is a changed input, which the caller's tensor shows only after the run."""
         return self.input_index is not None and self.is_changed
 
 
@@ -146,7 +147,7 @@ def assume_copies(unknown_sizes: list[Value]) -> None:
 
 
 def _put(whole: Value, steps: list[ViewStep], new: Value) -> Value:
-    """The same view of each element's position says where the new elements go."""
+    """Writes `new` into a view of `whole`, by taking the same view of the elements' positions."""
     positions = whole.graph.arange(whole.count()).reshape(whole.shape())
     for step in steps:
         positions = step.read(positions)
@@ -166,7 +167,7 @@ def overlaps_itself(example: torch.Tensor) -> bool:
 
 
 def unusual_order(example: torch.Tensor) -> list[int] | None:
-    """The axes from the outermost in memory, unless they are in order or cannot be told."""
+    """The axes in memory order, outermost first. None if that is the usual order, or unknown."""
     sizes = [private.size_hint(size) for size in example.shape]
     hints = map(private.size_hint, example.stride())
     strides = [math.inf if hint is None else hint for hint in hints]

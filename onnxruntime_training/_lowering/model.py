@@ -28,11 +28,11 @@ class Lowered:
     host_calls: list[HostCall]
     differentiable: dict[str, torch.dtype]
     requirements: set[str]
-    inputs_on_cpu: set[int]  # Among the model's.
+    inputs_on_cpu: set[int]  # Indices among the model's inputs.
 
 
 class TranslatedTrace:
-    """A trace's nodes in a graph that has no outputs yet. `names` are those of its inputs."""
+    """A trace's nodes in a graph that has no outputs yet. `names` names the trace's inputs."""
 
     def __init__(self, trace: Trace, names: Sequence[str]) -> None:
         self.graph = graph = Graph()
@@ -51,7 +51,7 @@ class TranslatedTrace:
 
 
 def lower(trace: Trace, names: Sequence[str]) -> Lowered:
-    """`names` are those of the trace's inputs."""
+    """Lowers a whole trace. `names` names the trace's inputs."""
     done = TranslatedTrace(trace, names)
     graph, hosts, inputs, trainable = done.graph, done.hosts, list(done.references), done.trainable
     results = Results(done.leaves, [r.storage for r in done.references.values()], graph.read)

@@ -37,7 +37,7 @@ lowers("zero")(lambda c, x: _replacing(x, c.promoted(0)))
 
 
 def _replacing(old: Value, new: Value) -> Value:
-    """What was overwritten still has a gradient, of zeros."""
+    """`new` in the shape of `old`. The overwritten tensor still gets a gradient, of zeros."""
     new = new.apply("ortt::Clone").expand(old.shape())
     return old.graph.tensor(True, torch.bool).where(new, old) if old.requires_grad else new
 
@@ -108,7 +108,7 @@ def _squeeze(c: Call, x: Value, dims: int | Sequence[int] | None = None) -> Valu
     axes = [x.axis(dim) for dim in asked if x.rank and private.size_hint(shape[dim]) == 1]
     for dim in asked if x.rank else ():
         size = x.size(dim)
-        # The trace took it that a size which depends on data is never 1.
+        # The trace assumed that a size which depends on data is never 1.
         if isinstance(size, Value) and private.size_hint(shape[dim]) is None:
             (~size.equals(1)).assume(
                 "squeeze() met a data-dependent size of 1, which changes the rank"
@@ -157,7 +157,7 @@ def _chunk(c: Call, x: Value, count: int, dim: int) -> list[Value]:
 
 @lowers("cat", "concat", "concatenate")
 def _cat(c: Call, parts: Sequence[Value], dim: int) -> Value:
-    # An empty vector may stand among tensors of any rank.
+    # torch allows an empty vector among tensors of any rank.
     kept = [c.promoted(part) for part in parts if part.rank == c.result.dim()]
     return c.graph.concat(kept, dim)
 
@@ -286,7 +286,7 @@ def _constant_pad(c: Call, x: Value, pads: Sequence[Size], fill: Operand) -> Val
     for index in range(len(pads) // 2):
         axis = x.rank - 1 - index
         before, after = (graph.tensor(pad, torch.int64) for pad in pads[2 * index : 2 * index + 2])
-        # Negative padding cuts.
+        # Negative padding crops.
         kept = kept.slice(axis, (-before).maximum(0), after.minimum(0) + shape[axis])
         shape[axis] = total = before + shape[axis] + after
         starts.append(before.maximum(0))

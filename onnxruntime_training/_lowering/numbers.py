@@ -15,7 +15,8 @@ from .scalars import lower_scalar, type_of
 
 _INT, _FLOAT, _BOOL = torch.int64, torch.float64, torch.bool
 
-# By the name of an expression's class: its rule, and its type if that is not its operands'.
+# Maps a sympy class's name to its rule, and to its result's type if that differs from its
+# operands'.
 _OPERATIONS: dict[str, tuple[str, torch.dtype | None]] = {
     "Add": ("add", None),
     "Mul": ("mul", None),
@@ -53,7 +54,7 @@ _EXAMPLES = {_INT: 0, _FLOAT: 0.0, _BOOL: False}
 
 
 class UnknownNumberError(CaptureError):
-    """No tensor so far shows a size that an expression needs."""
+    """An expression needs a size that no tensor lowered so far has in its shape."""
 
 
 class Numbers:
@@ -86,7 +87,7 @@ class Numbers:
         return tensor.shape().apply("Gather", self._graph.tensor(axis, _INT))
 
     def of(self, number: Any) -> Any:
-        """A Value, or a Python number if it can have only one."""
+        """The traced number as a Value, or as a Python number if it is constant."""
         if isinstance(number, torch.SymInt) and (fixed := private.fixed_size(number)) is not None:
             return fixed
         value = self.evaluate(private.expression_of(number))
@@ -95,7 +96,7 @@ class Numbers:
         return value.to(type_of(number)).shown_as(number)
 
     def evaluate(self, expression: Any) -> Any:
-        # sympy takes 2 and 2.0 for equal, or has in some release.
+        # Literals are not cached, since some releases of sympy take 2 and 2.0 to be equal.
         if expression.is_Atom and not expression.is_Symbol:
             return _literal(expression)
         if expression not in self._known:
@@ -129,7 +130,7 @@ class Numbers:
         return result
 
     def _bits(self, expression: Any) -> float:
-        """How many an integer expression can be expected to need at most."""
+        """The most bits that an integer expression can be expected to need."""
         if expression.is_Atom:
             if expression.is_Integer:
                 return int(expression).bit_length()

@@ -11,11 +11,11 @@ from .._element_types import HALVES
 from .graph import Value
 from .host import map_values
 
-# How eager's kernels take a number beside a half tensor. Most leave it in float32.
+# Most of eager's kernels keep a scalar operand of a half tensor in float32. These round it first.
 _ROUND_NUMBERS = {"remainder", "fmod", "pow", "hardshrink", "softshrink"}
 _ROUND_NUMBERS |= {"clamp", "clamp_min", "clamp_max"}
 _ROUND_NUMBERS_ON_CPU = _ROUND_NUMBERS | {"add", "sub", "rsub"}
-# These take a second tensor that has no axes as such a number.
+# These treat a second tensor with no axes as such a scalar.
 _SCALINGS = {"mul", "div", "true_divide", "floor_divide"}
 _CONVERT_FIRST = {"sum", "nansum", "prod", "cumsum", "cumprod", "softmax", "log_softmax"}
 
@@ -47,7 +47,7 @@ def widened(op: Any, arguments: list[Any], example: Any) -> list[Any]:
 
 
 def _promoted(op: Any, arguments: list[Any], result: torch.Tensor) -> list[Any]:
-    """With the operands of other types rounded to the result's half type, where eager's are."""
+    """The arguments, with those of other types rounded to the result's half type as in eager."""
     name = signature_of(op).name.removesuffix("_")
     tensors = [v.example for v in arguments if isinstance(v, Value) and v.reference]
     # In place, the result can be narrower than the arithmetic.

@@ -20,7 +20,7 @@ class _Direction:
     state_bias: Value | None = None
 
     def scan(self, cell: str, x: Value, initial: list[Value]) -> list[Value]:
-        """Each state over all steps, from the initial one."""
+        """The history of each state over all steps, starting with its initial value."""
         graph = x.graph
         bias = self.input_bias
         if cell == "gru":
@@ -47,14 +47,14 @@ class _Steps:
             self._step = x.graph.arange(x.shape().apply("Gather", x.graph.tensor(0, torch.int64)))
 
     def reversed(self, x: Value) -> Value:
-        """Padding stays at the end."""
+        """Reverses each sequence, and leaves its padding at the end."""
         if self._lengths is None:
             return x.flip(0)
         step = self._step.unsqueeze(1)
         return self._at(x, (step < self._lengths).where(self._lengths - 1 - step, step))
 
     def last(self, states: Value) -> Value:
-        """`states` begin with the initial one."""
+        """Each sequence's final state. `states` begins with the initial state."""
         if self._lengths is None:
             return states.slice(0, -1)
         return self._at(states, self._lengths.unsqueeze(0))

@@ -14,7 +14,7 @@ Dims = int | Sequence[int] | None
 
 
 def _axes(x: Value, dims: Dims) -> list[int]:
-    """No dimensions means all of them."""
+    """The axes to reduce. If `dims` is empty or None, that is all of them."""
     listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
     return [x.axis(dim) for dim in listed] if x.rank else []
 
@@ -74,7 +74,7 @@ def _extremum(name: str, op: str) -> None:
             return x.flatten().apply(op, dtype=torch.int64).reshape([1] * c.result.dim())
         return x.apply(op, axis=dim, keepdims=int(keep), dtype=torch.int64)
 
-    # The whole gradient goes to the one element that is named, even among ties.
+    # The whole gradient goes to the element whose index is returned, even among ties.
     @lowers(f"{name}.dim")
     def with_index(c: Call, x: Value, dim: int, keep: bool) -> list[Value]:
         decline_unless(x.rank)
@@ -104,7 +104,7 @@ def _var(c: Call, x: Value, dims: Dims, correction: float | None, keep: bool) ->
 
 
 def _root(x: Value) -> Value:
-    """A square root with no gradient at 0, as norms and deviations have."""
+    """A square root whose gradient at 0 is zero, as in torch's norms and standard deviations."""
     is_zero = x.equals(0)
     return is_zero.where(0, is_zero.where(1, x).apply("Sqrt"))
 
@@ -152,7 +152,7 @@ def _dist(c: Call, a: Value, b: Value, order: float) -> Value:
 
 @lowers("cdist")
 def _cdist(c: Call, a: Value, b: Value, order: float, mode: int | None) -> Value:
-    """Between many points, torch takes Euclidean distances from a product, and so do we."""
+    """Like torch, this computes Euclidean distances between many points by a matrix product."""
     are_many = any((private.size_hint(x.example.shape[-2]) or math.inf) > 25 for x in (a, b))
     if order == 2 and (mode == 1 or (not mode and are_many)):
         columns = b.permute([*range(b.rank - 2), b.rank - 1, b.rank - 2])
@@ -220,7 +220,7 @@ def _softmax(op: str, *names: str) -> None:
 
 @lowers("_safe_softmax")
 def safe_softmax(c: Call, x: Value, dim: int, *_: Any) -> Value:
-    """Zeros where every score is hidden."""
+    """A softmax that gives zeros in a row whose scores are all masked."""
     decline_unless(x.example is None or x.rank)
     is_blind = x.detach().reduce("ReduceMax", [dim], keep=True).equals(-math.inf)
     return is_blind.where(0, is_blind.where(0, c.promoted(x)).apply("Softmax", axis=dim))

@@ -16,7 +16,7 @@ def _targets(
     factors: Sequence[float] | None,
     dtype: torch.dtype,
 ) -> list[tuple[int, Value, Value, Value]]:
-    """For each spatial axis: the axis, its old and new lengths, and the old steps in a new one."""
+    """For each spatial axis: the axis, its old and new lengths, and the input step per output."""
     targets = []
     for index in range(x.rank - 2):
         old = c.graph.tensor(x.size(index + 2), torch.int64)
@@ -101,7 +101,7 @@ def _grid_sample(c: Call, x: Value, grid: Value, mode: int, padding: int, aligns
     # torch reflects a coordinate before it rounds it, which can send a tie to the other pixel.
     decline_unless((mode, padding) != (1, 2))
     if mode == 0 and padding and grid.requires_grad:
-        # It also gives no gradient to a coordinate that lies exactly on a border pixel.
+        # torch gives no gradient to a coordinate that lies exactly on a border pixel.
         sizes = x.shape().slice(0, -1, 1, -1).to(grid.dtype)
         at = (grid + 1) / 2 * (sizes - 1) if aligns else ((grid + 1) * sizes - 1) / 2
         grid = (at.equals(0) | at.equals(sizes - 1)).where(grid.detach(), grid)

@@ -38,14 +38,16 @@ class Results:
             raise CaptureError("forward changes a complex input in place")
         self._read = set(read)
         self._values: list[Value] = []
-        self._outputs: dict[Reference, int] = {}  # Those that views are made from.
-        # Outputs that are views and feed other results. Each is replaced by the view itself before
-        # those join autograd's graph, so that a hook on it sees their gradients.
+        self._outputs: dict[Reference, int] = {}  # The outputs that views are made from.
+        # Outputs that are views and that other results depend on. Each is replaced by the real view
+        # before those results join autograd's graph, so that a hook on the view sees their
+        # gradients.
         self.views: dict[int, Recipe] = {}
-        # Outputs that have a gradient of their own, and the memory of the tensor that is made.
+        # Outputs that have a gradient of their own, but share the memory of the tensor that their
+        # recipe makes.
         self.aliases: dict[int, Recipe] = {}
         self.orders: dict[int, list[int]] = {}  # The axis order of outputs that are not row-major.
-        self.on_cpu: set[int] = set()  # The outputs that eager has there.
+        self.on_cpu: set[int] = set()  # The outputs that are on the CPU in eager.
         self.held: set[int] = set()  # The outputs that a host call keeps its own copy of.
         self.write_backs = [
             WriteBack(
@@ -65,7 +67,7 @@ class Results:
         self.recipes = [self._recipe(leaf, users) for leaf in leaves]
 
     def take_values(self) -> list[Value]:
-        """The graph's outputs. They hold the whole trace alive, so they are not kept."""
+        """Returns the graph's outputs and forgets them, since they keep the whole trace alive."""
         values, self._values, self._outputs, self._read = self._values, [], {}, set()
         return values
 
@@ -146,7 +148,7 @@ class Results:
 
 
 def _check_copies(visible: set[Storage]) -> None:
-    """Where the caller sees both a tensor and a copy of it, that must be a copy in eager too."""
+    """Where the caller gets both a tensor and a copy of it, checks that eager would copy too."""
     sizes = collections.Counter(size for storage in visible for size in storage.unknown_sizes)
     assume_copies(sorted((size for size in sizes if sizes[size] > 1), key=lambda size: size.name))
 
@@ -158,6 +160,6 @@ def _numbers(outline: Any, outputs: Sequence[torch.Tensor]) -> Any:
 
 
 def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
-    """A copy with its axes in that order in memory."""
+    """A copy of `tensor` whose axes lie in memory in the given order."""
     blank = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
     return blank.copy_(tensor)

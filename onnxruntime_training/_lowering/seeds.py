@@ -1,6 +1,6 @@
-"""Gives each random draw a seed of its own, in place of a stream of the one seed.
+"""Gives each random draw a seed of its own, in place of a stream of the shared seed.
 
-Layers that differed only in their streams are then equal, and the runtime plans one for all.
+Layers that differed only in their stream numbers are then equal, and the runtime plans them once.
 """
 
 import numpy as np

@@ -80,7 +80,7 @@ def _embedding_bag(
     sizes = graph.concat([starts.slice(0, 1), end], 0) - starts
     ((sizes >= 0) & starts.slice(0, 0, 1).equals(0)).require("the offsets must rise from 0")
     count, bags = starts.size(0), _run_numbers(starts, total)
-    if padding is not None:  # It goes into one more bag, which is dropped.
+    if padding is not None:  # The padding index goes into an extra bag, which is dropped.
         bags = indices.equals(padding % table.size(0)).where(count, bags)
         sizes = _tally(bags, count + 1, _ones(bags)).slice(0, 0, -1)
     rows = table.apply("Gather", not_negative(indices, "embedding_bag", is_index=False))
@@ -96,7 +96,7 @@ def _embedding_bag(
 
 
 def _first_largest(rows: Value, bags: Value, empty: Value) -> Value:
-    """Among ties, the whole gradient goes to the first."""
+    """The maximum of each bag. Among ties, the whole gradient goes to the first."""
     graph, total, fixed = rows.graph, rows.size(0), rows.detach()
     owners = bags.unsqueeze(1).expand(rows.shape())
     largest = (empty - torch.inf).apply("ScatterElements", owners, fixed, reduction="max")
@@ -109,12 +109,12 @@ def _first_largest(rows: Value, bags: Value, empty: Value) -> Value:
     return graph.concat([rows, empty.slice(0, 0, 1)], 0).apply("GatherElements", first)
 
 
-# transformers defines the last for the types that torch cannot trace.
+# transformers defines the last of these operators, for the types that torch cannot trace.
 @lowers("_grouped_mm", "ortt::grouped_mm", "transformers::grouped_mm_fallback")
 def _grouped_product(
     c: Call, x: Value, weights: Value, ends: Value | None, bias: Value | None = None, *_: object
 ) -> Value:
-    # A card has no kernel of ours for it, and torch's spares a trip to the host.
+    # We have no GPU kernel for this, and torch's kernel avoids a copy to the host.
     decline_unless((x.rank, weights.rank) == (2, 3) and bias is None and x.example.is_cpu)
     decline_unless(ends is not None)
     return x.apply("ortt::RaggedMatMul", weights, ends.to(torch.int64))  # type: ignore[union-attr]

@@ -12,7 +12,7 @@ from .table import Call, decline_unless, lowers
 
 @lowers("lerp.Scalar", "lerp.Tensor")
 def _lerp(c: Call, start: Value, end: Value, weight: Operand) -> Value:
-    """From the nearer end, so that both are met exactly."""
+    """Interpolates from the nearer end, so that the weights 0 and 1 give exact results."""
     share, span = c.promoted(weight), c.promoted(end) - start
     return (share.apply("Abs") < 0.5).where(span * share + start, span * (share - 1) + end)
 
@@ -27,7 +27,7 @@ def _logaddexp(c: Call, a: Value, b: Value) -> Value:
 
 @lowers("atan2")
 def _atan2(c: Call, a: Value, b: Value) -> Value:
-    """The quotient is taken of the smaller over the larger, whose gradient cannot overflow."""
+    """Divides the smaller operand by the larger, so that the gradient cannot overflow."""
     y, x = c.promoted(a), c.promoted(b)
     is_steep = y.apply("Abs") > x.apply("Abs")
     top, bottom = is_steep.where(x, y), is_steep.where(y, x)
@@ -76,7 +76,8 @@ def _xlogy(c: Call, a: Operand, b: Operand) -> Value:
     is_edge = (y <= 0) | y.equals(math.inf)
     inside = x * is_edge.where(1, y).apply("Log")
     for_y = is_edge.where(x.detach(), 0) * y.apply("Log")
-    # There x gets an infinite gradient, unless a zero arrives. Two huge factors do just that.
+    # At the edge, x's gradient is infinite unless the incoming gradient is zero. Multiplying by two
+    # huge factors gives exactly that.
     huge = torch.finfo(c.dtype).max
     for_x = (is_edge & ~(x.equals(0) & (y <= 0))).where(x, 0) * (y > 0).where(huge, -huge, c.dtype)
     return value.detach().apply("ortt::WithGradientOf", inside + for_y + for_x * huge)
@@ -120,7 +121,7 @@ def _clamp(c: Call, x: Value, low: Value | None, high: Value | None) -> Value:
     # `chosen` is the one operand that gets each element's gradient. A tie goes to x.
     chosen = inside
     if least is not None:
-        # Between equal bounds, such a release gives the lower one nothing.
+        # If the bounds are equal, a release that does not share gives the lower bound no gradient.
         floor = least if shares or most is None else (least < most).where(least, least.detach())
         chosen = (inside < least).where(floor, chosen)
     if most is not None:

@@ -21,7 +21,7 @@ class DeclinedError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """A rule's first argument. The operator's own follow, all of them, in its schema's order."""
+    """A rule's first argument. All the operator's arguments follow it, in the schema's order."""
 
     graph: Graph
     result: Any  # The traced example of the result. A rule's result is converted to its type.
@@ -60,7 +60,7 @@ def lowers(*operators: str) -> Callable[[_R], _R]:
 
 
 def with_plain_numbers(rule: Rule, arguments: list[Any]) -> list[Any]:
-    """Fixes each traced number that the rule declares as a plain one, under a guard."""
+    """Specialises, under a guard, each traced number that the rule annotates as int or float."""
     is_plain = _plain_parameters(rule)
     return [
         map_leaves(argument, _fixed) if is_plain[min(index, len(is_plain) - 1)] else argument
@@ -70,7 +70,7 @@ def with_plain_numbers(rule: Rule, arguments: list[Any]) -> list[Any]:
 
 @functools.cache
 def _plain_parameters(rule: Rule) -> list[bool]:
-    """For each after the call. The last stands for any more, as with `*rest`."""
+    """A flag for each parameter after the `Call`. The last covers any more, as with `*rest`."""
     declared = [str(p.annotation) for p in inspect.signature(rule).parameters.values()][1:]
     words = [set(re.findall(r"\w+", text)) for text in declared]
     return [bool(w & {"int", "float"}) and not w & {"Value", "Size"} for w in words] or [False]
@@ -79,7 +79,7 @@ def _plain_parameters(rule: Rule) -> list[bool]:
 def _fixed(leaf: Any) -> Any:
     if not isinstance(leaf, Value) or leaf.reference:
         return leaf
-    decline_unless(private.has_hint(leaf.example))  # Or it depends on data.
+    decline_unless(private.has_hint(leaf.example))  # A number with no hint depends on data.
     return float(leaf.example) if leaf.dtype.is_floating_point else int(leaf.example)
 
 

@@ -54,7 +54,7 @@ def _is_sequence(value: object) -> bool:
 def _differentiable_results(
     mode: Any, op: Any, arguments: list[Any], examples: list[Any]
 ) -> list[bool]:
-    """Some operators give statistics or the like beside their result, which take no gradient."""
+    """Which results are differentiable. Some operators also return statistics, which are not."""
     leaves = list(flat_values(arguments))
     floats = sum(example.is_floating_point() for example in examples)
     if floats < 2 or op.namespace != "aten" or not any(leaf.requires_grad for leaf in leaves):
@@ -76,7 +76,7 @@ def _differentiable_results(
 class Translator:
     def __init__(self, graph: Graph, trace: Trace) -> None:
         self.graph = graph
-        # The graph runs there as a whole, even the part that eager would run on the CPU.
+        # The whole graph runs on this device, even the part that eager would run on the CPU.
         self.device = device_of([t for t in trace.inputs if id(t) in trace.used])
         self.trace = trace
         self.hosts = HostCalls(graph)
@@ -123,7 +123,8 @@ class Translator:
                 raise CaptureError(cause, entry.place) from error
             if entry.results is not None:
                 self._keep(entry, results, known)
-            # These may name a size that the step has just brought. If not, it was the step's own.
+            # A waiting check may need a size that this step has just produced. If it still cannot
+            # be evaluated, its size was internal to the step, and the check is dropped.
             waiting, self._waiting = self._waiting, []
             for check in waiting:
                 self._check(check)
@@ -201,13 +202,14 @@ class Translator:
         if key not in _READS_NO_ELEMENT and any(tensor.dtype in CARRIERS for tensor in tensors):
             return self._call_aten(op, arguments, example, examples, changed)
         try:
-            # The graph's seed is from its own device's generator, which eager would not use.
+            # The graph's seed comes from its own device's generator, which eager would not use for
+            # a draw on another device.
             if rule is None or (device != self.device and signature.is_random):
                 raise DeclinedError
             return self._apply_rule(rule, op, arguments, example, changed)
         except DeclinedError:
             pass
-        # Autocast casts an operator's inputs, and then leaves its definition alone.
+        # Autocast casts an operator's inputs, but not those of the operators in its decomposition.
         is_cast = is_autocast(op, device)
         if not is_cast or len({t.dtype for t in tensors if t.is_floating_point()}) <= 1:
             without = torch.autocast(device.type, enabled=False)
@@ -279,7 +281,7 @@ class Translator:
         arguments: list[Any],
         index: int | None,
     ) -> Any:
-        """Gives a rule's result the identity that eager's has: new, a view, or its very input."""
+        """Gives a rule's result eager's aliasing: a new tensor, a view, or the input itself."""
         if not isinstance(example, torch.Tensor):
             return result.to(type_of(example)) if isinstance(result, Value) else result
         source: Any = arguments[0] if arguments else None
@@ -334,7 +336,7 @@ class Translator:
         return self._call_operator(getattr(getattr(_aten, name), overload), arguments, example)
 
     def _definition(self, op: Any, arguments: list[Any], key: object) -> Tape | None:
-        """torch's own definition of an operator, which has its gradient by construction."""
+        """A tape of torch's decomposition of the operator, which has the right gradient too."""
         leaves = list(flat_values(arguments))
         if any(leaf.example is None for leaf in leaves):
             return None
@@ -345,7 +347,7 @@ class Translator:
         def example(value: Value) -> Any:
             if not value.reference:
                 return value.example
-            # A definition may take a shortcut with no derivative where none seems to be needed.
+            # A decomposition may take a non-differentiable shortcut if no input needs a gradient.
             with torch.inference_mode(False):
                 return value.example.detach().requires_grad_(value.requires_grad)
 
@@ -414,7 +416,8 @@ class Translator:
                 source = leaves[site.slots[spec.shares_memory_with] or 0].reference
                 _hold(site.outcome.function.__name__, result.storage, source.storage)
                 result.storage.alias_of = source if spec.is_alias else None
-        # Eager's backward would see a later change to what a Function keeps, or refuse it.
+        # If forward later changes a tensor that a Function keeps, eager's backward sees the change
+        # or raises. A graph does neither, so such a change is refused.
         dirty = {spec.is_argument for spec in site.outcome.tensors()} | set(site.outcome.changed)
         kept = [leaves[site.slots[i] or 0].reference for i in site.habits.kept_arguments - dirty]
         kept += [results[index] for index in site.habits.kept_results if index < len(results)]

@@ -44,14 +44,14 @@ flatten: Callable[[Any], tuple[list[Any], Any]] = find("torch.utils._pytree:tree
 set_grad_enabled: Callable[[bool], None] = find("torch._C:_set_grad_enabled")
 # The function that checks a condition at once, and the one that leaves it to each run.
 ASSERT, ASSERT_LATER = find("torch:_assert"), find("torch:_assert_async")
-# From a list of targets and a list of sources.
+# It takes a list of targets and a list of sources.
 copy_all: Callable[[list[torch.Tensor], list[torch.Tensor]], Any] = find("torch:_foreach_copy_")
 # Makes a trace take a condition on sizes as true, and check it when it runs.
 assume: Callable[[Any], None] = find("torch:_check")
-# Such a tensor, as the gradient of `sgn` is, has no memory.
+# A lazy tensor of zeros, such as the gradient of `sgn`, has no memory.
 is_lazy_zero: Callable[[torch.Tensor], bool] = find("torch:Tensor._is_zerotensor")
 is_profiling: Callable[[], bool] = find("torch.autograd:_profiler_enabled")
-# What the public functions of these names come down to.
+# The operators behind torch's public functions for these jobs.
 pack_sequences = find("torch:_pack_padded_sequence")
 pad_sequences = find("torch:_pad_packed_sequence")
 grouped_product = find("torch:_grouped_mm")
@@ -73,12 +73,13 @@ _TESTS_FOR_BATCHING = [
 
 # The entries of a module's __dict__ that torch reads without attribute access.
 MODULE_REGISTRIES = frozenset({"_parameters", "_buffers", "_modules"})
-MODULE_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}  # Those, and its hooks.
+MODULE_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}  # The registries and the hooks.
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 GLOBAL_HOOKS = tuple(find(f"torch.nn.modules.module:_global{name}") for name in _HOOKS)
 _GLOBAL_BACKWARD_HOOKS = GLOBAL_HOOKS[2:]
 
-# What a wrapper must share with its module to look like it to torch's own traversals.
+# The attributes that a wrapper shares with its module, so that torch's traversals see the module's
+# state.
 SHARED_MODULE_STATE = (
     *sorted(MODULE_REGISTRIES),
     "_non_persistent_buffers_set",
@@ -100,7 +101,7 @@ def fakes() -> Any:
     return importlib.import_module(".symbolic", __name__)
 
 
-# These are read from objects, where they are used.
+# These are read as attributes where they are used, so they are only checked for here.
 _ATTRIBUTES = (
     *(
         f"torch:Tensor.{name}"
@@ -115,7 +116,7 @@ _ATTRIBUTES = (
 
 @functools.cache
 def why_unsupported() -> str | None:
-    """Why nothing can be captured with this release of torch, if that is so."""
+    """Why this release of torch allows no capture, or None if it has all that a capture needs."""
     fakes()
     for path in _ATTRIBUTES:
         find(path)
@@ -158,7 +159,7 @@ def is_in_backward() -> bool:
 
 
 def is_transformed() -> bool:
-    """Whether something other than autograd is following the computation, operator by operator."""
+    """Whether a transform or a tracer other than autograd is intercepting each operator."""
     return torch.autograd.forward_ad._current_level >= 0 or any(
         test() for test in _TESTS_FOR_TRANSFORMS
     )
@@ -220,7 +221,7 @@ def schema_of(op: OpOverload) -> Any:
 
 
 def is_composite(op: OpOverload) -> bool:
-    """Whether autograd runs other operators for it, so that it has no derivative of its own."""
+    """Whether the operator decomposes before autograd, and so has no derivative of its own."""
     return op.namespace == "aten" and bool(op._can_decompose())
 
 
@@ -245,7 +246,7 @@ def size_hint(size: int | torch.SymInt) -> int | None:
 
 
 def has_hint(number: Any) -> bool:
-    """Whether a traced number had a value in the example, as one that depends on data has not."""
+    """Whether a traced number has an example value. One that depends on data has none."""
     return number.node.hint is not None
 
 
@@ -284,7 +285,7 @@ def patch_cond(is_active: Callable[[], bool], stand_in: Callable[..., Any]) -> l
 
         return [SharedPatch(utilities, _hop_compile_and_call=call)]
 
-    # An older torch.cond calls torch.compile, in an environment that sets our tracer aside.
+    # An older torch.cond calls torch.compile, inside a context that disables our tracer.
     environment, compile_ = (
         find("torch._higher_order_ops.utils:setup_compilation_env"),
         torch.compile,

@@ -1,4 +1,4 @@
-"""Follows torch's arithmetic on traced numbers, so that none is done twice or regrouped."""
+"""Intercepts torch's arithmetic on traced numbers, to cache results and to prevent regrouping."""
 
 import contextlib
 import operator
@@ -21,11 +21,11 @@ _Require = Callable[[Any, str], None]
 
 
 class _OfFloats(sympy.Function):  # type: ignore[misc]
-    """An operation that sympy leaves as it is. Regrouped, `n - 0.8 * n` would round otherwise."""
+    """An operation that sympy cannot simplify. Regrouped, `n - 0.8 * n` would round differently."""
 
     is_real = True
     sign: str
-    _torch_handler_name: str  # By this, torch finds the range of its values.
+    _torch_handler_name: str  # torch uses this name to find the range of the result.
 
     @classmethod
     def eval(cls, left: Any, right: Any) -> Any:
@@ -55,12 +55,12 @@ _OF_FLOATS: dict[str, Callable[[Any, Any], Any]] = {
 
 class Arithmetic:
     def __init__(self) -> None:
-        # What a trace knows of its sizes only grows, so an earlier result stays right.
+        # A trace only ever learns more about its sizes, so a cached result stays valid.
         self._results: dict[object, Any] = {}
 
     @contextlib.contextmanager
     def active(self, require: _Require) -> Iterator[None]:
-        """`require` is told what data must satisfy for Python to compute the same."""
+        """`require` gets each condition that data must meet for the trace to agree with Python."""
         outer = _current.arithmetic, _current.require
         _current.arithmetic, _current.require = self, require
         try:
@@ -100,7 +100,7 @@ def _require_divisor(divisor: Any) -> None:
 
 
 def _require_finite(symbol: Any) -> None:
-    """For a number that sympy has cancelled, as in `v != v`. It knows no NaN and no infinity."""
+    """Guards a number that sympy has cancelled, as in `v != v`, ignoring NaN and infinity."""
     if not symbol.is_integer:
         bound = sympy.Le(sympy.Abs(symbol), sys.float_info.max, evaluate=False)
         _current.require(bound, "a number is not finite")

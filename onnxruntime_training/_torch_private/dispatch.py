@@ -35,7 +35,7 @@ _current = _Current()
 
 
 def _kernel(op: Any, key: Any) -> Any:
-    """torch's Python dispatcher asks this on every call, for the key that it never caches."""
+    """torch's Python dispatcher calls this for each operator, as it never caches PreDispatch."""
     # With Python excluded, torch is filling in a real tensor, as for torch.tensor([1, 2]).
     if key == _PRE_DISPATCH and _current.handler and not _is_excluded(_PYTHON):
         return functools.partial(_handle, op)
@@ -63,7 +63,7 @@ def intercept_operators(handler: OperatorHandler) -> Iterator[None]:
 
 
 def present_dispatch() -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """Makes contexts in which operators run as they do now, however deep inside a trace."""
+    """A factory of contexts that restore the current dispatch keys, at any depth inside a trace."""
     keys = _included(), _excluded()
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Dynamo's private names. They take a second to import, so that waits until they are used."""
+"""Dynamo's private names. They take a second to import, so they are looked up on first use."""
 
 import functools
 import inspect
@@ -18,7 +18,7 @@ from .names import SharedPatch, find
 
 # Dynamo's defaults trade away some of eager's behaviour for fewer graphs or faster guards.
 _SETTINGS = {
-    "allow_unspec_int_on_nn_module": True,  # Or a counter needs a new graph for every value.
+    "allow_unspec_int_on_nn_module": True,  # Otherwise each value of a counter needs a graph.
     "optimize_ddp": False,  # A capture divides its own backward.
     "skip_nnmodule_hook_guards": False,
     "suppress_errors": True,  # The frame then runs eagerly, and raises if the fault is the user's.
@@ -44,18 +44,18 @@ class Allowance(Protocol):
     """The time that Dynamo may take."""
 
     def is_spent(self) -> bool:
-        """While it is, a frame that has no graph yet runs eagerly."""
+        """While the time is spent, a frame that has no graph yet runs eagerly."""
 
     def spend(self, seconds: float) -> None: ...
 
     @property
     def seconds_for_a_frame(self) -> float:
-        """A function that takes longer stays eager, and those that it calls are tried instead."""
+        """A function that takes longer to trace stays eager, and its callees are tried instead."""
 
 
 class _Faithful(threading.local):
-    allowance: Allowance | None = None  # Of the call in progress.
-    deadline: float | None = None  # Of the frame being traced, from its first instruction on.
+    allowance: Allowance | None = None  # The allowance of the call in progress.
+    deadline: float | None = None  # For the frame being traced. Its first instruction sets it.
 
 
 _faithful = _Faithful()
@@ -74,7 +74,7 @@ _VALIDATES = "torch.distributions:Distribution._validate_args"
 
 @functools.cache
 def is_usable() -> bool:
-    """Whether this release of Dynamo has all that keeps it to eager's behaviour."""
+    """Whether this release of Dynamo has all the names that we patch to keep eager's behaviour."""
     paths = [_APPLY, _BREAK, _CONVERTER, _CONVERSION, _TRANSLATOR, _SKIP, _RANDOM]
     paths += [f"{_APPLY}.call_apply", f"{_CONVERSION}.apply_to_code", f"{_TRANSLATOR}.step"]
     paths += [f"{_RANDOM}.is_supported_random_obj", _PATCH_TORCH, _VALIDATES]
@@ -84,7 +84,7 @@ def is_usable() -> bool:
 
 @functools.cache
 def _functions_as_breaks() -> SharedPatch:
-    """Dynamo would trace a Function's backward during forward, and fix whatever it reads then."""
+    """Dynamo would trace a Function's backward during forward, and freeze what backward reads."""
     variable, break_graph = find(_APPLY), find(_BREAK)
     original = variable.call_apply
 
@@ -98,7 +98,7 @@ def _functions_as_breaks() -> SharedPatch:
 
 @functools.cache
 def _draws_as_breaks() -> SharedPatch:
-    """Dynamo would fix the outcome of `random.shuffle`, and reset the generator on each call."""
+    """Dynamo would freeze the outcome of `random.shuffle`, and reset the generator on each call."""
     variable = find(_RANDOM)
     original = variable.is_supported_random_obj
 
@@ -160,12 +160,12 @@ def _is_for_the_user(record: logging.LogRecord) -> bool:
 def compile_faithfully(
     module: nn.Module, backend: Callable[..., Any], allowance: Allowance
 ) -> Callable[..., Any]:
-    """torch.compile, as near to eager as it goes. Other threads' compilations are left alone."""
+    """torch.compile, set up to behave like eager. Other threads' compilations are not affected."""
     options: dict[str, Any] = {"backend": backend}
     settings: dict[str, Any] = dict(_SETTINGS)
     if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
         options["isolate_recompiles"] = True
-    else:  # All modules share the limit on a function's traces, so each brings a share of its own.
+    else:  # All modules share a function's limit on recompiles, so each module raises that limit.
         settings["recompile_limit"] = torch._dynamo.config.recompile_limit * next(_MODULES)
     _prepare_torch()
     compiled = torch.compile(module.__call__, **options)

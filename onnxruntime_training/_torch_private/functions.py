@@ -13,25 +13,25 @@ from .names import SharedPatch, find
 _Context = find("torch.autograd.function:BackwardCFunction")
 _is_setup_context_defined = find("torch.autograd.function:_is_setup_context_defined")
 keeps_graph: Callable[[], bool] = find("torch._C:_autograd._get_current_graph_task_keep_graph")
-# It does nothing if the graph is to be kept.
+# Frees a context's saved tensors, unless backward was asked to keep the graph.
 clear_saved_tensors: Callable[[Any], None] = find(
     "torch._C:_FunctionBase.maybe_clear_saved_tensors"
 )
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`apply` without its checks for torch.func and `setup_context`, which a small step feels."""
+    """`apply` without its checks for torch.func and `setup_context`, which slow a small step."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc,no-any-return]
 
 
 def replace_backward(ctx: Any, function: type[torch.autograd.Function]) -> None:
-    """Makes the backward of one call, whose context is given, that of `function` instead."""
+    """Gives the one call that `ctx` belongs to the backward of `function`."""
     ctx._forward_cls = function
 
 
-# `apply` can be bound long before a capture, so it cannot be replaced. But on each
-# call it asks the class for `forward` and `setup_context`, and a property of the metaclass answers
-# for every class. A handler takes (class, ctx, args, kwargs), and stands for both methods.
+# `apply` can be bound long before a capture, so it cannot be replaced. But on each call it looks up
+# `forward` and `setup_context` on the class, and a property of the metaclass intercepts that for
+# every class. A handler takes (class, ctx, args, kwargs), and replaces both methods.
 FunctionHandler = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
@@ -51,7 +51,8 @@ def _is_intercepted(cls: type) -> bool:
         return False
     # torch.library wraps each custom operator's derivative in a Function, which the operator hides.
     is_generated = getattr(_own(cls, "forward"), "__module__", "").startswith("torch._library")
-    # In older releases a non-reentrant checkpoint keeps its inputs in one that computes nothing.
+    # In older releases, a non-reentrant checkpoint saves its inputs in a Function that computes
+    # nothing.
     is_keeper = (cls.__module__, cls.__name__) == ("torch.utils.checkpoint", "_NoopSaveInputs")
     return not (is_generated or is_keeper)
 

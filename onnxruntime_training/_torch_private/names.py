@@ -14,10 +14,10 @@ def lacks(*paths: str) -> str:
 
 
 def find(path: str, *, is_needed: bool = True) -> Any:
-    """`path` is "module:attribute". A name that is absent and not needed gives None.
+    """Resolves "module:attribute". An absent name gives None if it is not needed.
 
-    One that is needed is noted in `LACKING`. A class that raises when it is called takes its place,
-    so that importing goes on.
+    An absent name that is needed is noted in `LACKING`. It gives a class that raises when it is
+    called, so that the package can still be imported.
     """
     try:
         return pkgutil.resolve_name(path)

@@ -1,4 +1,4 @@
-"""Tensors with symbolic sizes and no contents. This takes a second to import, so that waits."""
+"""Tensors with symbolic sizes and no contents. This is imported lazily, as it takes a second."""
 
 import contextlib
 import functools
@@ -43,24 +43,24 @@ _DETACH = torch.ops.aten.detach.default
 _BINCOUNT = torch.ops.aten.bincount.default
 _READS_DATA = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 
-Expression = Any  # Of sympy, over the symbols of a trace.
+Expression = Any  # A sympy expression over the symbols of a trace.
 
 
 class Listener(Protocol):
     def decide(self, expression: Expression) -> Expression:
-        """A value that only data can give. The trace goes on as if it always had that value."""
+        """Evaluates an expression on the real data. The trace then assumes that value."""
 
     def on_check(self, condition: Expression, message: str) -> None:
-        """The trace takes this as true from here on, so each run must check it."""
+        """The trace assumes `condition` from here on, so each run must check it."""
 
     def on_arithmetic(self, condition: Expression, message: str) -> None:
         """Python's arithmetic agrees with the trace's only if this holds."""
 
     def on_shallow_copy(self, source: torch.Tensor, copy: torch.Tensor) -> None:
-        """torch also detaches tensors without its dispatcher, as it does a factory's result."""
+        """Reports a detach that bypasses the dispatcher, as that of a factory's result does."""
 
     def while_guarding(self) -> contextlib.AbstractContextManager[object]:
-        """Around each question about sizes, which can take long to answer."""
+        """A context around each evaluation of a condition on sizes, which can be slow."""
 
 
 class _Sizes(_ShapeEnv):  # type: ignore[misc,valid-type]
@@ -85,7 +85,7 @@ class _Sizes(_ShapeEnv):  # type: ignore[misc,valid-type]
         return holds
 
     def _get_user_frame(self) -> types.FrameType | None:
-        """torch looks there for an `assert`, which it takes to hold. This file is not a user's."""
+        """Skips this file too. torch looks in the frame for an `assert`, which it assumes holds."""
         frame: types.FrameType | None = sys._getframe()
         while frame and (
             frame.f_code.co_filename == __file__
@@ -126,7 +126,8 @@ class Fakes:
             shape_env=self._sizes, static_shapes=True, allow_non_fake_inputs=True
         )
         self.mode._allow_unsafe_data_ptr_access = False
-        self.mode.cache_enabled = False  # Filling it costs more than it saves, beside Precedents.
+        # `Precedents` caches results already, so torch's cache would cost more than it saves.
+        self.mode.cache_enabled = False
         self._arithmetic = Arithmetic()
         self._free: dict[int, tuple[Any, Any]] = {}  # Sizes and strides, by position.
         self.has_met_data = False  # Whether any of its symbols stands for something in data.
@@ -149,7 +150,7 @@ class Fakes:
         return _FakeTensor(self.mode, meta, device)  # type: ignore[no-any-return]
 
     def free(self, like: torch.Tensor, axes: Sequence[bool], position: int) -> torch.Tensor:
-        """With symbols for the sizes of `axes`. Guards know it by its position."""
+        """A fake of `like` with symbolic sizes on `axes`. Guards refer to it by `position`."""
         if position not in self._free:
             context = _SymbolicContext(dynamic_sizes=[_FREE if free else _FIXED for free in axes])
             self._free[position] = self._sizes.create_symbolic_sizes_strides_storage_offset(
@@ -164,7 +165,7 @@ class Fakes:
         return _FakeTensor(self.mode, meta, layout.device)  # type: ignore[no-any-return]
 
     def as_result(self, fake: torch.Tensor) -> torch.Tensor:
-        """Gives it a history, so that it needs a gradient and is no leaf."""
+        """Gives `fake` an autograd history, so that it needs a gradient and is not a leaf."""
         return self._through_autograd(lambda *_: fake, torch.Tensor.clone, self._anchor)
 
     def view(self, source: torch.Tensor, layout: "Layout") -> torch.Tensor:
@@ -188,7 +189,7 @@ class Fakes:
             self.mode.shortcut = None
 
     def run(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, bool, list[Expression]]:
-        """The results, whether data decided anything of them, and the symbols that are new."""
+        """Returns the operator's results, whether they depend on data, and any new symbols."""
         symbols = self._sizes.var_to_range
         before, self.mode.has_read_data = len(symbols), False
         results = op(*args, **kwargs)
@@ -213,7 +214,7 @@ class Fakes:
         return list(self._sizes.produce_guards(arguments, sources, ignore_static=False))
 
     def compile_guards(self, arguments: Sequence[torch.Tensor]) -> Callable[[Sequence[Any]], bool]:
-        """A test of whether all that holds for other tensors."""
+        """A function that tells whether the guards on `arguments` hold for other tensors."""
         if not (guards := self.guards(arguments)):
             return lambda _: True
         code = compile(" and ".join(f"({guard})" for guard in guards), "<shape guard>", "eval")
@@ -221,7 +222,7 @@ class Fakes:
 
 
 class Layout:
-    """All that a fake tensor is, apart from its identity and its history."""
+    """A fake tensor's metadata, without its identity or its autograd history."""
 
     def __init__(self, fake: torch.Tensor) -> None:
         self.shape, self.strides, self.offset = fake.shape, fake.stride(), fake.storage_offset()
@@ -241,16 +242,17 @@ def has_known_contents(fake: Any) -> bool:
 
 
 def added_attributes(fake: Any) -> dict[str, Any]:
-    """Those that forward has set on it."""
+    """The Python attributes that forward has set on a fake tensor."""
     with _without_fakes():
         blank = _FakeTensor(fake.fake_mode, torch.empty(0, device="meta"), torch.device("cpu"))
     return {name: value for name, value in vars(fake).items() if name not in vars(blank)}
 
 
 def as_if_compiling() -> contextlib.AbstractContextManager[object]:
-    """Libraries then skip their checks on data.
+    """Makes `torch.compiler.is_compiling()` true, so that libraries skip their checks on data.
 
-    Not as if exporting, for which libraries have slower code that rounds otherwise.
+    The flag for exporting stays off, since it makes libraries take slower code that rounds
+    differently.
     """
     return _thread_flags(_COMPILING) if _thread_flags else _FLAG
 
@@ -263,7 +265,7 @@ def _without_dynamo() -> SharedPatch:
 
 @contextlib.contextmanager
 def without_backends() -> Iterator[None]:
-    """torch then chooses no kernel by a tensor's size, and compiled functions run as written."""
+    """Stops torch from choosing kernels by a tensor's size, and runs compiled functions eagerly."""
     with _without_dynamo(), contextlib.ExitStack() as stack:
         for is_enabled, enable in _BACKEND_SWITCHES:
             stack.callback(enable, is_enabled())
@@ -282,5 +284,5 @@ def is_data_dependence(error: BaseException) -> bool:
     return isinstance(error, (_Undecided, _Unknowable))
 
 
-# It runs when a symbol is asked for a value that only data can give.
+# This code runs when the trace asks for the value of a symbol that depends on data.
 DATA_DEPENDENCE_CODE: types.CodeType = _Undecided.__init__.__code__

@@ -1,4 +1,4 @@
-"""A capture of a module under some conditions, and the cache that finds the one for a call."""
+"""A module's captures, and the cache that finds the right one for a call."""
 
 import dataclasses
 import threading
@@ -33,7 +33,7 @@ _CAPACITY = 16
 
 @dataclasses.dataclass(eq=False)
 class Refusal:
-    """The knowledge that calls with this key and state cannot be captured."""
+    """A cached failure: calls with this key and module state cannot be captured."""
 
     key: object
     state: StateGuard
@@ -45,7 +45,7 @@ class Refusal:
 
 
 class Capture:
-    """A compiled trace, with the guards under which it stands for a call."""
+    """A compiled trace, with the guards that tell which calls it is valid for."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Capture:
         memory = settings.memory
         self.executable = Executable(lowered, context)
         self.budget = Budget(lowered, context, memory) if isinstance(memory, int) else None
-        # A checkpoint asks to trade time for memory, which the runtime does in its own way.
+        # A checkpoint asks to trade time for memory. The runtime does so by its own recomputation.
         level = memory or (MemoryLevel.MODERATE if traced.has_checkpoints else None)
         if isinstance(level, MemoryLevel) and self.executable.program.stages():
             try:
@@ -79,7 +79,7 @@ class Capture:
         self.state = StateGuard(state)
         self.input_names = [names[index] for index in lowered.inputs]
         self.is_verified = False
-        # After lowering, which may assume more about the sizes.
+        # The guard is built after lowering, which may add assumptions about the sizes.
         self._guard = TraceGuard(traced, arguments, state)
         self._positions = [self._guard.input_positions[index] for index in lowered.inputs]
         self._result = traced.result
@@ -91,7 +91,7 @@ class Capture:
         return self._guard.admits(arguments, self.state.snapshot)
 
     def broken_assumption(self, error: Exception) -> Branch | None:
-        """The branch on data whose check raised this, if one did."""
+        """The data-dependent branch whose check raised `error`, or None if no such check did."""
         pairs = self.assumptions.items()
         return next((branch for message, branch in pairs if str(error).endswith(message)), None)
 
@@ -111,7 +111,7 @@ class Capture:
         graphs = {"lowered": self._model.SerializeToString(), "forward": forward}
         graphs |= {f"backward{stage}": graph for stage, graph in enumerate(backward)}
         files = {f"capture{number}_{name}": graph for name, graph in graphs.items()}
-        # Where onnxruntime-training's users look for the latest graphs.
+        # onnxruntime-training writes its latest graphs under these names.
         mode = "training" if backward else "inference"
         files[f"torch_exported_{mode}"] = graphs["lowered"]
         files[f"optimized_{mode}"] = (
@@ -122,7 +122,7 @@ class Capture:
 
 
 class Cache:
-    """The most recently used come first."""
+    """Captures and refusals, with the most recently used first."""
 
     def __init__(self) -> None:
         self._entries: list[Capture | Refusal] = []
@@ -132,7 +132,8 @@ class Cache:
         self, key: object, arguments: Arguments, unfit: Sequence[Capture] = ()
     ) -> Capture | Refusal | None:
         entries = [e for e in self._entries if e not in unfit] if unfit else self._entries
-        refusal = None  # It says nothing of shapes, so a capture for these ones comes before it.
+        # A refusal covers all shapes, so a capture that admits these shapes takes precedence.
+        refusal = None
         # Switching back to an earlier state, as from eval to train, needs no new snapshot.
         for check in (StateGuard.is_untouched, StateGuard.holds):
             for entry in entries:
@@ -162,7 +163,7 @@ class Cache:
                 self.remove(entry)
 
     def why_unsettled(self, key: object, module: nn.Module) -> CaptureError:
-        """Why call after call needs a new capture."""
+        """The error that explains why every call needs a new capture."""
         changed = "the arguments"
         for latest in self._entries[:1]:
             if isinstance(latest, Refusal):

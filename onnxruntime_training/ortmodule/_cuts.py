@@ -1,7 +1,7 @@
-"""Divides backward for a distributed job, so that communication can go on between its stages.
+"""Divides backward into stages in a distributed job, so that communication can run between them.
 
-An output that feeds others ends a stage. So a cut is made by adding outputs: every value that
-carries a gradient across it. Torch then runs the stages on either side in eager's order.
+A stage ends at each graph output that other outputs depend on. So a cut is made by turning every
+value whose gradient crosses it into an output. Torch then runs the stages in eager's order.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ from .._lowering import Lowered
 from .._lowering.graph import inputs_of
 from .._lowering.host import HostCall
 
-# Each stage costs a call from Python and a copy of a gradient, so there is a limit to them.
+# The number of stages is limited, since each costs a call from Python and a copy of a gradient.
 _STAGES_PER_BUCKET = 4
 _MOST_STAGES = 32
 
@@ -27,18 +27,22 @@ _MOST_STAGES = 32
 class Job:
     """The distributed job that a call is part of."""
 
-    bucket_bytes: int | None  # What DistributedDataParallel reduces at once, if it makes the call.
+    bucket_bytes: int | None  # The size of a bucket, if DistributedDataParallel makes the call.
 
 
 def current_job(last: Job | None) -> Job | None:
-    """A checkpoint repeats a call outside DistributedDataParallel, and needs the same capture."""
+    """The job that the present call is part of, if there is one.
+
+    It keeps the bucket size of `last`, because a checkpoint repeats a call outside
+    DistributedDataParallel and needs the same capture.
+    """
     if not (distributed.is_available() and distributed.is_initialized()):
         return None
     return Job(private.ddp_bucket_bytes() or (last.bucket_bytes if last else None))
 
 
 def add_cuts(lowered: Lowered, inputs: list[torch.Tensor], job: Job) -> None:
-    """`inputs` are examples of the model's."""
+    """Adds the outputs that make the cuts. `inputs` are example inputs of the model."""
     graph = lowered.model.graph
     flow = _Flow(graph, lowered.differentiable)
     cuts = set(flow.around_functions(lowered.host_calls))
@@ -74,20 +78,22 @@ class _Flow:
         self.crossing.reverse()
 
     def around_functions(self, calls: list[HostCall]) -> Iterator[int]:
-        """A Function may be a collective, which must keep its place among the all-reduces.
+        """Cuts on both sides of each Function, since it may be a collective.
 
-        Otherwise a rank with another capture, or with none, would issue them in another order.
+        A collective must keep its place among the all-reduces. Otherwise a rank with another
+        capture, or with none, would issue them in another order.
         """
         for index, node in enumerate(self.nodes):
             if any(a.name == "call_id" and calls[a.i].may_communicate for a in node.attribute):
                 yield from (index, index + 1)
 
     def between_weights(self, sizes: dict[str, int], least: int) -> Iterator[int]:
-        """The narrowest cuts that give each stage once to twice `least` bytes of weights."""
+        """The narrowest cuts that give each stage between `least` and `2 * least` weight bytes."""
         unseen = dict(sizes)
         firsts = (sum(unseen.pop(name, 0) for name in inputs_of(node)) for node in self.nodes)
         before = [0, *itertools.accumulate(firsts)]
-        # The nodes of one torch operator share a name, and the planner may fuse them.
+        # No cut divides the nodes of one torch operator, which share a name, since the planner may
+        # fuse them.
         cuts = [
             index
             for index, (a, b) in enumerate(itertools.pairwise(self.nodes), 1)

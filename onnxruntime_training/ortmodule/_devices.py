@@ -21,7 +21,7 @@ _PHILOX_STEP = 4  # A CUDA generator's offset is a multiple of this.
 
 
 class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):
-    """Its class and its words are those by which batch-size finders know torch's own errors."""
+    """Has the class and the wording by which batch-size finders recognise torch's own errors."""
 
     @classmethod
     def of(cls, cause: BaseException) -> "OutOfMemoryError":
@@ -33,8 +33,10 @@ class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):
 
 
 class DeviceContext:
+    """The device that a capture runs on, with its providers and its random generator."""
+
     def __init__(self, device: torch.device, providers: Sequence[str] | None) -> None:
-        """`device` has the caller's tensors, or those of them that are not on the CPU."""
+        """`device` is the GPU that holds some of the caller's tensors, or else the CPU."""
         self.device = device
         self.is_cuda = device.type == "cuda"
         self._providers = providers
@@ -49,7 +51,7 @@ class DeviceContext:
         return ENVIRONMENT.on_cuda_tensors(self.device.index, private.DLPACK_EXCHANGE, allocate)
 
     def run(self, graph: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Calls something that plans or runs a program, under torch's present settings."""
+        """Calls `graph`, which plans or runs a program, under torch's current settings."""
         if self.is_cuda:
             if is_capturing_cuda_graph():
                 raise RuntimeError(

@@ -26,7 +26,7 @@ def choice(name: str, meanings: Mapping[str, _T], default: _T) -> _T:
 
 
 def warn_of_the_rest() -> None:
-    """Once in a process for each, however many modules are wrapped."""
+    """Warns of each variable that has no effect, at most once in a process."""
     for name in sorted(os.environ.keys() - _warned):
         if name.startswith(_PREFIX) and name.removeprefix(_PREFIX) not in _HONOURED:
             _warned.add(name)

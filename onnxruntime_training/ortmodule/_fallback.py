@@ -1,4 +1,4 @@
-"""Which failures to capture are survived. Scripts for onnxruntime-training import from here."""
+"""Which failures to capture allow a fallback. Scripts for onnxruntime-training import from here."""
 
 import enum
 import functools
@@ -38,7 +38,7 @@ class _FallbackPolicy(enum.IntFlag):
     FALLBACK_BAD_INITIALIZATION = 128
 
 
-# The first that matches decides.
+# The first class that matches an error gives its flag.
 _FLAGS = {
     ORTModuleDeviceException: _FallbackPolicy.FALLBACK_UNSUPPORTED_DEVICE,
     ORTModuleIOError: _FallbackPolicy.FALLBACK_UNSUPPORTED_DATA,
@@ -55,7 +55,7 @@ def survives(policy: _FallbackPolicy, kind: type[CaptureError]) -> bool:
 
 
 def policy_for(is_strict: bool) -> _FallbackPolicy:
-    """The argument comes first, then the environment, then the constant that scripts assign to."""
+    """The `fallback` argument overrides the environment, which overrides the package's constant."""
     constant = _FallbackPolicy(sys.modules[__name__.rpartition(".")[0]].ORTMODULE_FALLBACK_POLICY)
     chosen = env_vars.choice("FALLBACK_POLICY", _FallbackPolicy.__members__, constant)
     return _FallbackPolicy.FALLBACK_DISABLE if is_strict else chosen

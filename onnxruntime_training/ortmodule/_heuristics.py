@@ -1,4 +1,4 @@
-"""Keeps capturing from costing more than it saves: how general a trace is, and when one is made."""
+"""Heuristics that limit the cost of capturing: which sizes stay dynamic, and when to trace."""
 
 import collections
 import contextlib
@@ -11,14 +11,15 @@ import torch
 from .._capture.arguments import Arguments
 from .._capture.terms import Terms
 
-# A trace that takes longer with free sizes is made again with fixed ones, and then given up.
+# A trace that exceeds the first limit is made again with fixed sizes. If that exceeds the second
+# limit, the capture fails.
 SECONDS_WITH_FREE_SIZES = 10.0
 SECONDS_WITH_FIXED_SIZES = 30.0
 # What one call in pieces may spend on tracing before the rest of it runs eagerly.
 SECONDS_FOR_PIECES = 3.0
 # A kind of call that has come this often is not rare, however quickly eager runs it.
 _MOST_DEFERRALS = 32
-# A branch that has needed this many more captures goes to Python.
+# A data-dependent branch that has needed more extra captures than this is left to Python.
 _MOST_VARIANTS = 3
 
 _Shapes = tuple[torch.Size, ...]
@@ -29,7 +30,7 @@ def _shapes(arguments: Arguments) -> _Shapes:
 
 
 class Specialization:
-    """Chooses the terms of each trace, from what earlier ones have shown."""
+    """Chooses which sizes and branches each trace may fix, from what earlier traces have shown."""
 
     def __init__(self, *, is_dynamic: bool) -> None:
         self.is_dynamic = is_dynamic
@@ -40,7 +41,7 @@ class Specialization:
     def terms(
         self, arguments: Arguments, chosen: Mapping[int, list[bool]], *, may_give_up: bool
     ) -> Terms:
-        """`chosen` has the free axes, by a tensor's id, where Dynamo has decided them."""
+        """`chosen` maps a tensor's id to its free axes, where Dynamo has already decided them."""
         axes = [
             chosen[id(t)] if self.is_dynamic and id(t) in chosen else self._free_axes(position, t)
             for position, t in enumerate(arguments.tensors)
@@ -49,7 +50,7 @@ class Specialization:
         return Terms(axes, self.doubted, SECONDS_WITH_FREE_SIZES if self.is_dynamic else last)
 
     def _free_axes(self, position: int, tensor: torch.Tensor) -> list[bool]:
-        """An image's extent is slow to trace and seldom varies, so it is fixed until it has."""
+        """An image's height and width are slow to trace, so they stay fixed until they vary."""
         if not (self.is_dynamic and tensor.dim() >= 4 and tensor.is_floating_point()):
             return [self.is_dynamic] * tensor.dim()
         extents = self._extents[position, tensor.dim()]
@@ -57,16 +58,16 @@ class Specialization:
         return [True, True] + [len(extents) > 1] * (tensor.dim() - 2)
 
     def note_variant(self, place: str | None) -> None:
-        """The branch at that place has gone a way for which there was no capture."""
+        """Notes that the branch at `place` took a side for which there was no capture."""
         self._variants[place] += 1
         if self._variants[place] > _MOST_VARIANTS:
             self.doubted.add(place)
 
 
 class Allowance:
-    """The time that a module in pieces may spend on tracing. Its calls earn that back as they run.
+    """The time that a module in pieces may spend on tracing. Time spent running refills it.
 
-    There can be hundreds of pieces. So a call traces only some, and leaves the rest to later calls.
+    There can be hundreds of pieces, so a call traces only some and leaves the rest to later calls.
     """
 
     def __init__(self) -> None:
@@ -84,7 +85,7 @@ class Allowance:
 
     @contextlib.contextmanager
     def calling(self, *, is_waived: bool) -> Iterator[None]:
-        """It is waived for a call that must run as a later one will."""
+        """Wraps one call. The limit is waived if a repeat of the call must run in the same way."""
         self.is_waived, before, started = is_waived, self.spent, time.perf_counter()
         try:
             yield
@@ -95,6 +96,8 @@ class Allowance:
 
 @dataclasses.dataclass
 class Backlog:
+    """The calls of one kind that have been deferred so far, and their time in eager."""
+
     calls: int = 0
     seconds: float = 0
 
@@ -107,7 +110,7 @@ class Deferral:
     """
 
     def __init__(self, allowance: Allowance | None) -> None:
-        """A piece also waits for its module's allowance."""
+        """`allowance` is given for a piece, whose calls are also deferred while it is spent."""
         self._allowance = allowance
         self._price: float | None = None
         self._captures = collections.Counter[object]()
@@ -115,17 +118,17 @@ class Deferral:
         self._repeats_draws = False
 
     def note_call(self, is_training: bool) -> None:
-        """A loop that caches gradients first runs in training mode without them."""
+        """Detects gradient caching, which runs forward in training mode without gradients first."""
         self._repeats_draws |= is_training and not torch.is_grad_enabled()
 
     def expects_same_draws(self, is_training: bool) -> bool:
-        """Whether the caller may repeat a call and expect the same masks."""
+        """Whether the caller may repeat a call and expect the same dropout masks."""
         return is_training and self._repeats_draws
 
     def backlog_for(
         self, arguments: Arguments, is_training: bool, branch: object
     ) -> Backlog | None:
-        """Where to count this call if it is to run eagerly, or else None."""
+        """The backlog to add this call to if it is to run eagerly, or None to capture it now."""
         if self._allowance and self._allowance.is_waived:
             return None
         if self._allowance and self._allowance.is_spent():
@@ -133,8 +136,9 @@ class Deferral:
         if self.expects_same_draws(is_training) or self._price is None:
             return None
         broad, exact = _kinds(arguments, is_training, branch)
-        # One more capture serves a changed module or image size. Further ones suggest that the
-        # model fixes its sizes, and then each shape has to pay for itself.
+        # A second capture is made at once, since it covers a changed module or image size. More
+        # captures suggest that the model fixes its sizes, and then each shape has to pay for its
+        # own.
         if branch is None and (self._captures[broad] == 1 or self._captures[exact]):
             return None
         if len(self._backlogs) > 64 * _MOST_DEFERRALS:
@@ -152,7 +156,7 @@ class Deferral:
 
 
 def _kinds(arguments: Arguments, is_training: bool, branch: object) -> tuple[object, object]:
-    """A call's kind by which of its sizes are 0 or 1, and by all its sizes."""
+    """Two keys for a call: one by which of its sizes are 0 or 1, and one by all its sizes."""
     modes = is_training, torch.is_grad_enabled(), tuple(arguments.kwargs), branch
     shapes = _shapes(arguments)
     pattern = tuple(tuple(min(size, 2) for size in shape) for shape in shapes)

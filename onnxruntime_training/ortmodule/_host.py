@@ -41,7 +41,7 @@ class _Gate(torch.autograd.Function):
 
 
 class Context:
-    """One call's small graph. It holds none of the call's results."""
+    """The autograd graph of one host call. It keeps none of the call's results alive."""
 
     def __init__(self, call: HostCall, operands: list[Any]) -> None:
         """Replaces the `operands` that need gradients with what comes out of the gate."""
@@ -69,7 +69,7 @@ class Context:
         return bool(self._gated)
 
     def _alias(self, original: torch.Tensor) -> torch.Tensor:
-        """Shares the attributes, and the version counter that catches a later change."""
+        """A detached alias with the same attributes and version counter, so later changes show."""
         alias = original.detach()
         alias.__dict__ = original.__dict__
         if isinstance(original, nn.Parameter):
@@ -84,7 +84,7 @@ class Context:
         self._devices = [t.device for t in outputs]
 
     def backward(self, gradients: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
-        """From a gradient for each output, to one for each tensor argument."""
+        """Takes a gradient for each output, and returns one for each tensor argument."""
         pairs = [
             (edge, gradient.to(device))
             for edge, device, gradient in zip(self._edges, self._devices, gradients, strict=False)
@@ -120,7 +120,7 @@ class Context:
 
 @dataclasses.dataclass
 class Finished:
-    """A call that has been made, and so must not be made again."""
+    """A host call that has completed, and must not be made a second time."""
 
     call: HostCall
     outputs: list[torch.Tensor]  # The tensors in the result, then the arguments that it changed.
@@ -130,26 +130,30 @@ class Finished:
 
 @dataclasses.dataclass
 class Journal:
-    """What one step has done, which stands if it starts again, on another capture or eagerly."""
+    """What one call of the module has done so far.
+
+    It stays valid if the call starts again, on another capture or eagerly.
+    """
 
     seed: torch.Tensor | None = None
     finished: list[Finished] = dataclasses.field(default_factory=list)
-    is_spent: bool = False  # A failure now, in a Function's body or after the graph, is final.
+    # Set inside a Function's body and after the graph has run, where a failure cannot be retried.
+    is_spent: bool = False
 
     def functions(self) -> list[Finished]:
         return [done for done in self.finished if done.outcome]
 
     def can_finish_eagerly(self) -> bool:
-        """Eager draws other random numbers, which no Function may have seen the effect of."""
+        """False once a Function has seen the runtime's random numbers, since eager's differ."""
         return not any(d.call.follows_randomness for d in self.functions())
 
 
 class UnexpectedResultError(Exception):
-    """A Function's results are not what the trace assumed. Its call is the last finished one."""
+    """The last Function in the journal returned something other than what the trace assumed."""
 
 
 class ResizeError(Exception):
-    """An operator has resized a buffer, as a quantiser does on first use. No trace shows that."""
+    """An operator resized a buffer, as a quantiser does on first use. A trace cannot show this."""
 
 
 class Host:
@@ -232,7 +236,8 @@ class Host:
 
         parts = result if isinstance(result, tuple) else (result,)
         flags = [isinstance(part, torch.Tensor) and part.requires_grad for part in parts]
-        if not context.is_gated:  # Then the call does not show which results have gradients.
+        # If no argument needs a gradient, the call does not show which results are differentiable.
+        if not context.is_gated:
             flags = call.outcome.flags(parts)
         outcome = Outcome.observe(call.outcome.function, witness, result, flags)
         outputs = [part for part in parts if isinstance(part, torch.Tensor)]

@@ -22,7 +22,8 @@ from ._runner import ModuleRunner
 from ._settings import Settings
 
 _OWN = "_ortt_runner"
-# What is put in these goes around the wrapper. Accelerate keeps the forward that it replaces.
+# These are set on the wrapper and not on the module, since they wrap the call. Accelerate keeps the
+# forward that it replaces in `_original_forward`.
 _CALLS = ("forward", "_original_forward", private.COMPILED_CALL)
 _HIDING = ("module", "export")
 
@@ -37,7 +38,7 @@ def _delegated(name: str) -> Callable[..., Any]:
 
 
 class _Forward:
-    """Gives the wrapper's forward the signature by which libraries choose what to pass it."""
+    """Gives the wrapper's forward the module's signature, which libraries inspect."""
 
     def __get__(self, wrapper: "ORTModule | None", _owner: type) -> Callable[..., Any]:
         if wrapper is None:
@@ -122,7 +123,7 @@ class ORTModule(nn.Module):
     forward: Any = _Forward()
 
     def _ortt_forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        # In a parent's capture, or torch.compile's, that graph takes in this module too.
+        # Inside a parent's capture or torch.compile, this module becomes part of the outer graph.
         if torch.compiler.is_dynamo_compiling() or private.interception.handler is not None:
             return self.module(*args, **kwargs)
         return vars(self)[_OWN](args, kwargs)
@@ -144,8 +145,10 @@ class ORTModule(nn.Module):
             raise AttributeError(name)
         module = self.module
         value = getattr(module, name)
-        # So that `self(x)` in a method such as Lightning's training_step comes here. `generate`
-        # changes its cache on every call, and the wrapper would hide the module's own names.
+        # Methods are rebound to the wrapper, so that `self(x)` in one such as Lightning's
+        # training_step runs in the runtime. `generate` is not, since it changes its cache on every
+        # call. Nor is any method of a module that has attributes which the wrapper's own would
+        # hide.
         is_method = isinstance(value, types.MethodType) and value.__self__ is module
         if is_method and name != "generate" and not any(hasattr(module, n) for n in _HIDING):
             return types.MethodType(value.__func__, self)
@@ -161,7 +164,8 @@ class ORTModule(nn.Module):
         self.module.__class__ = kind
 
     def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
-        # The default would take `__class__` at its word.
+        # The default would read `__class__`, and rebuild the module's class in place of the
+        # wrapper.
         return _blank, (type(self),), self.__getstate__()  # type: ignore[no-untyped-call]
 
     def named_modules(self, /, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Module]]:

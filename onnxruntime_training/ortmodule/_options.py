@@ -1,4 +1,4 @@
-"""Settings: for one module, and for the process."""
+"""A module's debug options, and the switches that apply to the whole process."""
 
 import dataclasses
 import enum
@@ -69,7 +69,7 @@ class DebugOptions:
 
 
 def log(options: DebugOptions, message: str) -> None:
-    """The module's own level decides, whatever the logger's is."""
+    """Logs according to the module's `log_level`, whatever level the logger has."""
     if options.log_level <= LogLevel.INFO:
         level = logging.INFO if _LOGGER.hasHandlers() else logging.WARNING
         _LOGGER.handle(_LOGGER.makeRecord(_LOGGER.name, level, __file__, 0, message, (), None))

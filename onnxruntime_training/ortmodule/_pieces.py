@@ -74,10 +74,10 @@ def _add(totals: dict[str, int], counts: dict[str, int]) -> None:
 
 
 def backend(owner: Callable[[], Any], graph: fx.GraphModule, _examples: Sequence[Any]) -> Function:
-    """For Dynamo. `owner` gives the PiecewiseRunner that keep the captures."""
+    """The backend that Dynamo calls. `owner` returns the runner that keeps the captures."""
 
     def checkpoint(block: Function, *operands: Any) -> Any:
-        """Dynamo's own leaves it to the compiler to draw the same random numbers again."""
+        """Not Dynamo's checkpoint, which relies on the compiler to repeat the random draws."""
         until_backward = owner()
         return torch.utils.checkpoint.checkpoint(
             lambda *values, _kept=until_backward: block(*values), *operands, use_reentrant=False

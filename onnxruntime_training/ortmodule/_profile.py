@@ -87,10 +87,10 @@ class Meter:
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        self.profiles: list[Profile] = []  # Those that are open.
+        self.profiles: list[Profile] = []  # The profiles that are recording.
 
     def run(self, graph: Callable[..., _Result], *arguments: Any) -> _Result:
-        """`graph` takes `arguments`, and then where to record its kernels."""
+        """Times `graph`, passing it `arguments` and then a kernel profile, or None."""
         annotate = _annotate if private.is_profiling() else None
         kernels = _C.Profile(annotate, bool(self.profiles)) if annotate or self.profiles else None
         started = time.perf_counter()
@@ -105,7 +105,7 @@ class Meter:
 
 
 def _annotate(operator: str, description: str) -> Callable[[], object]:
-    """Opens a range in torch's profiler, and returns what closes it."""
+    """Opens a range in torch's profiler, and returns the function that closes it."""
     scope = torch.profiler.record_function(f"ortt::{operator.removeprefix('ortt::')}", description)
     scope.__enter__()
     return lambda: scope.__exit__(None, None, None)

@@ -1,4 +1,4 @@
-"""An eager call that notes what each custom autograd Function does, as part of a real step."""
+"""Eager calls that record their Functions, and that skip those which an abandoned run applied."""
 
 import functools
 import sys
@@ -17,7 +17,7 @@ from ._host import Finished, Journal
 
 
 class _Replayed(torch.autograd.Function):
-    """The backward of a call that an abandoned run made."""
+    """The backward of a Function that was applied during an abandoned run."""
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[torch.Tensor | None, ...]:
@@ -53,7 +53,7 @@ def run_eagerly(
     recording: Recording,
     journal: Journal,
 ) -> Any:
-    """Calls the module. The Functions in the journal give their earlier results and do not run."""
+    """Calls the module. Functions in the journal return their earlier results without running."""
     replayed = journal.functions()
     if not journal.can_finish_eagerly():
         raise RuntimeError(
@@ -66,7 +66,7 @@ def run_eagerly(
 
 
 class CheckpointHold:
-    """Keeps calls eager from a recording inside a checkpoint until that step's backward is over.
+    """After a recording inside a checkpoint, keeps calls eager until that step's backward is over.
 
     A checkpoint repeats a call during backward, and needs the same saved tensors and random draws.
     """
@@ -88,7 +88,7 @@ class CheckpointHold:
 
 
 def may_be_repeated() -> bool:
-    """Whether a checkpoint will repeat this call or is doing so. Both must then run alike."""
+    """Whether a checkpoint will repeat this call, or is repeating it. Both runs must match."""
     return private.is_in_backward() or _is_in_checkpoint()
 
 

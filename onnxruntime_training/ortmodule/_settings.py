@@ -1,4 +1,4 @@
-"""All that a wrapper was asked for, by its arguments and by the environment."""
+"""A wrapper's settings, from its arguments and from the environment."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Divides a graph from Dynamo into pieces to capture, and what torch must run between them."""
+"""Divides a graph from Dynamo into pieces to capture, and nodes that torch runs between them."""
 
 import inspect
 import operator
@@ -18,10 +18,10 @@ Function = Callable[..., Any]
 
 
 class GraphPiece(nn.Module):
-    """A run of tensor operations, as a module.
+    """A sequence of tensor operations, as a module.
 
-    A capture is fixed to the Python numbers among its arguments. So where it can, `arguments`
-    passes a number in a way that leaves it free, and forward turns that back.
+    A capture treats the Python numbers among its arguments as constants. So where it can,
+    `arguments` encodes a number as a tensor or as a tensor's size, and forward decodes it.
     """
 
     def __init__(self, nodes: Sequence[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node]):
@@ -53,13 +53,14 @@ class GraphPiece(nn.Module):
             elif index in self.operands:
                 dtype = torch.float64 if isinstance(number, float) else None
                 values[index] = torch.tensor(number, dtype=dtype, device="cpu")
-            elif type(number) is int and number >= 0:  # As a length, on which a trace may branch.
+            # Passed as a tensor's length, since a trace can branch on a size.
+            elif type(number) is int and number >= 0:
                 device = next((t.device for t in inputs if getattr(t, "ndim", 0)), "cpu")
                 values[index] = torch.empty_strided([number], [0], device=device)
         return tuple(values)
 
     def free_axes(self, arguments: Sequence[Any]) -> dict[int, list[bool]]:
-        """By each tensor's id. Where Dynamo has fixed a size, another size gives another piece."""
+        """The dynamic axes, by tensor id. If another axis changes, Dynamo makes a new piece."""
         return {id(arguments[index]): axes for index, axes in self.is_free.items()}
 
     def forward(self, *arguments: Any) -> Any:
@@ -79,7 +80,7 @@ class GraphPiece(nn.Module):
 def split(
     module: fx.GraphModule, run: Callable[[GraphPiece, Sequence[Any]], Any], checkpoint: Function
 ) -> Function:
-    """Like `module`, but it calls `run` for each piece, and `checkpoint` for each such block."""
+    """A function like `module` that calls `run` for a piece, and `checkpoint` for such a block."""
     outer = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
     pending: list[fx.Node] = []
@@ -162,7 +163,7 @@ def _is_bookkeeping(node: fx.Node) -> bool:
 
 
 def _computes(node: fx.Node) -> bool:
-    """Whether a piece is worth beginning here, which it is not to unpack a tuple."""
+    """Whether a piece is worth starting at this node. Unpacking a tuple is not worth it."""
     first = node.all_input_nodes[:1]
     return node.target is not operator.getitem or all(
         isinstance(dynamo.example_of(source), torch.Tensor) for source in first
@@ -170,7 +171,7 @@ def _computes(node: fx.Node) -> bool:
 
 
 def _is_capturable(node: fx.Node) -> bool:
-    """Not a change of mode, a collective, or a call with graphs of its own such as a Function."""
+    """False for a change of mode, a collective, or a call with subgraphs such as a Function's."""
     if node.op not in ("call_function", "call_method") or private.is_higher_order(node.target):
         return False
     origin = f"{getattr(node.target, '__module__', '')} {node.target}"

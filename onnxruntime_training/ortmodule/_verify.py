@@ -16,7 +16,8 @@ from ._captures import Capture
 from ._host import Journal, UnexpectedResultError
 from ._profile import Meter
 
-# Of the largest expected element, since a sum's rounding does not shrink with its result.
+# Relative to the largest expected element, since a sum's rounding error does not shrink with its
+# result.
 _TOLERANCES = {torch.float32: 1e-3, torch.float64: 1e-7}
 
 Named = dict[str, torch.Tensor | None]
@@ -67,7 +68,7 @@ def verify(
 
 
 def _is_uncopyable(value: object) -> bool:
-    """Such as a process group or a lock, which both sides can share."""
+    """True for such objects as a process group or a lock, which both runs then share."""
     try:
         value.__reduce_ex__(4)
     except (TypeError, RuntimeError):
