@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import operator
 import sys
 import types
 from collections.abc import Callable
@@ -160,9 +161,8 @@ def is_in_backward() -> bool:
 
 def is_transformed() -> bool:
     """Whether a transform or a tracer other than autograd is intercepting each operator."""
-    return torch.autograd.forward_ad._current_level >= 0 or any(
-        test() for test in _TESTS_FOR_TRANSFORMS
-    )
+    is_forward_mode = torch.autograd.forward_ad._current_level >= 0
+    return is_forward_mode or any(map(operator.call, _TESTS_FOR_TRANSFORMS))
 
 
 def has_backward_hooks(module: nn.Module) -> bool:
