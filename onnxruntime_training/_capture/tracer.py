@@ -113,7 +113,7 @@ class Tracer(TorchFunctionMode):
         with Paused():
             # torch's own tracing code inspects tensors made outside the dispatcher, as by
             # from_numpy.
-            if (caller := _caller_name()).startswith(("torch._subclasses", "torch.fx")):
+            if (caller := _caller_name()).startswith((private.FAKES_PACKAGE, "torch.fx")):
                 return func(*args, **kwargs or {})
             if caller == "torch.utils.checkpoint" and func in _CHECKPOINTS_OWN:
                 return func(*args, **kwargs or {})

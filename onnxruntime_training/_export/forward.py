@@ -1,4 +1,4 @@
-"""One mode of a module's forward as an ONNX model, with the names that its user knows."""
+"""A module's forward, in training or evaluation mode, as an ONNX model with the user's names."""
 
 import contextlib
 import dataclasses
@@ -15,6 +15,7 @@ from .. import _C
 from .. import _torch_private as private
 from .._capture.applications import NeedsRecordingError
 from .._capture.arguments import Arguments
+from .._capture.eager import record_functions
 from .._capture.effects import Assignment
 from .._capture.functions import Recording
 from .._capture.snapshot import Scope
@@ -25,21 +26,19 @@ from .._device_types import device_of, fork_rng
 from .._element_types import ONNX_TYPES
 from .._errors import CaptureError
 from .._lowering.graph import Value
-from .._lowering.model import Interpreted
+from .._lowering.model import TranslatedTrace
 from .._signals import held_back
-from ..ortmodule._host import Journal
-from ..ortmodule._recording import run_eagerly
 from .assumptions import add_size_checks
 
 
 @dataclasses.dataclass
 class Forward:
-    """Its inputs are the call's tensors. Its outputs are the results, and then `updates`."""
+    """The model's inputs are the call's tensors. Its outputs are `results`, and then `updates`."""
 
     model: onnx.ModelProto
     results: list[str]
-    updates: list[str]  # The tensors of `held` that it changes.
-    held: dict[str, torch.Tensor]  # What it reads of the module, under the names that nodes use.
+    updates: list[str]  # The tensors of `held` that forward changes.
+    held: dict[str, torch.Tensor]  # The module's tensors that forward reads, by their graph names.
     seeded: list[str]  # The results that have a gradient.
     differentiated: list[str]
 
@@ -62,7 +61,7 @@ def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 @held_back()
 def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, str]) -> Forward:
-    """`known` names the module's tensors by id, and gains those that are not in its state_dict."""
+    """`known` maps the ids of the module's tensors to names. Tensors that it lacks are added."""
     traced = _trace(module, arguments)
     given = len(arguments.tensors)
     if any(id(tensor) in known for tensor in arguments.tensors):
@@ -75,7 +74,7 @@ def capture_forward(module: nn.Module, arguments: Arguments, known: dict[int, st
     names = _argument_names(module, arguments) + [known[id(t)] for t in traced.inputs[given:]]
     if clash := set(names[:given]) & set(known.values()):
         raise CaptureError(f"an argument and a tensor of the module are both named {min(clash)}")
-    done = Interpreted(traced, names)
+    done = TranslatedTrace(traced, names)
     graph = done.graph
 
     changed = {
@@ -117,11 +116,12 @@ def _trace(module: nn.Module, arguments: Arguments) -> Trace:
     terms = Terms([[True] * tensor.dim() for tensor in arguments.tensors])
     with contextlib.suppress(NeedsRecordingError):
         return trace(module, arguments, scope, recording, terms)
-    # Only running a custom Function shows what it returns. The step must leave no mark.
+    # Only running a custom Function shows what it returns. The buffers and the random state are
+    # restored afterwards.
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
     try:
         with fork_rng(device_of([*arguments.tensors, *module.parameters()])):
-            run_eagerly(snapshot_of_module(module, scope), module, arguments, recording, Journal())
+            record_functions(snapshot_of_module(module, scope), module, arguments, recording)
     finally:
         with torch.no_grad():
             for buffer, before in buffers:
@@ -147,7 +147,7 @@ def _argument_names(module: nn.Module, arguments: Arguments) -> list[str]:
 
 
 def _assigned(traced: Trace, assignments: list[Assignment]) -> dict[int, Value]:
-    """What forward stores in place of a tensor that it reads, by that tensor's index."""
+    """The values that forward assigns in place of tensors that it reads, by the tensor's index."""
     read = {id(tensor): i for i, tensor in enumerate(traced.inputs) if id(tensor) in traced.used}
     changed = {}
     for owner, name, value in assignments:

@@ -1,4 +1,4 @@
-"""A capture of a module under some conditions, and the cache that finds the one for a call."""
+"""A module's captures, and the cache that finds the right one for a call."""
 
 import dataclasses
 import threading
@@ -24,7 +24,7 @@ from .._lowering import lower
 from ._bridge import Executable
 from ._budget import Budget, MemoryLevel
 from ._cuts import Job, add_cuts
-from ._devices import Site
+from ._devices import DeviceContext
 from ._options import DebugOptions
 from ._settings import Settings
 
@@ -33,7 +33,7 @@ _CAPACITY = 16
 
 @dataclasses.dataclass(eq=False)
 class Refusal:
-    """The knowledge that calls with this key and state cannot be captured."""
+    """A cached failure: calls with this key and module state cannot be captured."""
 
     key: object
     state: StateGuard
@@ -45,7 +45,7 @@ class Refusal:
 
 
 class Capture:
-    """A compiled trace, with the guards under which it stands for a call."""
+    """A compiled trace, with the guards that tell which calls it is valid for."""
 
     def __init__(
         self,
@@ -62,15 +62,15 @@ class Capture:
         inputs = [traced.inputs[index] for index in lowered.inputs]
         if job:
             add_cuts(lowered, inputs, job)
-        site = Site(device_of(inputs), settings.providers)
+        context = DeviceContext(device_of(inputs), settings.providers)
         memory = settings.memory
-        self.executable = Executable(lowered, site)
-        self.budget = Budget(lowered, site, memory) if isinstance(memory, int) else None
-        # A checkpoint asks to trade time for memory, which the runtime does in its own way.
+        self.executable = Executable(lowered, context)
+        self.budget = Budget(lowered, context, memory) if isinstance(memory, int) else None
+        # A checkpoint asks to trade time for memory. The runtime does so by its own recomputation.
         level = memory or (MemoryLevel.MODERATE if traced.has_checkpoints else None)
         if isinstance(level, MemoryLevel) and self.executable.program.stages():
             try:
-                self.executable = level.fit(lowered, site, inputs)
+                self.executable = level.fit(lowered, context, inputs)
             except (RuntimeError, IndexError) as error:
                 if memory:
                     message = f"ORTMODULE_MEMORY_OPT_LEVEL has no effect: {error}"
@@ -79,7 +79,7 @@ class Capture:
         self.state = StateGuard(state)
         self.input_names = [names[index] for index in lowered.inputs]
         self.is_verified = False
-        # After lowering, which may assume more about the sizes.
+        # The guard is built after lowering, which may add assumptions about the sizes.
         self._guard = TraceGuard(traced, arguments, state)
         self._positions = [self._guard.input_positions[index] for index in lowered.inputs]
         self._result = traced.result
@@ -91,7 +91,7 @@ class Capture:
         return self._guard.admits(arguments, self.state.snapshot)
 
     def broken_assumption(self, error: Exception) -> Branch | None:
-        """The branch on data whose check raised this, if one did."""
+        """The data-dependent branch whose check raised `error`, or None if no such check did."""
         pairs = self.assumptions.items()
         return next((branch for message, branch in pairs if str(error).endswith(message)), None)
 
@@ -111,7 +111,7 @@ class Capture:
         graphs = {"lowered": self._model.SerializeToString(), "forward": forward}
         graphs |= {f"backward{stage}": graph for stage, graph in enumerate(backward)}
         files = {f"capture{number}_{name}": graph for name, graph in graphs.items()}
-        # Where onnxruntime-training's users look for the latest graphs.
+        # onnxruntime-training writes its latest graphs under these names.
         mode = "training" if backward else "inference"
         files[f"torch_exported_{mode}"] = graphs["lowered"]
         files[f"optimized_{mode}"] = (
@@ -122,7 +122,7 @@ class Capture:
 
 
 class Cache:
-    """The most recently used come first."""
+    """Captures and refusals, with the most recently used first."""
 
     def __init__(self) -> None:
         self._entries: list[Capture | Refusal] = []
@@ -132,7 +132,8 @@ class Cache:
         self, key: object, arguments: Arguments, unfit: Sequence[Capture] = ()
     ) -> Capture | Refusal | None:
         entries = [e for e in self._entries if e not in unfit] if unfit else self._entries
-        refusal = None  # It says nothing of shapes, so a capture for these ones comes before it.
+        # A refusal covers all shapes, so a capture that admits these shapes takes precedence.
+        refusal = None
         # Switching back to an earlier state, as from eval to train, needs no new snapshot.
         for check in (StateGuard.is_untouched, StateGuard.holds):
             for entry in entries:
@@ -162,7 +163,7 @@ class Cache:
                 self.remove(entry)
 
     def why_unsettled(self, key: object, module: nn.Module) -> CaptureError:
-        """Why call after call needs a new capture."""
+        """The error that explains why every call needs a new capture."""
         changed = "the arguments"
         for latest in self._entries[:1]:
             if isinstance(latest, Refusal):
@@ -172,3 +173,23 @@ class Cache:
                 changed = "a shape" if latest.state.holds() else then.difference(then.retaken())
         cause = f"{changed} changed too often to keep capturing the module again"
         return CaptureError(cause, forward_line(module))
+
+
+def overlaps(inputs: Sequence[torch.Tensor], changed: Sequence[int]) -> bool:
+    """Whether one of the `changed` inputs shares memory with another input."""
+    starts = [tensor.untyped_storage().data_ptr() for tensor in inputs]
+    if len(set(starts)) == len(starts):
+        return False
+    spans = list(map(_span, inputs))
+    return any(
+        i != j and max(spans[i][0], other[0]) < min(spans[i][1], other[1])
+        for i in changed
+        for j, other in enumerate(spans)
+    )
+
+
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address of the tensor's first byte, and the address after its last."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    extent = 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
+    return tensor.data_ptr(), tensor.data_ptr() + extent * tensor.element_size()

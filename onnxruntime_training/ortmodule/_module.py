@@ -18,12 +18,13 @@ from .._export import export
 from ._options import DebugOptions
 from ._profile import Profile
 from ._report import Report
-from ._runner import Runner
+from ._runner import ModuleRunner
 from ._settings import Settings
 
 _OWN = "_ortt_runner"
-# What is put in these goes around the wrapper. Accelerate keeps the forward that it replaces.
-_CALLS = ("forward", "_original_forward", "_compiled_call_impl")
+# These are set on the wrapper and not on the module, since they wrap the call. Accelerate keeps the
+# forward that it replaces in `_original_forward`.
+_CALLS = ("forward", "_original_forward", private.COMPILED_CALL)
 _HIDING = ("module", "export")
 
 
@@ -37,7 +38,7 @@ def _delegated(name: str) -> Callable[..., Any]:
 
 
 class _Forward:
-    """Gives the wrapper's forward the signature by which libraries choose what to pass it."""
+    """Gives the wrapper's forward the module's signature, which libraries inspect."""
 
     def __get__(self, wrapper: "ORTModule | None", _owner: type) -> Callable[..., Any]:
         if wrapper is None:
@@ -110,7 +111,7 @@ class ORTModule(nn.Module):
             }
         )
         vars(self)["module"] = module
-        vars(self)[_OWN] = Runner(module, settings)
+        vars(self)[_OWN] = ModuleRunner(module, settings)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # torch's call would run the global hooks here, as well as on the module itself.
@@ -122,7 +123,7 @@ class ORTModule(nn.Module):
     forward: Any = _Forward()
 
     def _ortt_forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        # In a parent's capture, or torch.compile's, that graph takes in this module too.
+        # Inside a parent's capture or torch.compile, this module becomes part of the outer graph.
         if torch.compiler.is_dynamo_compiling() or private.interception.handler is not None:
             return self.module(*args, **kwargs)
         return vars(self)[_OWN](args, kwargs)
@@ -144,8 +145,10 @@ class ORTModule(nn.Module):
             raise AttributeError(name)
         module = self.module
         value = getattr(module, name)
-        # So that `self(x)` in a method such as Lightning's training_step comes here. `generate`
-        # changes its cache on every call, and the wrapper would hide the module's own names.
+        # Methods are rebound to the wrapper, so that `self(x)` in one such as Lightning's
+        # training_step runs in the runtime. `generate` is not, since it changes its cache on every
+        # call. Nor is any method of a module that has attributes which the wrapper's own would
+        # hide.
         is_method = isinstance(value, types.MethodType) and value.__self__ is module
         if is_method and name != "generate" and not any(hasattr(module, n) for n in _HIDING):
             return types.MethodType(value.__func__, self)
@@ -161,18 +164,14 @@ class ORTModule(nn.Module):
         self.module.__class__ = kind
 
     def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
-        # The default would take `__class__` at its word.
+        # The default would read `__class__`, and rebuild the module's class in place of the
+        # wrapper.
         return _blank, (type(self),), self.__getstate__()  # type: ignore[no-untyped-call]
 
     def named_modules(self, /, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Module]]:
         """The wrapper takes the module's place, since FSDP looks for its state on the wrapper."""
         for name, member in self.module.named_modules(*args, **kwargs):
             yield name, self if member is self.module else member
-
-    def _replicate_for_data_parallel(self) -> NoReturn:
-        raise ORTModuleTorchModelException(
-            "ORTModule does not support DataParallel. Use DistributedDataParallel."
-        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "module":
@@ -215,7 +214,6 @@ class ORTModule(nn.Module):
     parameters = _delegated("parameters")
     get_submodule = _delegated("get_submodule")
     apply = _delegated("apply")
-    _apply = _delegated("_apply")
     to = _delegated("to")
     to_empty = _delegated("to_empty")
     cpu = _delegated("cpu")
@@ -230,9 +228,17 @@ class ORTModule(nn.Module):
     buffers = _delegated("buffers")
     state_dict = _delegated("state_dict")
     load_state_dict = _delegated("load_state_dict")
-    _load_from_state_dict = _delegated("_load_from_state_dict")
     named_parameters = _delegated("named_parameters")
     named_buffers = _delegated("named_buffers")
+
+
+def _refuse_replication(_wrapper: ORTModule) -> NoReturn:
+    raise ORTModuleTorchModelException(
+        "ORTModule does not support DataParallel. Use DistributedDataParallel."
+    )
+
+
+private.override_module_methods(ORTModule, delegated=_delegated, replicate=_refuse_replication)
 
 
 def _is_rebound(value: object, wrapper: ORTModule) -> bool:
@@ -246,10 +252,10 @@ def _blank(kind: type[ORTModule]) -> ORTModule:
     return kind.__new__(kind)
 
 
-def runner_of(module: ORTModule) -> Runner:
+def runner_of(module: ORTModule) -> ModuleRunner:
     if not isinstance(module, ORTModule):
         raise TypeError(f"expected an ORTModule, not a {type(module).__name__}")
-    runner: Runner = vars(module)[_OWN]
+    runner: ModuleRunner = vars(module)[_OWN]
     return runner
 
 

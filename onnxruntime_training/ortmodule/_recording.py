@@ -1,5 +1,6 @@
-"""An eager call that notes what each custom autograd Function does, as part of a real step."""
+"""Eager calls that record their Functions, and that skip those which an abandoned run applied."""
 
+import functools
 import sys
 import traceback
 from typing import Any
@@ -9,14 +10,14 @@ from torch import nn
 
 from .. import _torch_private as private
 from .._capture.arguments import Arguments
-from .._capture.collectives import AsFunctions
+from .._capture.eager import record_functions
 from .._capture.functions import Recording, TensorResult, qualified_name
 from .._capture.snapshot import Snapshot
 from ._host import Finished, Journal
 
 
 class _Replayed(torch.autograd.Function):
-    """The backward of a call that an abandoned run made."""
+    """The backward of a Function that was applied during an abandoned run."""
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[torch.Tensor | None, ...]:
@@ -52,7 +53,7 @@ def run_eagerly(
     recording: Recording,
     journal: Journal,
 ) -> Any:
-    """Calls the module. The Functions in the journal give their earlier results and do not run."""
+    """Calls the module. Functions in the journal return their earlier results without running."""
     replayed = journal.functions()
     if not journal.can_finish_eagerly():
         raise RuntimeError(
@@ -60,21 +61,12 @@ def run_eagerly(
             "be captured. This call cannot finish eagerly, because the Function has already seen "
             "the runtime's random numbers. Later calls will work."
         )
-    count = 0
-
-    def apply(function: type, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        nonlocal count
-        count += 1
-        if count <= len(replayed):
-            return _replay(replayed[count - 1], function, ctx, (*args, *kwargs.values()))
-        return recording.run(count - 1, function, ctx, args, kwargs, state)
-
-    with private.intercept_functions(apply), AsFunctions():
-        return module(*arguments.args, **arguments.kwargs)
+    stand_ins = [functools.partial(_replay, done) for done in replayed]
+    return record_functions(state, module, arguments, recording, stand_ins)
 
 
 class CheckpointHold:
-    """Keeps calls eager from a recording inside a checkpoint until that step's backward is over.
+    """After a recording inside a checkpoint, keeps calls eager until that step's backward is over.
 
     A checkpoint repeats a call during backward, and needs the same saved tensors and random draws.
     """
@@ -96,7 +88,7 @@ class CheckpointHold:
 
 
 def may_be_repeated() -> bool:
-    """Whether a checkpoint will repeat this call or is doing so. Both must then run alike."""
+    """Whether a checkpoint will repeat this call, or is repeating it. Both runs must match."""
     return private.is_in_backward() or _is_in_checkpoint()
 
 

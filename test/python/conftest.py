@@ -10,7 +10,7 @@ from rewrite_log import RewriteLog
 
 from onnxruntime_training import _C
 from onnxruntime_training._environment import with_providers
-from onnxruntime_training.ortmodule import _thrift
+from onnxruntime_training.ortmodule import _heuristics
 
 stand_in.install()
 os.environ["ORTT_DEBUG"] = "verify"  # Each graph is checked after each pass.
@@ -47,7 +47,7 @@ def _fixed_seed():
 @pytest.fixture(autouse=True)
 def _pieces_at_once(monkeypatch):
     """Lifts the time limit on tracing pieces, so that results do not depend on machine speed."""
-    monkeypatch.setattr(_thrift, "SECONDS_FOR_PIECES", math.inf)
+    monkeypatch.setattr(_heuristics, "SECONDS_FOR_PIECES", math.inf)
 
 
 @pytest.fixture(scope="session", autouse=True)

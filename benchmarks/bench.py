@@ -1,0 +1,264 @@
+"""Times forward plus backward in eager PyTorch, torch.compile and ORTModule.
+
+Each runs in its own process, so that its memory and its first call are measured separately. They
+take turns, so that a change in the machine's speed affects all three alike. Whole fine-tuning jobs
+are timed afterwards.
+"""
+
+import argparse
+import concurrent.futures
+import ctypes
+import dataclasses
+import itertools
+import math
+import multiprocessing
+import os
+import re
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import agreement
+import bench_jobs
+import floors
+import torch
+import workloads
+from tables import head, row
+
+from onnxruntime_training import ORTModule, profile
+
+WRAPPERS: dict[str, Callable[[torch.nn.Module], Any]] = {
+    "eager": lambda model: model,
+    "compile": torch.compile,
+    "tuned": lambda model: model,
+    "ortt": lambda model: ORTModule(model, fallback="error"),
+}
+WARM_UP_STEPS = 3
+SECONDS_PER_TURN = 0.2
+# Idle OpenMP threads spin for a while, and must not slow the next process's turn.
+PAUSE_SECONDS = 0.05
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    rounds: int
+    device: str
+    varies_length: bool
+
+
+class Subject:
+    """One workload under one wrapper. There is one in each worker process."""
+
+    current: "Subject"
+
+    def __init__(self, name: str, wrapper: str, setting: Setting) -> None:
+        if wrapper == "tuned":  # Eager, with a malloc that keeps its pages.
+            ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+            ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+        self.workload = workloads.load(name, setting.device)
+        inputs = self.workload.inputs
+        self.batches = (_shorter_each_time if setting.varies_length else itertools.repeat)(inputs)
+        self.model = WRAPPERS[wrapper](self.workload.model)
+        self._is_cuda = setting.device == "cuda"
+        self._held_before = (
+            torch.cuda.memory_allocated() if self._is_cuda else _status_bytes("VmRSS")
+        )
+
+    def restart_peak(self) -> None:
+        if self._is_cuda:
+            return torch.cuda.reset_peak_memory_stats()
+        try:
+            Path("/proc/self/clear_refs").write_text("5")
+        except OSError:  # Some sandboxes keep no peak.
+            self._held_before = math.nan
+
+    def peak_bytes(self) -> float:
+        peak = torch.cuda.max_memory_allocated() if self._is_cuda else _status_bytes("VmHWM")
+        return peak - self._held_before
+
+    def step(self) -> float:
+        self.workload.model.zero_grad()
+        inputs = next(self.batches)
+        started = time.perf_counter()
+        self.workload.loss(self.model(**inputs)).backward()
+        if self._is_cuda:
+            torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+
+def _shorter_each_time(inputs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for length in itertools.cycle(range(inputs["input_ids"].shape[1], 1, -1)):
+        yield {k: t[:, :length].contiguous() if t.dim() == 2 else t for k, t in inputs.items()}
+
+
+def _status_bytes(field: str) -> float:
+    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found[1]) * 1024 if found else math.nan
+
+
+def _start(name: str, wrapper: str, cache: str, setting: Setting) -> float:
+    os.environ |= {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    Subject.current = subject = Subject(name, wrapper, setting)
+    first = subject.step()
+    for _ in range(WARM_UP_STEPS):
+        subject.step()
+    subject.restart_peak()
+    return first
+
+
+def _take_turn() -> list[float]:
+    times = [Subject.current.step()]
+    while sum(times) < SECONDS_PER_TURN:
+        times.append(Subject.current.step())
+    return times
+
+
+def _peak_bytes() -> float:
+    return Subject.current.peak_bytes()
+
+
+@dataclasses.dataclass
+class Measurement:
+    first_call: float
+    steps: list[float] = dataclasses.field(default_factory=list)
+    peak_bytes: float = 0
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.steps)
+
+
+def _process() -> concurrent.futures.ProcessPoolExecutor:
+    return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def measure(name: str, wrappers: list[str], setting: Setting) -> dict[str, Measurement]:
+    processes = {wrapper: _process() for wrapper in wrappers}
+    with tempfile.TemporaryDirectory() as cache:
+        results = {
+            w: Measurement(p.submit(_start, name, w, cache, setting).result())
+            for w, p in processes.items()
+        }
+        for _ in range(setting.rounds):
+            for wrapper, process in processes.items():
+                time.sleep(PAUSE_SECONDS)
+                results[wrapper].steps += process.submit(_take_turn).result()
+        for wrapper, process in processes.items():
+            results[wrapper].peak_bytes = process.submit(_peak_bytes).result()
+            process.shutdown()
+    return results
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f}"
+
+
+def _ratios(results: dict[str, Measurement]) -> dict[str, float]:
+    ours = results["ortt"]
+    ratios = {w: m.median / ours.median for w, m in results.items() if m is not ours}
+    if "compile" in ratios:
+        ratios["best"] = min(ratios["eager"], ratios["compile"])
+    return {f"{rival} ÷ ortt": ratio for rival, ratio in ratios.items()}
+
+
+def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
+    is_cuda = setting.device == "cuda"
+    hardware = torch.cuda.get_device_name() if is_cuda else f"{torch.get_num_threads()} threads"
+    with _process() as process:
+        peak = process.submit(floors.peak_rate, setting.device).result()
+    print(f"torch {torch.__version__}, {hardware}")
+    print(f"The fastest product runs at {peak / 1e9:.0f} GFLOP/s.\n")
+    measured: dict[str, dict[str, Measurement]] = {}
+    for name in names:
+        with _process() as checker:
+            checker.submit(agreement.check, name, setting.device).result()
+            floor = checker.submit(floors.operations, name).result() / peak
+        results = measured[name] = measure(name, wrappers, setting)
+        if len(measured) == 1:
+            head(
+                "workload",
+                "floor ms",
+                *(f"{wrapper} ms" for wrapper in wrappers),
+                *_ratios(results),
+            )
+        row(
+            name,
+            "" if setting.varies_length else _milliseconds(floor),
+            *(_milliseconds(m.median) for m in results.values()),
+            *(f"{ratio:.2f}" for ratio in _ratios(results).values()),
+        )
+    columns = zip(*(_ratios(results).values() for results in measured.values()), strict=True)
+    means = (f"{statistics.geometric_mean(column):.2f}" for column in columns)
+    row("geometric mean", "", *[""] * len(wrappers), *means)
+
+    print()
+    head("workload", *(f"{w} {unit}" for unit in ("first call s", "peak MB") for w in wrappers))
+    for name, results in measured.items():
+        row(
+            name,
+            *(f"{m.first_call:.1f}" for m in results.values()),
+            *(f"{m.peak_bytes / 1e6:.0f}" for m in results.values()),
+        )
+
+
+def show_profile(name: str, setting: Setting, top: int, traces: Path | None) -> None:
+    subject = Subject(name, "ortt", setting)
+    for _ in range(WARM_UP_STEPS):
+        subject.step()
+    with profile(subject.model) as recorded:
+        total = sum(subject.step() for _ in range(setting.rounds))
+    if traces:
+        traces.mkdir(parents=True, exist_ok=True)
+        recorded.export_chrome_trace(traces / f"{name}.json")
+    outside = 1 - sum(recorded.by_operator().values()) / total
+    print(f"\n{name}: {total / setting.rounds * 1e3:.2f} ms a step, {outside:.1%} outside kernels")
+    for totals in (recorded.by_operator(), recorded.by_layer()):
+        print()
+        for label, seconds in list(totals.items())[:top]:
+            print(f"{seconds / setting.rounds * 1e3:9.3f} ms {seconds / total:6.1%}  {label}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    known = [*workloads.WORKLOADS, *bench_jobs.NAMES]
+    parser.add_argument("names", nargs="*", metavar="workload or job", help=", ".join(known))
+    parser.add_argument("--rounds", type=int, default=9, help="turns that each side takes")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--tuned", action="store_true", help="add eager with a tuned malloc")
+    parser.add_argument("--vary-length", action="store_true", help="drop a token on each step")
+    parser.add_argument(
+        "--trace", type=Path, metavar="FOLDER", help="save profiles as Chrome traces"
+    )
+    parser.add_argument("--profile", action="store_true", help="show ORTModule's time by layer")
+    parser.add_argument("--top", type=int, default=15, help="rows in each table of a profile")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"there is no workload named {', '.join(sorted(unknown))}")
+    is_plain = arguments.device == "cpu" and not (arguments.profile or arguments.trace)
+    chosen = arguments.names or (known if is_plain else list(workloads.WORKLOADS))
+    names = [name for name in chosen if name in workloads.WORKLOADS]
+    jobs = [name for name in chosen if name not in names]
+    if jobs and not is_plain:
+        parser.error("the jobs run on the CPU, and without a profile")
+    if arguments.vary_length and (others := set(names) - {"bert", "gpt2", "llama_lora"}):
+        parser.error(f"there are no tokens in {', '.join(sorted(others))}")
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch finds no CUDA device")
+    setting = Setting(arguments.rounds, arguments.device, arguments.vary_length)
+    if arguments.profile or arguments.trace:
+        for name in names:
+            show_profile(name, setting, arguments.top, arguments.trace)
+    elif names:
+        is_wanted = {"compile": not arguments.no_compile, "tuned": arguments.tuned}
+        wrappers = [wrapper for wrapper in WRAPPERS if is_wanted.get(wrapper, True)]
+        compare(names, wrappers, setting)
+    bench_jobs.compare(jobs)
+
+
+if __name__ == "__main__":
+    main()
