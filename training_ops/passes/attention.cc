@@ -39,7 +39,8 @@ struct Spelling {
   Pattern restored = Apply("Reshape", softmax, Apply("Shape", scores));
   Pattern weights = Converted(Either(restored, softmax));
   // torch exports scaled_dot_product_attention with this guard.
-  Pattern guard = Apply("Where", Apply("IsNaN", weights), Number(0, 1), weights);
+  Pattern is_nan = Either(Apply("IsNaN", weights), Apply("Not", Apply("Equal", weights, weights)));
+  Pattern guard = Apply("Where", is_nan, Number(0, 1), weights);
   Pattern guarded = Converted(Either(guard, weights));
   Pattern dropout = Apply("ortt::Dropout", guarded);
   Pattern result = Apply("MatMul", Converted(Either(dropout, guarded)), value);
@@ -64,7 +65,7 @@ bool KeepsPrecision(M m, Value query) {
   const DType computed = IsHalf(query.dtype()) ? DType::kFloat32 : query.dtype();
   return IsFloat(computed) && std::ranges::all_of(m.values(), [&](Value x) {
            return x.dtype() == computed || (x.dtype() == given && IsHalf(given)) ||
-                  m.Producer(x)->op == "IsNaN" || m.Producer(x)->op == "Shape";
+                  (!IsFloat(x.dtype()) && m.Producer(x)->op != "Cast");
          });
 }
 
