@@ -42,7 +42,7 @@ Recomputation::Recomputation(const Graph& forward, const Registry& registry, con
     : forward_(forward), repeated_by_(forward.values.size(), -1) {
   const std::vector<bool> data_free = FindDataFreeValues(forward, registry);
   const Repeatable repeatable(forward, registry, output_count);
-  const auto may_repeat = [&, is_enabled = IsEnabled(Rewrite::kRecompute)](const Node& node) {
+  const auto may_repeat = [&, is_enabled = IsEnabled("recompute")](const Node& node) {
     return is_enabled && node.outputs.size() == 1 && repeatable.Producer(node.outputs[0]) >= 0;
   };
 

@@ -1,38 +1,27 @@
 #include "core/base/switches.h"
 
 #include <cstdlib>
-#include <map>
+#include <set>
 #include <sstream>
 
 #include "core/base/error.h"
 
 namespace ortt {
 
-bool IsEnabled(Rewrite rewrite) {
-  using enum Rewrite;
-  static const std::map<std::string, Rewrite> names = {
-      {"fuse-elementwise", kFuseElementwise},
-      {"fuse-bias", kFuseBias},
-      {"merge-scatters", kMergeScatters},
-      {"merge-steps", kMergeSteps},
-      {"recompute", kRecompute},
-      {"in-place", kInPlace},
-      {"packed-products", kPackedProducts},
-      {"skip-zero-rows", kSkipZeroRows},
-      {"winograd", kWinograd},
-      {"factor-sums", kFactorSums},
-      {"half-products", kHalfProducts},
-      {"narrow-indices", kNarrowIndices},
-      {"share-plans", kSharePlans},
+bool IsEnabled(std::string_view name) {
+  static const std::set<std::string> names = {
+      "fuse-elementwise", "fuse-bias",       "merge-scatters", "merge-steps", "recompute",
+      "in-place",         "packed-products", "skip-zero-rows", "winograd",    "factor-sums",
+      "half-products",    "narrow-indices",  "share-plans",
   };
   const char* variable = std::getenv("ORTT_DISABLE");
   if (!variable) return true;
   bool is_enabled = true;
   std::istringstream list(variable);
-  for (std::string name; std::getline(list, name, ',');) {
-    ORTT_CHECK(name == "all" || names.contains(name),
-               "ORTT_DISABLE names '{}', which is no rewrite", name);
-    is_enabled &= name != "all" && names.at(name) != rewrite;
+  for (std::string item; std::getline(list, item, ',');) {
+    ORTT_CHECK(item == "all" || names.contains(item),
+               "ORTT_DISABLE names '{}', which is no rewrite", item);
+    is_enabled &= item != "all" && item != name;
   }
   return is_enabled;
 }

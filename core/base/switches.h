@@ -1,26 +1,12 @@
 // The optimisations that the variable ORTT_DISABLE can turn off, to measure or to rule one out.
 #pragma once
 
-namespace ortt {
+#include <string_view>
 
-enum class Rewrite {
-  kFuseElementwise,
-  kFuseBias,
-  kMergeScatters,
-  kMergeSteps,
-  kRecompute,
-  kInPlace,
-  kPackedProducts,
-  kSkipZeroRows,
-  kWinograd,
-  kFactorSums,
-  kHalfProducts,
-  kNarrowIndices,
-  kSharePlans,
-};
+namespace ortt {
 
 // The variable is a list of names, or "all". It is read when a graph is compiled or planned.
 // Throws for a name that is unknown.
-bool IsEnabled(Rewrite rewrite);
+bool IsEnabled(std::string_view name);
 
 }  // namespace ortt

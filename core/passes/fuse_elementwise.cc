@@ -192,7 +192,7 @@ class Fuser {
   Graph& graph_;
   const Registry& registry_;
   size_t most_nodes_;
-  bool is_enabled_ = most_nodes_ > 1 && IsEnabled(Rewrite::kFuseElementwise);
+  bool is_enabled_ = most_nodes_ > 1 && IsEnabled("fuse-elementwise");
   std::vector<Group> groups_;
   std::unordered_map<ValueId, Writer> writer_;
   std::unordered_map<ValueId, ValueId> last_reader_;  // That reader is named by its output.

@@ -39,7 +39,7 @@ Blueprint::Blueprint(Graph graph, std::vector<Ownership> ownership,
       providers_(std::move(providers)),
       is_size_(FindSizeValues(graph_, *registry_)) {
   // A GPU's plan shares its copies from the host among all layers, so it is made whole.
-  if (IsEnabled(Rewrite::kSharePlans) && !PlanningProvider(providers_).device()->memory())
+  if (IsEnabled("share-plans") && !PlanningProvider(providers_).device()->memory())
     repeats_ = FindRepeats(graph_, *registry_);
 }
 
@@ -92,7 +92,7 @@ std::shared_ptr<const Blueprint> BlueprintPool::For(Graph graph, std::vector<Own
   auto made = std::make_shared<const Blueprint>(std::move(graph), std::move(ownership), registry,
                                                 providers);
   if (candidates.size() == kMostCandidates) candidates.erase(candidates.begin());
-  if (IsEnabled(Rewrite::kSharePlans)) candidates.push_back(made);
+  if (IsEnabled("share-plans")) candidates.push_back(made);
   return made;
 }
 

@@ -101,7 +101,7 @@ int64_t LayOutArena(Plan& plan, bool is_on_device) {
 
 void PlanMemory(Plan& plan, const std::vector<InPlaceOffer>& offers) {
   FindLifetimes(plan);
-  if (IsEnabled(Rewrite::kInPlace)) TakeOffers(plan, offers);
+  if (IsEnabled("in-place")) TakeOffers(plan, offers);
   FindLifetimes(plan);
   for (Buffer& buffer : plan.buffers) {
     const bool is_large = !buffer.is_on_device && buffer.bytes >= kLeastOwnBlock;

@@ -51,12 +51,12 @@ class CpuProvider final : public Provider, public Device {
   }
 
   void Optimize(Graph& graph, const Registry& registry) const override {
-    if (IsEnabled(Rewrite::kMergeScatters)) MergeScatters(graph);
-    if (IsEnabled(Rewrite::kFuseBias)) FuseBias(graph);
-    if (IsEnabled(Rewrite::kHalfProducts)) NarrowProducts(graph, registry, MultipliesHalves);
+    if (IsEnabled("merge-scatters")) MergeScatters(graph);
+    if (IsEnabled("fuse-bias")) FuseBias(graph);
+    if (IsEnabled("half-products")) NarrowProducts(graph, registry, MultipliesHalves);
     Prune(graph, registry);
     FuseElementwise(graph, registry);
-    if (IsEnabled(Rewrite::kMergeSteps)) MergeSteps(graph);
+    if (IsEnabled("merge-steps")) MergeSteps(graph);
   }
 
   Kernel Prepare(KernelContext& context) const override {

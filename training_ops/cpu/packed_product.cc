@@ -52,7 +52,7 @@ int64_t CountOf(const Runs& runs) {
 
 // With AVX2, oneDNN's products stay well below the peak. With AVX-512 they are close to it.
 bool PrefersPackedProducts() {
-  return GemmLoops<float>::Find().panel_width == 16 && IsEnabled(Rewrite::kPackedProducts);
+  return GemmLoops<float>::Find().panel_width == 16 && IsEnabled("packed-products");
 }
 
 PackedProduct::PackedProduct(KernelContext& context, const ProductLayouts& x, Gradient gradient)
@@ -69,7 +69,7 @@ PackedProduct::PackedProduct(KernelContext& context, const ProductLayouts& x, Gr
       right_(context, PanelsFor(size_.n, loops_), workers_.size()),
       partial_sums_(context, (grid_.k - 1) * size_.m * size_.n),
       runs_(context, gradient == Gradient::kNeither ? 0 : std::max(size_.m, size_.k) / 2 + 1) {
-  if (Product(batch_) > 1 || !IsEnabled(Rewrite::kSkipZeroRows)) return;
+  if (Product(batch_) > 1 || !IsEnabled("skip-zero-rows")) return;
   if (gradient == Gradient::kLeft) skips_ = a_matrix_[1] == 1 ? Skips::kRows : Skips::kDepthsOfLeft;
   if (gradient == Gradient::kRight && b_matrix_[1] == 1) skips_ = Skips::kDepthsOfRight;
 }

@@ -176,7 +176,7 @@ bool SuitsWinograd(const Convolution& conv) {
   const int64_t tiles = conv.y[0] * CeilDiv(conv.y[2], 2) * CeilDiv(conv.y[3], 2);
   return std::min(conv.x[1], conv.y[1]) >= kLeastChannels && tiles >= 2 * kLeastChannels &&
          kPoints * tiles * (conv.x[1] + conv.y[1]) <= kMostElements && PrefersPackedProducts() &&
-         IsEnabled(Rewrite::kWinograd);
+         IsEnabled("winograd");
 }
 
 Kernel PrepareWinograd(KernelContext& context, const Convolution& conv) {

@@ -82,7 +82,7 @@ Values Factored(Value terms, const Dims& shape) {
     factors.push_back(negates ? Value() : product[side]);
     terms = product[1 - side];
   }
-  if (factors.empty() || !IsEnabled(Rewrite::kFactorSums)) return {};
+  if (factors.empty() || !IsEnabled("factor-sums")) return {};
   Value sum = SumToShape(terms, shape);
   for (size_t i = factors.size(); i-- > 0;) sum = factors[i] ? sum * factors[i] : -sum;
   return {sum};

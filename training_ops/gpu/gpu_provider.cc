@@ -52,8 +52,8 @@ class GpuProvider final : public Provider, public Device {
 
   // A bias stays out of its product, and fuses with the activation that follows.
   void Optimize(Graph& graph, const Registry& registry) const override {
-    if (IsEnabled(Rewrite::kMergeScatters)) MergeScatters(graph);
-    if (IsEnabled(Rewrite::kHalfProducts)) {
+    if (IsEnabled("merge-scatters")) MergeScatters(graph);
+    if (IsEnabled("half-products")) {
       NarrowProducts(graph, registry, [&](DType) { return capabilities_.multiplies_halves; });
     }
     Prune(graph, registry);

@@ -78,7 +78,7 @@ Kernel Launch::ForEach(int64_t count, const std::string& body) {
 }
 
 Kernel Launch::ForGroups(const Grid& grid, const std::string& body) {
-  const bool is_narrow = largest_ < kLargestNarrow && IsEnabled(Rewrite::kNarrowIndices);
+  const bool is_narrow = largest_ < kLargestNarrow && IsEnabled("narrow-indices");
   const char* index_type = is_narrow ? "i32" : "i64";
   std::string list;
   std::vector<Argument> numbers;
