@@ -74,6 +74,8 @@ class Planner final : public KernelContext {
     return std::exchange(scratch_bytes_, scratch_bytes_ + RoundUp(bytes, kAlignment));
   }
 
+  void NameMethod(std::string_view method) override { description_ += Format(" using {}", method); }
+
  private:
   int AddBuffer(Buffer buffer) {
     plan_.buffers.push_back(std::move(buffer));

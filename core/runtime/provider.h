@@ -67,6 +67,9 @@ class KernelContext {
 
   // Reserves working memory, and returns its offset from KernelArgs::scratch.
   virtual int64_t Scratch(int64_t bytes) = 0;
+
+  // For a kernel that chooses among algorithms: adds its choice to the step's label in profiles.
+  virtual void NameMethod(std::string_view method) = 0;
 };
 
 // Runs the nodes whose shapes are known ahead, as plans.
