@@ -1,6 +1,6 @@
 #include "core/passes/fuse_elementwise.h"
 #include "test/fixture.h"
-#include "training_ops/cpu/simd/random.h"
+#include "training_ops/simd/random.h"
 
 namespace ortt {
 namespace {

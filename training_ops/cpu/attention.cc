@@ -7,9 +7,9 @@
 #include <cstring>
 
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/simd/gemm.h"
-#include "training_ops/cpu/simd/random.h"
-#include "training_ops/cpu/simd/rows.h"
+#include "training_ops/simd/gemm.h"
+#include "training_ops/simd/random.h"
+#include "training_ops/simd/rows.h"
 
 namespace ortt::cpu {
 namespace {

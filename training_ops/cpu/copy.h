@@ -4,7 +4,7 @@
 #include "core/tensor/layout.h"
 #include "training_ops/cpu/loop_nest.h"
 #include "training_ops/cpu/parallel.h"
-#include "training_ops/cpu/simd/tiles.h"
+#include "training_ops/simd/tiles.h"
 
 namespace ortt::cpu {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/simd/gemm.h"
+#include "training_ops/simd/gemm.h"
 
 namespace ortt::cpu {
 namespace {

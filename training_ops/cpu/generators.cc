@@ -5,8 +5,8 @@
 #include <random>
 
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/simd/random.h"
-#include "training_ops/cpu/simd/rows.h"
+#include "training_ops/simd/random.h"
+#include "training_ops/simd/rows.h"
 
 namespace ortt::cpu {
 namespace {

@@ -5,8 +5,8 @@
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
 #include "training_ops/cpu/packed_product.h"
-#include "training_ops/cpu/simd/gemm.h"
 #include "training_ops/definitions/products.h"
+#include "training_ops/simd/gemm.h"
 
 namespace ortt::cpu {
 namespace {

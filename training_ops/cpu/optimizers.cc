@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/simd/adam.h"
+#include "training_ops/simd/adam.h"
 
 namespace ortt::cpu {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
-#include "training_ops/cpu/simd/gemm.h"
+#include "training_ops/simd/gemm.h"
 
 namespace ortt::cpu {
 

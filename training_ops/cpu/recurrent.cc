@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/simd/cells.h"
-#include "training_ops/cpu/simd/gemm.h"
-#include "training_ops/cpu/simd/rows.h"
+#include "training_ops/simd/cells.h"
+#include "training_ops/simd/gemm.h"
+#include "training_ops/simd/rows.h"
 
 namespace ortt::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/graph/attributes.h"
-#include "training_ops/cpu/simd/tiles.h"
+#include "training_ops/simd/tiles.h"
 
 namespace ortt::cpu {
 

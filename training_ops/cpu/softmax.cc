@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/simd/rows.h"
+#include "training_ops/simd/rows.h"
 
 namespace ortt::cpu {
 namespace {

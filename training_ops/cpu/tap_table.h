@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "training_ops/cpu/simd/channels.h"
 #include "training_ops/definitions/window.h"
+#include "training_ops/simd/channels.h"
 
 namespace ortt::cpu {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/graph/graph.h"
-#include "training_ops/cpu/simd/tiles.h"
+#include "training_ops/simd/tiles.h"
 
 namespace ortt::cpu {
 

@@ -5,7 +5,7 @@
 
 #include "core/base/switches.h"
 #include "training_ops/cpu/packed_product.h"
-#include "training_ops/cpu/simd/winograd.h"
+#include "training_ops/simd/winograd.h"
 
 namespace ortt::cpu {
 namespace {

@@ -1,10 +1,10 @@
-#include "training_ops/cpu/simd/random.h"
+#include "training_ops/simd/random.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "training_ops/cpu/simd/random.cc"
+#define HWY_TARGET_INCLUDE "training_ops/simd/random.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/cpu/simd/vector-inl.h"
+#include "training_ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {

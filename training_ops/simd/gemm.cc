@@ -1,12 +1,12 @@
-#include "training_ops/cpu/simd/gemm.h"
+#include "training_ops/simd/gemm.h"
 
 #include <algorithm>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "training_ops/cpu/simd/gemm.cc"
+#define HWY_TARGET_INCLUDE "training_ops/simd/gemm.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/cpu/simd/vector-inl.h"
+#include "training_ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {

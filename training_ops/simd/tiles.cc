@@ -1,4 +1,4 @@
-#include "training_ops/cpu/simd/tiles.h"
+#include "training_ops/simd/tiles.h"
 
 #include <algorithm>
 #include <array>
@@ -8,10 +8,10 @@
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "training_ops/cpu/simd/tiles.cc"
+#define HWY_TARGET_INCLUDE "training_ops/simd/tiles.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/cpu/simd/vector-inl.h"
+#include "training_ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {

@@ -1,13 +1,13 @@
-#include "training_ops/cpu/simd/rows.h"
+#include "training_ops/simd/rows.h"
 
 #include <limits>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "training_ops/cpu/simd/rows.cc"
+#define HWY_TARGET_INCLUDE "training_ops/simd/rows.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/cpu/simd/vector-inl.h"
+#include "training_ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {

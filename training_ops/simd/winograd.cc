@@ -1,12 +1,12 @@
-#include "training_ops/cpu/simd/winograd.h"
+#include "training_ops/simd/winograd.h"
 
 #include <array>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "training_ops/cpu/simd/winograd.cc"
+#define HWY_TARGET_INCLUDE "training_ops/simd/winograd.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/cpu/simd/vector-inl.h"
+#include "training_ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {

@@ -1,12 +1,12 @@
-#include "training_ops/cpu/simd/channels.h"
+#include "training_ops/simd/channels.h"
 
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "training_ops/cpu/simd/channels.cc"
+#define HWY_TARGET_INCLUDE "training_ops/simd/channels.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/cpu/simd/vector-inl.h"
+#include "training_ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {
