@@ -30,6 +30,7 @@ endif()
 
 # `make deps` fills this folder. A CMAKE_PREFIX_PATH of the user's comes first.
 list(APPEND CMAKE_PREFIX_PATH "${PROJECT_SOURCE_DIR}/.deps")
+find_package(Eigen3 5 REQUIRED)
 find_package(flatbuffers REQUIRED)
 find_package(fmt REQUIRED)
 find_package(ONNX 1.22 REQUIRED)
@@ -39,6 +40,9 @@ find_package(miniz REQUIRED)
 find_package(OpenCLHeaders REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
+# Our kernels divide the work among threads. Eigen would open OpenMP regions of its own.
+target_compile_definitions(Eigen3::Eigen INTERFACE EIGEN_DONT_PARALLELIZE)
+
 include(cmake/Layers.cmake)
 
 ortt_layer(onnx_schemas)
@@ -46,11 +50,15 @@ ortt_layer(onnx_schemas)
 ortt_layer(core ABOVE onnx_schemas)
 # It includes all of fmt, which cannot follow a use of the small part that the other files include.
 set_source_files_properties(core/base/error.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(ortt_core PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf
-  miniz::miniz nlohmann_json::nlohmann_json)
+target_link_libraries(ortt_core PUBLIC fmt::fmt PRIVATE Eigen3::Eigen ONNX::onnx
+  protobuf::libprotobuf miniz::miniz nlohmann_json::nlohmann_json)
 
 ortt_layer(training_ops ABOVE core)
-target_link_libraries(ortt_training_ops PRIVATE DNNL::dnnl hwy::hwy OpenCL::Headers ${CMAKE_DL_LIBS})
+# Highway includes it in itself, once for each instruction set.
+set_source_files_properties(training_ops/definitions/primitives.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(ortt_training_ops PRIVATE DNNL::dnnl Eigen3::Eigen hwy::hwy OpenCL::Headers
+  ${CMAKE_DL_LIBS})
 # The process has one OpenMP runtime, GCC's. Clang cannot call that, and runs our loops in turn.
 set(openmp $<IF:$<CXX_COMPILER_ID:GNU>,-fopenmp,-fopenmp=libgomp>)
 # conda's libraries need their own, newer libstdc++, which a program finds through its run path.

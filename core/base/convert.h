@@ -7,7 +7,7 @@
 
 namespace ortt {
 
-// A float that an integer cannot hold becomes the lowest one, as on x86, and is never undefined.
+// An out-of-range float becomes the lowest integer, as on x86. A plain cast would be undefined.
 template <typename To, typename From>
 To Convert(From x) {
   if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {

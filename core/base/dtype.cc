@@ -1,6 +1,6 @@
 #include "core/base/dtype.h"
 
-#include <algorithm>
+#include <Eigen/Core>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -39,6 +39,17 @@ const Description& Describe(DType dtype) {
   return kTypes.back();
 }
 
+// Eigen converts to a half type from float32 only, and rounding to nearest twice can break a tie
+// the wrong way. So this truncates, and sets the last bit if anything was lost ("round to odd").
+// A NaN keeps only its sign, since processors differ in how they convert a payload.
+float RoundToOdd(double number) {
+  if (std::isnan(number)) return std::signbit(number) ? -NAN : NAN;
+  const auto nearest = static_cast<float>(number);
+  auto bits = std::bit_cast<uint32_t>(nearest);
+  if (std::abs(nearest) > std::abs(number)) --bits;
+  return std::bit_cast<float>(nearest == number ? bits : bits | 1);
+}
+
 }  // namespace
 
 DType DTypeFromOnnx(int64_t number) {
@@ -53,25 +64,14 @@ std::string_view Name(DType dtype) { return Describe(dtype).name; }
 int64_t SizeOf(DType dtype) { return Describe(dtype).size; }
 
 float FromHalf(DType dtype, uint16_t bits) {
-  if (dtype == DType::kBFloat16) return std::bit_cast<float>(uint32_t{bits} << 16);
-  const uint32_t sign = (bits & 0x8000U) << 16;
-  const uint32_t rest = (bits & 0x7FFFU) << 13;
-  if ((bits & 0x7C00) == 0x7C00) return std::bit_cast<float>(sign | rest | 0x7F800000);
-  if ((bits & 0x7C00) == 0) return static_cast<float>(bits & 0x3FF) * (sign ? -0x1p-24F : 0x1p-24F);
-  return std::bit_cast<float>(sign | rest) * 0x1p112F;  // The difference of the exponents' biases.
+  if (dtype == DType::kBFloat16) return Eigen::numext::bit_cast<Eigen::bfloat16>(bits);
+  return Eigen::numext::bit_cast<Eigen::half>(bits);
 }
 
 uint16_t ToHalf(DType dtype, double number) {
-  const int fraction_bits = dtype == DType::kBFloat16 ? 7 : 10;
-  const int bias = dtype == DType::kBFloat16 ? 127 : 15;
-  const int infinity = (2 * bias + 1) << fraction_bits;
-  const int sign = std::signbit(number) ? 0x8000 : 0;
-  if (std::isnan(number)) return sign | infinity | 1 << (fraction_bits - 1);
-  const int exponent = std::max(std::ilogb(number), 1 - bias);
-  if (exponent > bias) return sign | infinity;
-  // The leading 1 of the rounded digits, and any carry out of them, add to the exponent's field.
-  const auto digits = std::lrint(std::ldexp(std::abs(number), fraction_bits - exponent));
-  return sign | (((exponent + bias - 1) << fraction_bits) + digits);
+  const float single = RoundToOdd(number);
+  if (dtype == DType::kBFloat16) return Eigen::numext::bit_cast<uint16_t>(Eigen::bfloat16(single));
+  return Eigen::numext::bit_cast<uint16_t>(Eigen::half(single));
 }
 
 }  // namespace ortt

@@ -1,6 +1,7 @@
 """Compares one wrapper with eager in float64, over many shapes and placements in memory."""
 
 import copy
+import os
 
 import torch
 from harness import stateless, strict, tensors_in
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from onnxruntime_training import profile, report
 
 TOLERANCES = {torch.bfloat16: 2**-8, torch.float32: 2e-6, torch.float64: 1e-13}
+RUNS_AVX2 = os.environ.get("ONEDNN_MAX_CPU_ISA", torch.backends.cpu.get_cpu_capability()) == "AVX2"
 
 
 def inset(x):

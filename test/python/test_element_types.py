@@ -43,6 +43,18 @@ def test_casts_are_exact_for_every_number_and_every_tie(half):
 
 
 @pytest.mark.parametrize("half", HALVES)
+def test_doubles_are_rounded_only_once(half):
+    """Rounding through float32 would turn a double that is next to a tie into the tie itself."""
+    infinity = np.array(np.inf, half).view(np.uint16)
+    finite = np.arange(infinity, dtype=np.uint16).view(half).astype(float)
+    for numbers in (finite, -finite):
+        ties = (numbers[:-1] + numbers[1:]) / 2
+        for nearest in (numbers[:-1], numbers[1:]):
+            actual = cast(np.nextafter(ties, nearest), half)
+            np.testing.assert_array_equal(actual.astype(float), nearest)
+
+
+@pytest.mark.parametrize("half", HALVES)
 def test_half_model_trains(half):
     feeds = {"x": X.astype(half), "w": X.T.astype(half), "gain": X[0, :4].astype(half)}
     nodes = [

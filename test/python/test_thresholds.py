@@ -1,13 +1,12 @@
 """Both sides of each size at which a CPU kernel, a pass or the planner changes its method."""
 
 import itertools
-import os
 
 import graphs
 import numpy as np
 import pytest
 import torch
-from checker import EVERY_PLACEMENT, Checker, assert_near
+from checker import EVERY_PLACEMENT, RUNS_AVX2, Checker, assert_near
 from harness import stateless, strict, variable
 from torch import nn
 from torch.nn import functional as F
@@ -17,7 +16,6 @@ from onnxruntime_training.optim import AdamWMode, FusedAdam
 
 # A vector holds 2, 4, 8 or 16 elements, and a strip of a product takes one, two or four vectors.
 AROUND_VECTORS = [2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65]
-RUNS_AVX2 = os.environ.get("ONEDNN_MAX_CPU_ISA", torch.backends.cpu.get_cpu_capability()) == "AVX2"
 
 
 @pytest.fixture(autouse=True)

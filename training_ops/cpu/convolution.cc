@@ -1,5 +1,5 @@
-// Chooses how each convolution runs: in oneDNN, in our depthwise or Winograd loops, or, by
-// declining it, as a matrix product.
+// Chooses how each convolution runs: in oneDNN, or in our depthwise or Winograd loops. A
+// convolution that is declined here is lowered to a matrix product.
 #include <algorithm>
 
 #include "training_ops/common/layouts.h"
@@ -17,12 +17,12 @@ bool TakesConvolution(const Call& call) {
   if (conv.IsDepthwise()) return IsFloat(call[0].dtype());
   if (call[0].dtype() != DType::kFloat32 || conv.x.size() > 5) return false;
   if (conv.groups > 1 || SuitsWinograd(conv)) return true;
-  // oneDNN rearranges the weights on every call. A product rearranges the patches instead, which is
-  // less where there are fewer output pixels than filters, and nothing for a 1x1 kernel.
+  // oneDNN reorders the weights on every call. A matrix product copies the patches instead. That
+  // moves less data if there are fewer output pixels than filters, and none for a 1x1 kernel.
   return Product(conv.window.kernel) > 1 && Product(conv.y) / conv.y[1] > conv.y[1];
 }
 
-// The gradient of the input is the same sum as the result, over the transposed taps.
+// Serves the forward pass, and the input's gradient when given the transposed table of taps.
 template <typename T>
 Kernel Depthwise(KernelContext& context, const Convolution& conv, TapTable table) {
   const int64_t rank = std::ssize(conv.x);
@@ -40,7 +40,8 @@ Kernel Depthwise(KernelContext& context, const Convolution& conv, TapTable table
   };
 }
 
-// Each image's sum is taken apart, which bounds the rounding error and is the same on any threads.
+// Each image is summed separately. That bounds the rounding error, and makes the result independent
+// of the number of threads.
 template <typename T>
 Kernel DepthwiseWeightGradient(KernelContext& context, const Convolution& conv) {
   const int64_t rank = std::ssize(conv.x);

@@ -1,4 +1,5 @@
-// Determinants and their gradients, by Gaussian elimination in float64.
+// Determinants and their gradients, by Eigen's LU decomposition in float64.
+#include <Eigen/LU>
 #include <algorithm>
 #include <cmath>
 
@@ -7,79 +8,102 @@
 namespace ortt::cpu {
 namespace {
 
-// Turns the first `size` columns of a row-major matrix into the identity, unless they are singular,
-// and returns their determinant.
-double Eliminate(double* matrix, int64_t size, int64_t width) {
-  double determinant = 1;
-  for (int64_t k = 0; k < size; ++k) {
-    double* lead = matrix + k * width;
-    double* best = lead;
-    for (double* row = lead; row < matrix + size * width; row += width) {
-      if (std::abs(row[k]) > std::abs(best[k]) || std::isnan(row[k])) best = row;
+// A copy of one square matrix in scratch memory, for one call of Determinant or Cofactors. With a
+// size that is known at compile time, Eigen unrolls its loops and allocates nothing.
+template <int kSize>
+class SquareMatrix {
+ public:
+  // `scratch` has room for two matrices.
+  template <typename T>
+  SquareMatrix(const T* x, int64_t size, double* scratch)
+      : matrix_(scratch, size, size), work_(scratch + size * size, size, size) {
+    std::copy_n(x, size * size, scratch);
+  }
+
+  double Determinant() {
+    work_ = matrix_;
+    return DeterminantOf(Lu(work_));
+  }
+
+  // The determinant times the transposed inverse.
+  template <typename T>
+  void Cofactors(T* y) {
+    const int64_t size = matrix_.rows();
+    work_ = matrix_;
+    const Lu lu(work_);
+    const double determinant = DeterminantOf(lu);
+    if (determinant == 0) return CofactorsOfSingular(y);
+    matrix_ = lu.inverse();
+    Eigen::Matrix<T, kSize, kSize, Eigen::RowMajor>::Map(y, size, size) =
+        (determinant * matrix_.transpose()).template cast<T>();
+  }
+
+ private:
+  using Matrix = Eigen::Matrix<double, kSize, kSize, Eigen::RowMajor>;
+  using Lu = Eigen::PartialPivLU<Eigen::Ref<Matrix>>;  // It overwrites its matrix.
+
+  // A column with no pivot gives exactly 0, even if later columns hold NaNs or infinities. Eigen's
+  // search for a pivot can pass over a NaN, so such a column may still contain one.
+  static double DeterminantOf(const Lu& lu) {
+    for (int64_t k = 0; k < lu.rows(); ++k) {
+      if (lu.matrixLU()(k, k) == 0)
+        return lu.matrixLU().col(k).tail(lu.rows() - k).hasNaN() ? NAN : 0;
     }
-    if (best != lead) std::swap_ranges(lead, lead + width, best);
-    const double pivot = lead[k];
-    if (pivot == 0) return 0;
-    determinant *= best == lead ? pivot : -pivot;
-    for (int64_t j = k; j < width; ++j) lead[j] /= pivot;
-    for (double* row = matrix; row < matrix + size * width; row += width) {
-      const double factor = row[k];
-      for (int64_t j = k; j < width && row != lead; ++j) row[j] -= factor * lead[j];
+    return lu.determinant();
+  }
+
+  // There is no inverse, so each cofactor is a determinant: that of the matrix with row i replaced
+  // by the unit vector j.
+  template <typename T>
+  void CofactorsOfSingular(T* y) {
+    const int64_t size = matrix_.rows();
+    for (int64_t i = 0; i < size; ++i) {
+      for (int64_t j = 0; j < size; ++j) {
+        work_ = matrix_;
+        work_.row(i) = Eigen::RowVector<double, kSize>::Unit(size, j);
+        *y++ = static_cast<T>(DeterminantOf(Lu(work_)));
+      }
     }
   }
-  return determinant;
-}
 
-template <typename T>
-void Determinant(const T* x, int64_t size, double* work, T* y) {
-  std::copy_n(x, size * size, work);
-  *y = static_cast<T>(Eliminate(work, size, size));
-}
+  Eigen::Map<Matrix> matrix_, work_;
+};
 
-// The determinant times the transposed inverse. A singular matrix has none, and takes its minors.
-template <typename T>
-void Cofactors(const T* x, int64_t size, double* work, T* y) {
-  for (int64_t i = 0; i < size; ++i) {
-    double* identity = std::copy_n(x + i * size, size, work + 2 * i * size);
-    for (int64_t j = 0; j < size; ++j) identity[j] = i == j ? 1 : 0;
-  }
-  const double determinant = Eliminate(work, size, 2 * size);
-  for (int64_t at = 0; at < size * size; ++at) {
-    const int64_t i = at / size;
-    const int64_t j = at % size;
-    if (determinant != 0) {
-      y[at] = static_cast<T>(determinant * work[(2 * j + 1) * size + i]);
-      continue;
-    }
-    std::copy_n(x, size * size, work);
-    for (int64_t k = 0; k < size; ++k) work[i * size + k] = k == j ? 1 : 0;
-    y[at] = static_cast<T>(Eliminate(work, size, size));
-  }
-}
-
-template <typename T>
-Kernel ForEachMatrix(KernelContext& context, void (*apply)(const T*, int64_t, double*, T*)) {
+// Calls `apply(matrix, result)` for each matrix in the batch.
+template <int kSize, typename T, typename Apply>
+Kernel ForEachMatrix(KernelContext& context, Apply apply) {
   const Dims shape = context.RequireRowMajor(0).shape;
   const int64_t size = shape.back();
   const int64_t count = Product(SubDims(shape, 0, -2));
   const int64_t results = context.output(0).count() / count;
   const Workers workers(context.threads(), count, size * size);
-  const ScratchArray<double> work(context, 2 * size * size, workers.size());
+  const ScratchArray<double> scratch(context, 2 * size * size, workers.size());
   return [=](const KernelArgs& args) {
     workers.Share([&](int worker, int64_t i) {
-      apply(args.in<T>(0) + i * size * size, size, work(args, worker),
-            args.out<T>(0) + i * results);
+      SquareMatrix<kSize> matrix(args.in<T>(0) + i * size * size, size, scratch(args, worker));
+      apply(matrix, args.out<T>(0) + i * results);
     });
   };
+}
+
+// Large batches usually hold small matrices, which therefore get code for their own size.
+template <typename Apply>
+KernelDef ForSquareMatrices(Apply apply) {
+  return ForFloats([apply]<typename T>(T, KernelContext& context) {
+    const int64_t size = context.input(0).shape.back();
+    if (size == 2) return ForEachMatrix<2, T>(context, apply);
+    if (size == 3) return ForEachMatrix<3, T>(context, apply);
+    if (size == 4) return ForEachMatrix<4, T>(context, apply);
+    return ForEachMatrix<Eigen::Dynamic, T>(context, apply);
+  });
 }
 
 }  // namespace
 
 void AddDeterminantKernels(KernelTable& table) {
-  table["Det"] = ForFloats(
-      []<typename T>(T, KernelContext& c) { return ForEachMatrix<T>(c, Determinant<T>); });
-  table["ortt::Cofactors"] =
-      ForFloats([]<typename T>(T, KernelContext& c) { return ForEachMatrix<T>(c, Cofactors<T>); });
+  table["Det"] = ForSquareMatrices(
+      []<typename T>(auto& matrix, T* y) { *y = static_cast<T>(matrix.Determinant()); });
+  table["ortt::Cofactors"] = ForSquareMatrices([](auto& matrix, auto* y) { matrix.Cofactors(y); });
 }
 
 }  // namespace ortt::cpu

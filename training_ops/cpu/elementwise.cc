@@ -5,8 +5,8 @@
 #include "training_ops/common/layouts.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/loop_nest.h"
-#include "training_ops/cpu/scalar_loops.h"
 #include "training_ops/cpu/tile_program.h"
+#include "training_ops/definitions/primitives.h"
 
 namespace ortt::cpu {
 namespace {
@@ -20,7 +20,7 @@ LoopNest MakeLoops(const FusedLayout& layout) {
   return {layout.shape, layout.order, layout.strides};
 }
 
-// Whole rows, or part of one, so that a tile of a dense tensor is contiguous.
+// A tile is several whole rows or a part of one row, so that it is contiguous in a dense tensor.
 Extent ChooseTile(const LoopNest& nest, const Graph& body) {
   const TileProgram estimate(body, std::vector<bool>(body.inputs.size(), false));
   const int64_t tiles = estimate.register_count + std::ssize(body.outputs);
@@ -42,7 +42,7 @@ class FusedKernel {
         tiles_per_item_(Product(SubDims(counts_, shared_loops_))),
         workers_(context.threads(), Product(counts_) / tiles_per_item_, tiles_per_item_, tile_.rows,
                  tile_.columns, CeilDiv(std::ssize(body.nodes), 2)),
-        // The padding keeps registers from meeting in the same cache sets.
+        // The padding keeps the registers from mapping to the same cache sets.
         register_bytes_(RoundUp(tile_.rows * tile_.columns * program_.widest_element, kAlignment) +
                         kAlignment),
         registers_(context, register_bytes_ * program_.register_count, workers_.size()),
@@ -83,7 +83,8 @@ class FusedKernel {
     }
   };
 
-  // Sums are kept in double, by each worker apart unless no two workers meet the same total.
+  // Sums accumulate in double. Each worker has its own copy of the totals (a part), unless no two
+  // workers add to the same total.
   struct Sum {
     Operand operand;
     TileSum loop;
@@ -109,7 +110,7 @@ class FusedKernel {
     return is_direct;
   }
 
-  // How many of the outer loops the workers divide: the fewest that balance well.
+  // The number of outer loops to divide among the workers: the fewest that balance the load.
   int64_t SharedLoops(int64_t threads) const {
     int64_t loops = 1;
     while (loops < std::ssize(counts_) && Product(SubDims(counts_, 0, loops)) < 8 * threads)
@@ -233,13 +234,14 @@ void AddElementwiseKernels(KernelTable& table) {
                        *context.call().attributes.Get<std::shared_ptr<const Graph>>("body"));
   };
   // These run only inside a fused node.
-  for (const std::string& name : PrimitiveNames()) {
-    table[name].takes = [](const Call& call) {
-      const DType output = call.builder->registry().Get(call.op).OutputType(call, 0);
-      return FindLoop(call.op, call.attributes, call.inputs.back().dtype(), output) != nullptr;
-    };
-  }
-  for (const char* name : {"Cast", "BitCast", "Where"}) table[name].takes_halves = true;
+  const auto has_loop = [](const Call& call) {
+    const DType output = call.builder->registry().Get(call.op).OutputType(call, 0);
+    return FindLoop(call.op, call.attributes, call.inputs.back().dtype(), output) != nullptr;
+  };
+  for (const Primitive& primitive : Primitives())
+    table[std::string(primitive.name)].takes = has_loop;
+  for (const char* name : {"Cast", "BitCast", "Where"})
+    table[name] = {.takes = has_loop, .takes_halves = true};
 }
 
 }  // namespace ortt::cpu

@@ -12,8 +12,8 @@ namespace ortt::cpu {
 
 struct KernelDef {
   std::function<Kernel(KernelContext&)> prepare;
-  std::function<bool(const Call&)> takes;             // By default, every call.
-  std::function<DynamicKernel(const Node&)> dynamic;  // Instead of the two above.
+  std::function<bool(const Call&)> takes;             // If null, every call is accepted.
+  std::function<DynamicKernel(const Node&)> dynamic;  // Replaces the two fields above.
   bool takes_halves = false;
 };
 
@@ -57,7 +57,7 @@ KernelDef ForAllTypes(Prepare prepare) {
   }};
 }
 
-// An array of T in a kernel's scratch memory, for each worker.
+// Reserves an array of T in a kernel's scratch memory, one for each worker.
 template <typename T>
 class ScratchArray {
  public:

@@ -1,12 +1,16 @@
-// Matrix products: packed loops or oneDNN for large float32 ones, and plain loops for the rest.
+// Matrix products. Large float32 ones use the packed loops or oneDNN, other floats use our unpacked
+// loops, and integers use Eigen.
+#include <Eigen/Core>
 #include <algorithm>
 
+#include "core/base/switches.h"
 #include "training_ops/common/layouts.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
 #include "training_ops/cpu/packed_product.h"
 #include "training_ops/definitions/products.h"
 #include "training_ops/simd/gemm.h"
+#include "training_ops/simd/tuning.h"
 
 namespace ortt::cpu {
 namespace {
@@ -25,7 +29,7 @@ ProductLayouts Swapped(const ProductLayouts& x) {
 
 bool HasBias(const KernelContext& context) { return context.call().inputs.size() > 2; }
 
-// The same elements, with ordinary strides on the axes of size 1, which oneDNN looks at.
+// Gives axes of size 1 the strides of a dense layout. They address nothing, but oneDNN checks them.
 Layout Tidy(const Layout& layout) {
   for (const Layout& form : {layout, SwapLastAxes(layout)}) {
     if (!form.IsRowMajor()) continue;
@@ -35,7 +39,7 @@ Layout Tidy(const Layout& layout) {
   return layout;
 }
 
-// Whether the rows or the columns are contiguous, and nothing repeats or runs backwards.
+// Whether the rows or the columns are contiguous, and no axis is broadcast or reversed.
 bool IsBlasLike(const Layout& layout) {
   const auto is_positive = [](int64_t stride) { return stride > 0; };
   const Dims matrix = SubDims(layout.strides, -2);
@@ -44,7 +48,8 @@ bool IsBlasLike(const Layout& layout) {
           (matrix[0] == 1 && matrix[1] >= layout.shape[layout.rank() - 2]));
 }
 
-// Folds the batch into the rows where b has none, and otherwise gives both sides all the axes.
+// If b is a single matrix, folds the batch axes of a into its rows. Otherwise pads both operands to
+// the result's rank. Returns nothing if the strides do not allow that.
 std::optional<ProductLayouts> AsMatrices(const KernelContext& context) {
   const Layout a = context.input(0);
   const Layout b = context.input(1);
@@ -71,7 +76,8 @@ PackedProduct::Gradient GradientSide(const KernelContext& context, bool is_swapp
   return (input == 0) != is_swapped ? kLeft : kRight;
 }
 
-// Where oneDNN is the faster, our loops still take a gradient that is largely zeros.
+// Even on processors where oneDNN is faster, the packed loops take over at run time if enough of a
+// gradient's rows are zeros.
 std::optional<Kernel> TryLarge(KernelContext& context) {
   constexpr double kLeastSkipped = 0.25;
   const std::optional<ProductLayouts> plain = AsMatrices(context);
@@ -79,8 +85,14 @@ std::optional<Kernel> TryLarge(KernelContext& context) {
   const ProductLayouts layouts = plain->c.IsRowMajor() ? *plain : Swapped(*plain);
   if (IsHalf(layouts.a.dtype)) return PrepareOneDnnMatMul(context, layouts);
   const auto gradient = GradientSide(context, layouts.is_swapped);
-  auto library = PrefersPackedProducts() ? std::nullopt : PrepareOneDnnMatMul(context, layouts);
-  if (library && gradient == PackedProduct::Gradient::kNeither) return library;
+  const bool prefers_packed =
+      Tuning::ForThisProcessor().packed_products && IsEnabled("packed-products");
+  auto library = prefers_packed ? std::nullopt : PrepareOneDnnMatMul(context, layouts);
+  if (library && gradient == PackedProduct::Gradient::kNeither) {
+    context.NameMethod("oneDNN");
+    return library;
+  }
+  context.NameMethod(library ? "oneDNN or packed loops" : "packed loops");
   return [packed = PackedProduct(context, layouts, gradient), library,
           left = layouts.is_swapped ? 1 : 0, has_bias = layouts.has_bias](const KernelArgs& args) {
     const auto* a = args.in<float>(left);
@@ -93,16 +105,18 @@ std::optional<Kernel> TryLarge(KernelContext& context) {
 template <typename T>
 void MultiplyIntegers(ProductSize size, Strided<const T> a, Strided<const T> b, Strided<T> c,
                       bool) {
-  for (int64_t row = 0; row < size.m; ++row) {
-    for (int64_t column = 0; column < size.n; ++column) {
-      uint64_t sum = 0;
-      for (int64_t k = 0; k < size.k; ++k) {
-        sum += static_cast<uint64_t>(+a.Row(row)[k * a.column_stride]) *
-               static_cast<uint64_t>(+b.Row(k)[column]);
-      }
-      c.Row(row)[column] = static_cast<T>(sum);
-    }
-  }
+  // The arithmetic is unsigned, so that overflow wraps as it does in torch. Types of that width are
+  // read as they are, and narrower ones are converted.
+  using Unsigned = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  using Element = std::conditional_t<sizeof(T) == sizeof(Unsigned), Unsigned, T>;
+  using Matrix = Eigen::Matrix<Element, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
+  const auto left = Matrix::Map(reinterpret_cast<const Element*>(a.data), size.m, size.k,
+                                Strides(a.row_stride, a.column_stride));
+  const auto right = Matrix::Map(reinterpret_cast<const Element*>(b.data), size.k, size.n);
+  const auto product = left.template cast<Unsigned>().lazyProduct(right.template cast<Unsigned>());
+  Matrix::Map(reinterpret_cast<Element*>(c.data), size.m, size.n) =
+      product.template cast<Element>();
 }
 
 template <typename T>
@@ -114,7 +128,7 @@ auto FindMultiply() {
   }
 }
 
-// Our loops want the rows of b contiguous, and take any strides for a.
+// The unpacked loops need a row-major b, and accept any strides for a.
 ProductLayouts OwnLayouts(KernelContext& context) {
   const Layout c = context.output(0);
   if (c.IsRowMajor()) return {context.input(0), context.RequireRowMajor(1), c, HasBias(context)};
@@ -157,7 +171,7 @@ Kernel OwnMatMul(KernelContext& context) {
 }
 
 Kernel MatMul(KernelContext& context) {
-  // Below this many multiplications, packing and waking threads takes longer than they do.
+  // Below this many multiplications, packing and waking threads cost more than the product itself.
   constexpr double kLeastLarge = 1 << 19;
   if (HasBias(context)) context.RequireRowMajor(2);
   if (!HasBias(context)) ChooseProductOrder(context);

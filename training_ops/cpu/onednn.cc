@@ -73,7 +73,7 @@ Primitive Reorder(KernelContext& context, const Desc& from, const Desc& to) {
           {DNNL_ARG_FROM, DNNL_ARG_TO}};
 }
 
-// Activations are channels-last. The weights' layout is oneDNN's choice, made anew on each run.
+// Activations are channels-last. oneDNN chooses the weights' layout, and every run reorders them.
 class ConvolutionSetup {
  public:
   explicit ConvolutionSetup(const Convolution& conv)
@@ -155,7 +155,7 @@ class ConvolutionSetup {
 }  // namespace
 
 bool MultipliesHalves(DType dtype) {
-  // Each instruction set's number has the bits of those that it includes.
+  // oneDNN's value for an instruction set is a bit mask that includes those of its subsets.
   const unsigned needed =
       dtype == DType::kBFloat16 ? dnnl_cpu_isa_avx512_core_bf16 : dnnl_cpu_isa_avx512_core_amx_fp16;
   return (dnnl_get_effective_cpu_isa() & needed) == needed;
@@ -175,7 +175,7 @@ std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductL
     return std::nullopt;
   }
   const bool is_slow = std::string_view(description.impl_info_str()).starts_with("ref");
-  if (is_slow && !IsHalf(layouts.a.dtype)) return std::nullopt;  // Our own loops take no halves.
+  if (is_slow && !IsHalf(layouts.a.dtype)) return std::nullopt;  // Our loops lack half types.
 
   std::vector<int> roles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
   if (layouts.is_swapped) std::swap(roles[0], roles[1]);
@@ -188,6 +188,7 @@ std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductL
 
 Kernel PrepareOneDnnConvolution(KernelContext& context, const Convolution& conv) {
   const ScopedThreads threads(context.threads());
+  context.NameMethod("oneDNN");
   try {
     const ConvolutionSetup setup(conv);
     if (context.call().op == "Conv") return setup.Forward(context);

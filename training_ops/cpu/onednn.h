@@ -12,8 +12,8 @@ namespace ortt::cpu {
 bool MultipliesHalves(DType dtype);
 
 // c = a * b, plus input 2 of the node if `has_bias`. The kernel reads a and b from inputs 0 and 1,
-// or the other way round if `is_swapped`. Nothing if oneDNN has no fast code for these strides.
-// c is float32, and so are a and b unless both have a half type.
+// or the other way round if `is_swapped`. Returns nothing if oneDNN has no fast code for these
+// strides. c is float32, and so are a and b unless both have a half type.
 struct ProductLayouts {
   Layout a, b, c;
   bool has_bias = false;

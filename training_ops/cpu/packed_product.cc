@@ -9,8 +9,9 @@
 namespace ortt::cpu {
 namespace {
 
-// A block of the left operand stays in the second-level cache. A panel of the right one stays in
-// the first, and comes from a block in the third, or in the second if it is needed only once.
+// A block of the left operand stays in the L2 cache, and a panel of the right operand in L1. The
+// panels come from a wide block that fits in L3, or from a narrow one in L2 if it is used only
+// once.
 constexpr int64_t kBlockRows = 144;
 constexpr int64_t kWideBlock = 1024;
 constexpr int64_t kNarrowBlock = 192;
@@ -21,17 +22,19 @@ Dims BatchStrides(const Layout& side, const Dims& batch) {
       .BroadcastStrides(batch);
 }
 
-// The elements of a packed block of the right operand.
+// The number of elements in a packed block of the right operand.
 int64_t PanelsFor(int64_t columns, const GemmLoops<float>& loops) {
   return kPackedDepth * RoundUp(std::min(columns, kWideBlock), loops.panel_width);
 }
 
-// The size of even pieces, each a multiple of `step` and none above `most`.
+// Divides `total` into nearly equal pieces of at most `most`. Returns their size, rounded up to a
+// multiple of `step`.
 int64_t EvenPiece(int64_t total, int64_t most, int64_t step) {
   return RoundUp(CeilDiv(total, std::max<int64_t>(CeilDiv(total, most), 1)), step);
 }
 
-// Calls `visit(start, offset from begin, count)` for the pieces of [begin, end) along the runs.
+// [begin, end) numbers only the lines that are in the runs. Calls `visit(start, offset from begin,
+// count)` for each contiguous piece of that range, where `start` is an index into the matrix.
 template <typename Runs, typename Visitor>
 void ForEachPiece(const Runs& runs, int64_t begin, int64_t end, Visitor visit) {
   auto run = std::partition_point(runs.begin(), runs.end(),
@@ -49,11 +52,6 @@ int64_t CountOf(const Runs& runs) {
 }
 
 }  // namespace
-
-// With AVX2, oneDNN's products stay well below the peak. With AVX-512 they are close to it.
-bool PrefersPackedProducts() {
-  return GemmLoops<float>::Find().panel_width == 16 && IsEnabled("packed-products");
-}
 
 PackedProduct::PackedProduct(KernelContext& context, const ProductLayouts& x, Gradient gradient)
     : size_{x.c.shape[x.c.rank() - 2], x.c.shape.back(), x.a.shape.back()},
@@ -74,7 +72,7 @@ PackedProduct::PackedProduct(KernelContext& context, const ProductLayouts& x, Gr
   if (gradient == Gradient::kRight && b_matrix_[1] == 1) skips_ = Skips::kDepthsOfRight;
 }
 
-// The division that leaves each worker the least to do, in about cycles.
+// Chooses how many parts to cut each axis into, by a rough estimate of each worker's cycles.
 ProductSize PackedProduct::ChooseGrid(ProductSize size, int64_t matrices, int threads) {
   const int64_t parts =
       matrices >= 4 * threads ? 1 : threads / std::gcd<int64_t>(matrices, threads);
@@ -96,7 +94,8 @@ ProductSize PackedProduct::ChooseGrid(ProductSize size, int64_t matrices, int th
   return best;
 }
 
-// A line that is not zero shows it in its first elements, so a dense operand costs little to check.
+// Finds the runs of lines that are not all zeros. The check of a line stops at its first nonzero
+// elements, so a dense operand costs little.
 std::span<const PackedProduct::Run> PackedProduct::FindRuns(const KernelArgs& args, const float* a,
                                                             const float* b) const {
   const bool is_by_row = skips_ == Skips::kRows;
@@ -175,7 +174,7 @@ void PackedProduct::Multiply(const GemmLoops<float>& loops, const Task& t, float
   const int64_t column_step =
       EvenPiece(t.columns.end - t.columns.begin, is_one_block ? kNarrowBlock : kWideBlock, width);
   const int64_t depth_step = EvenPiece(t.depths.end - t.depths.begin, kPackedDepth, 4);
-  // With no depth at all, one pass still writes the zeros or the bias.
+  // If the depth is 0, the loop still runs once, to write the zeros or the bias.
   for (int64_t k = t.depths.begin; k == t.depths.begin || k < t.depths.end;
        k += std::max<int64_t>(depth_step, 1)) {
     const int64_t depth = std::min(depth_step, t.depths.end - k);

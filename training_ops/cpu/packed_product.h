@@ -1,5 +1,5 @@
-// Large float32 products in our own loops: operands are copied, block by block, into the order in
-// which the registers want them.
+// Large float32 products in our own loops. The operands are packed block by block into the order in
+// which the inner loop reads them. "Depth" is the axis k that is summed over.
 #pragma once
 
 #include <span>
@@ -10,16 +10,13 @@
 
 namespace ortt::cpu {
 
-// Whether these loops are faster than oneDNN's on this processor, even with nothing to skip.
-bool PrefersPackedProducts();
-
 class PackedProduct {
  public:
   // Which operand is a gradient. Its rows are often all zeros, for padding or ignored labels.
   enum class Gradient { kNeither, kLeft, kRight };
 
-  // All three layouts have one rank. Either axis of `a` and `b` is contiguous, and so are the
-  // matrices of `c`.
+  // All three layouts have the same rank. In `a` and in `b`, either the rows or the columns are
+  // contiguous. Each matrix of `c` is row-major.
   PackedProduct(KernelContext& context, const ProductLayouts& layouts,
                 Gradient gradient = Gradient::kNeither);
 
@@ -27,20 +24,21 @@ class PackedProduct {
   void operator()(const KernelArgs& args, const float* a, const float* b, const float* bias,
                   float* c) const;
 
-  // The share of the work that zeros would spare.
+  // The fraction of the work that skipping the gradient's zero lines would save.
   double SkippedShare(const KernelArgs& args, const float* a, const float* b) const;
 
  private:
   friend class SerialProduct;
 
-  // Consecutive rows or depths that are not zero. `before` counts those of the earlier runs.
+  // Consecutive lines (rows or depths) that are not all zeros. `before` is the number of lines in
+  // the earlier runs.
   struct Run {
     int64_t start, count, before;
   };
   struct Range {
     int64_t begin, end;
   };
-  // One worker's share of one matrix. Rows and depths are counted along the runs.
+  // One worker's share of one matrix. `rows` and `depths` number only the lines in the runs.
   struct Task {
     Strided<const float> a, b;
     const float* bias;
@@ -58,18 +56,18 @@ class PackedProduct {
   ProductSize size_;
   Dims batch_, a_batch_, b_batch_, c_batch_, a_matrix_, b_matrix_;
   Skips skips_ = Skips::kNothing;
-  ProductSize grid_;  // Into how many parts each axis is divided among the workers.
+  ProductSize grid_;  // The number of parts that each axis is cut into for the workers.
   Workers workers_;
   ScratchArray<float> left_, right_, partial_sums_;
   ScratchArray<Run> runs_;
 };
 
-// The same loops on the calling worker alone, for sizes that only a run can tell.
+// The same loops on the calling worker alone, for sizes that are known only at run time.
 class SerialProduct {
  public:
   SerialProduct(KernelContext& context, int64_t most_columns, int workers);
 
-  // Either axis of `a` and `b` is contiguous, and so are the rows of `c`.
+  // In `a` and in `b`, either the rows or the columns are contiguous. So are the rows of `c`.
   void operator()(const KernelArgs& args, int worker, ProductSize size, Strided<const float> a,
                   Strided<const float> b, Strided<float> c) const;
 

@@ -23,7 +23,8 @@ void CheckEnds(const int64_t* ends, int64_t groups, int64_t rows) {
              "the groups' ends must rise from 0 to at most the {} rows", rows);
 }
 
-// Shares a product for each group among the workers, in blocks of columns if groups are few.
+// Divides the groups' products among the workers. If there are few groups, each product is cut into
+// blocks of columns.
 template <typename T>
 class GroupProducts {
  public:

@@ -10,7 +10,11 @@
 
 namespace ortt::cpu {
 
-// Instructions name their operands by the body's value ids.
+// The fastest loop for an element-wise operator, given the types of its last input and its result.
+// Null if those types are not supported.
+TileLoop FindLoop(const std::string& op, const Attributes& attributes, DType input, DType output);
+
+// A register is a tile of scratch memory. Instructions name their operands by the body's value ids.
 struct TileProgram {
   struct Instruction {
     TileLoop loop;
@@ -18,8 +22,8 @@ struct TileProgram {
     ValueId output;
   };
 
-  // `is_direct` says which inputs are read from their tensors; the others are gathered into
-  // registers that they keep. Outputs are written to their tensors.
+  // `is_direct` says which inputs are read straight from their tensors. Each of the others is
+  // gathered into a register reserved for it. Outputs are written straight to their tensors.
   TileProgram(const Graph& body, const std::vector<bool>& is_direct);
 
   // Whether the output may be written over the input.
@@ -33,7 +37,8 @@ struct TileProgram {
   int register_count = 0;
   int64_t widest_element = 1;
 
-  // For each value, an index into `instructions`. Sums read after the last one.
+  // For each value, the index of the instruction that writes it and of the last one that reads it.
+  // A sum counts as reading after the last instruction.
   std::vector<int> written, last_read;
 };
 

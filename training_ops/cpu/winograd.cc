@@ -5,6 +5,7 @@
 
 #include "core/base/switches.h"
 #include "training_ops/cpu/packed_product.h"
+#include "training_ops/simd/tuning.h"
 #include "training_ops/simd/winograd.h"
 
 namespace ortt::cpu {
@@ -14,10 +15,10 @@ constexpr int64_t kPoints = 16;
 using Transform = WinogradLoops::Transform;
 using Points = std::array<float*, kPoints>;
 
-// A matrix in scratch memory for each point of a tile.
+// Transformed tiles in scratch memory: one matrix for each of a 4x4 tile's 16 points.
 class Planes {
  public:
-  // The padding keeps the points of one tile from meeting in the same cache set.
+  // The padding keeps the points of one tile from mapping to the same cache set.
   Planes(KernelContext& context, int64_t rows, int64_t columns)
       : layout_{DType::kFloat32,
                 {kPoints, rows, columns},
@@ -43,7 +44,8 @@ class Planes {
 // Square tiles, two pixels apart, over a channels-last image.
 class Tiling {
  public:
-  // The tiles cover a result of the shape `covered`, and the first starts `before` the image.
+  // There is a tile for each 2x2 block of a result of the shape `covered`. The first tile starts
+  // `before` pixels above and to the left of the image.
   Tiling(KernelContext& context, const Dims& shape, const Dims& covered, int64_t side, Dims before)
       : channels_(shape[1]),
         height_(shape[2]),
@@ -73,7 +75,7 @@ class Tiling {
   }
 
  private:
-  // A pixel outside the image reads as zeros, and is written to no effect.
+  // Pixels outside the image point to a scratch row, so reads give zeros and writes are discarded.
   template <typename Visitor>
   void Each(const KernelArgs& args, float* image, Visitor visit) const {
     workers_.Split([&](int worker, int64_t begin, int64_t end) {
@@ -102,7 +104,7 @@ class Tiling {
   ScratchArray<float> outside_;
 };
 
-// Calls `visit(taps, points, count)` on each row of weights that are [3, 3, rows, columns].
+// Calls `visit(taps, points, count)` on each row of the weights, laid out as [3, 3, rows, columns].
 template <typename Visitor>
 void EachWeightRow(const KernelArgs& args, const Workers& workers, float* weights, bool is_flipped,
                    const Planes& planes, Visitor visit) {
@@ -165,8 +167,8 @@ Kernel WeightGradient(KernelContext& context, const Convolution& conv) {
 }  // namespace
 
 bool SuitsWinograd(const Convolution& conv) {
-  // Transforms cost more than they save with few channels, with few tiles to share each filter's,
-  // or once their results no longer fit in the last cache.
+  // The transforms cost more than they save if there are few channels, if there are too few tiles
+  // to amortise the filters' transform, or if the transformed images overflow the last-level cache.
   constexpr int64_t kLeastChannels = 32;
   constexpr int64_t kMostElements = 4 << 20;
   const Window& window = conv.window;
@@ -175,11 +177,13 @@ bool SuitsWinograd(const Convolution& conv) {
     return false;
   const int64_t tiles = conv.y[0] * CeilDiv(conv.y[2], 2) * CeilDiv(conv.y[3], 2);
   return std::min(conv.x[1], conv.y[1]) >= kLeastChannels && tiles >= 2 * kLeastChannels &&
-         kPoints * tiles * (conv.x[1] + conv.y[1]) <= kMostElements && PrefersPackedProducts() &&
-         IsEnabled("winograd");
+         kPoints * tiles * (conv.x[1] + conv.y[1]) <= kMostElements &&
+         Tuning::ForThisProcessor().winograd && IsEnabled("winograd") &&
+         IsEnabled("packed-products");  // It multiplies with the packed loops.
 }
 
 Kernel PrepareWinograd(KernelContext& context, const Convolution& conv) {
+  context.NameMethod("Winograd");
   context.RequireOrder(0, ChannelsLast(4));
   const std::string& op = context.call().op;
   return op == "ortt::ConvGradWeight" ? WeightGradient(context, conv)

@@ -1,4 +1,5 @@
-// 3x3 convolutions and their gradients in 4 multiplications for each result, instead of 9.
+// Winograd's F(2x2, 3x3): 3x3 convolutions and their gradients with 4 multiplications for each
+// result instead of 9.
 #pragma once
 
 #include "training_ops/cpu/kernels.h"
@@ -6,7 +7,7 @@
 
 namespace ortt::cpu {
 
-// Whether it can run this float32 convolution, and is the fastest way to.
+// Whether Winograd's method supports this float32 convolution and is the fastest choice for it.
 bool SuitsWinograd(const Convolution& conv);
 
 // For Conv and for either of its gradients.

@@ -85,7 +85,8 @@ OpDef Softmax(const char* name, Value (*rule)(G, const Dims& axes)) {
   };
 }
 
-// These stay whole until planning, since their own rules need less than their formulas' would.
+// These are lowered only when planning, so that their own gradient rules apply. Differentiating
+// their formulas would need more intermediate values.
 void DefineWithSlopes(Registry& registry) {
   const auto add = [&](const char* name, Value (*formula)(const Call&), Value (*rule)(G)) {
     OpDef def = Elementwise(name, 1, [rule](G g) { return Values{rule(g)}; });
@@ -152,8 +153,6 @@ void DefineByFormulas(Registry& registry) {
 }  // namespace
 
 void DefineActivations(Registry& registry) {
-  registry.Add(Elementwise("Sigmoid", 1, [](G g) { return Values{g.dy * (1 - g.y) * g.y}; }));
-  registry.Add(Elementwise("Tanh", 1, [](G g) { return Values{g.dy * (1 - g.y * g.y)}; }));
   registry.Add(Relu());
   registry.Add(Gelu());
   registry.Add(Clip());

@@ -214,17 +214,6 @@ Values PortableDropout(C c) {
   return {c[0] * Where(kept, Cast(1 / (1 - Cast(c[1], DType::kFloat64)), c[0].dtype()), 0)};
 }
 
-// Kahan's corrections, by which the rounding of 1 + x, or of exp(x), cancels.
-Values Log1p(C c) {
-  const Value sum = c[0] + 1;
-  return {Where(Equal(sum, 1), c[0], Where(sum > 2, Log(sum), Log(sum) * c[0] / (sum - 1)))};
-}
-
-Values Expm1(C c) {
-  const Value less = Exp(c[0]) - 1;
-  return {Where(Equal(less, 0), c[0], Where(Abs(c[0]) > 1, less, less * c[0] / Log(Exp(c[0]))))};
-}
-
 }  // namespace
 
 void DefinePortableForms(Registry& registry) {
@@ -244,8 +233,6 @@ void DefinePortableForms(Registry& registry) {
   set("Vjp", Vjp);
   set("Uniform", PortableUniform);
   set("Dropout", PortableDropout);
-  set("Log1p", Log1p);
-  set("Expm1", Expm1);
   set("UnstableTopK", [](C c) {
     const Value k = c[1] ? c[1] : SizeAlong(c[0], c.attributes.Int("axis", -1));
     return Ops(2, "TopK", {c[0], k}, c.attributes);

@@ -1,5 +1,5 @@
-// Prints a fused element-wise node as kernels: one, and one more for each further shape of its
-// sums.
+// Generates the kernels for a fused element-wise node. One kernel is enough unless the node has
+// sums of several shapes, which each get their own.
 #include <map>
 
 #include "core/passes/fuse_elementwise.h"
@@ -47,11 +47,12 @@ class Printer {
 
   Kernel Print() const {
     std::vector<int> plain;
-    std::map<Dims, std::vector<int>> sums;  // By the axes that they keep.
+    std::map<Dims, std::vector<int>> sums;  // Keyed by the axes that are not summed.
     for (int index = 0; index < std::ssize(body_.outputs); ++index) {
       (IsSum(Writer(index)) ? sums[KeptAxes(index)] : plain).push_back(index);
     }
-    // A thread reads all its inputs before it writes, and the launch that writes comes last.
+    // Writing in place is safe, because a thread reads all its inputs before it writes, and only
+    // the last launch writes the element-wise outputs.
     for (const int output : plain) {
       for (int input = 0; input < std::ssize(body_.inputs); ++input)
         context_.AllowInPlace(output, input);

@@ -1,81 +1,12 @@
 #include "training_ops/gpu/primitives.h"
 
-#include <map>
-
+#include "training_ops/definitions/primitives.h"
 #include "training_ops/gpu/dialect.h"
 
 namespace ortt::gpu {
 namespace {
 
-// In a formula, {0} to {2} are the inputs and {3} their type. For integers, {4} is an unsigned type
-// in which overflow wraps, {5} the width in bits, and {6} whether the divisor is -1, which can
-// trap.
-struct Formula {
-  std::string_view floats;
-  std::string_view integers = floats;
-};
-
-const std::map<std::string, Formula>& Formulas() {
-  static const std::map<std::string, Formula> formulas = {
-      {"Add", {"{0} + {1}", "({4}){0} + ({4}){1}"}},
-      {"Sub", {"{0} - {1}", "({4}){0} - ({4}){1}"}},
-      {"Mul", {"{0} * {1}", "({4}){0} * ({4}){1}"}},
-      {"Div", {"{0} / {1}", "{1} == 0 ? 0 : {6} ? ({3})(0 - ({4}){0}) : {0} / {1}"}},
-      {"Mod with the dividend's sign", {"fmod({0}, {1})", "{1} == 0 || {6} ? 0 : {0} % {1}"}},
-      {"Mod",
-       {"fmod({0}, {1}) == 0 ? copysign(({3})0, {1}) : fmod({0}, {1}) + (({0} < 0) != ({1} < 0) ? "
-        "{1} : 0)",
-        "{1} == 0 || {6} || {0} % {1} == 0 ? 0 : {0} % {1} + (({0} < 0) != ({1} < 0) ? {1} : 0)"}},
-      {"Pow",
-       {"pow({0}, {1})", "{1} < 0 && {0} != 1 && {0} != ({3})-1 ? 0 : IntegerPower({0}, {1})"}},
-      {"Max", {"LARGER({0}, {1})"}},
-      {"Min", {"SMALLER({0}, {1})"}},
-      {"Neg", {"-{0}", "0 - ({4}){0}"}},
-      {"Abs", {"fabs({0})", "{0} < 0 ? 0 - ({4}){0} : ({4}){0}"}},
-      {"Sign", {"(i32)({0} > 0) - (i32)({0} < 0)"}},
-      {"Floor", {"floor({0})"}},
-      {"Ceil", {"ceil({0})"}},
-      {"Round", {"rint({0})"}},
-      {"Sqrt", {"sqrt({0})"}},
-      {"Reciprocal", {"1 / {0}"}},
-      {"Exp", {"exp({0})"}},
-      {"Log", {"log({0})"}},
-      {"ortt::Expm1", {"expm1({0})"}},
-      {"ortt::Log1p", {"log1p({0})"}},
-      {"Sin", {"sin({0})"}},
-      {"Cos", {"cos({0})"}},
-      {"Tan", {"tan({0})"}},
-      {"Asin", {"asin({0})"}},
-      {"Acos", {"acos({0})"}},
-      {"Atan", {"atan({0})"}},
-      {"Sinh", {"sinh({0})"}},
-      {"Cosh", {"cosh({0})"}},
-      {"Asinh", {"asinh({0})"}},
-      {"Acosh", {"acosh({0})"}},
-      {"Atanh", {"atanh({0})"}},
-      {"Tanh", {"tanh({0})"}},
-      {"Sigmoid", {"1 / (1 + exp(-{0}))"}},
-      {"Erf", {"erf({0})"}},
-      {"IsNaN", {"{0} != {0}"}},
-      {"Equal", {"{0} == {1}"}},
-      {"Less", {"{0} < {1}"}},
-      {"LessOrEqual", {"{0} <= {1}"}},
-      {"And", {"{0} & {1}"}},
-      {"Or", {"{0} | {1}"}},
-      {"Xor", {"{0} != {1}"}},
-      {"Not", {"{0} == 0"}},
-      {"BitwiseAnd", {"{0} & {1}"}},
-      {"BitwiseOr", {"{0} | {1}"}},
-      {"BitwiseXor", {"{0} ^ {1}"}},
-      {"BitwiseNot", {"~{0}"}},
-      {"BitShift LEFT", {"(u64){1} < {5} ? ({4}){0} << {1} : 0"}},
-      {"BitShift RIGHT", {"(u64){1} < {5} ? {0} >> {1} : {0} < 0 ? ({3})-1 : 0"}},
-      {"Where", {"{0} != 0 ? {1} : {2}"}},
-  };
-  return formulas;
-}
-
-// A float that an integer cannot hold becomes the lowest one.
+// As on the CPU, a float outside the range of an integer type becomes the lowest integer.
 std::string Cast(const std::string& x, DType from, DType to) {
   if (IsHalf(from)) return Format("From_{}({})", Name(from), x);
   if (IsHalf(to)) return from == DType::kFloat32 ? Format("To_{}({})", Name(to), x) : "";
@@ -87,25 +18,29 @@ std::string Cast(const std::string& x, DType from, DType to) {
   return Format("{0} >= 0 && {0} < 2 * {1} ? (u64){0} : (u64){2}", x, limit, narrowed);
 }
 
-// Between integers, the bits are those of a cast.
+// Between integer types of one width, an ordinary cast already keeps the bits.
 std::string BitCast(const std::string& x, DType from, DType to) {
   if (from == DType::kFloat64 || to == DType::kFloat64) return "";
   if (from == DType::kFloat32) return Format("BitsOf({})", x);
   return to == DType::kFloat32 ? Format("FloatOf((u32){})", x) : x;
 }
 
-std::string Apply(std::string op, const Attributes& attributes, DType dtype,
+// Format passes its arguments as const, and fmt then ignores their names.
+std::string Substitute(std::string_view pattern, auto... named) {
+  return FormatArguments(pattern, fmt::make_format_args(named...));
+}
+
+std::string Apply(const std::string& op, const Attributes& attributes, DType dtype,
                   const std::vector<std::string>& x) {
-  if (op == "Mod" && attributes.Flag("fmod")) op = "Mod with the dividend's sign";
-  if (op == "BitShift") op += " " + attributes.Text("direction", "");
-  const auto formula = Formulas().find(op);
-  if (formula == Formulas().end()) return "";
+  if (op == "Where") return Format("{} != 0 ? {} : {}", x[0], x[1], x[2]);
+  const Primitive* primitive = FindPrimitive(op, attributes);
+  if (!primitive) return "";
   const std::string_view type = TypeName(dtype);
-  const std::string_view wrapping = SizeOf(dtype) == 8 ? "u64" : "u32";
-  const int64_t width = 8 * SizeOf(dtype);
-  const std::string traps = type.starts_with('i') ? x[1] + " == -1" : "false";
-  return FormatArguments(IsFloat(dtype) ? formula->second.floats : formula->second.integers,
-                         fmt::make_format_args(x[0], x[1], x[2], type, wrapping, width, traps));
+  const std::string is_minus_one = type.starts_with('i') ? x[1] + " == -1" : "false";
+  return Substitute(IsFloat(dtype) ? primitive->gpu.floats : primitive->gpu.integers,
+                    fmt::arg("a", x[0]), fmt::arg("b", x[1]), fmt::arg("T", type),
+                    fmt::arg("U", SizeOf(dtype) == 8 ? "u64" : "u32"),
+                    fmt::arg("bits", 8 * SizeOf(dtype)), fmt::arg("b_is_minus_one", is_minus_one));
 }
 
 }  // namespace

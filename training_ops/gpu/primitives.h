@@ -1,4 +1,4 @@
-// The element-wise primitives as source. They give what the CPU's loops give, on bad input too.
+// Prints element-wise operators as source code. Results match the CPU's loops, even for bad input.
 #pragma once
 
 #include <string>
@@ -8,12 +8,12 @@
 
 namespace ortt::gpu {
 
-// An expression for a primitive whose last input and whose result have these types; empty if there
-// is none. `inputs` are variables. An integer division by zero gives zero.
+// The expression for an operator, given the types of its last input and its result, or an empty
+// string if it is not supported. `inputs` are names of variables. Integer division by zero gives 0.
 std::string Expression(const std::string& op, const Attributes& attributes, DType input,
                        DType output, std::vector<std::string> inputs);
 
-// The same for two variables of one type, and one of "Add", "Mul", "Max" and "Min".
+// The expression that combines the macro arguments `a` and `b`. `op` is Add, Mul, Max or Min.
 inline std::string Combination(const std::string& op, DType dtype) {
   return Expression(op, {}, dtype, dtype, {"(a)", "(b)"});
 }

@@ -56,12 +56,12 @@ Strided<const T> Shifted(Strided<const T> addend, int64_t row, int64_t column) {
   return addend.data ? addend.At(row, column) : addend;
 }
 
-// All the rows of a strip of columns, whose part of b stays in the first-level cache. Packed
-// operands have strides that the compiler knows.
+// Computes every row of a strip of columns, while that strip of b stays in the first-level cache.
+// The strides of packed operands are compile-time constants.
 template <bool kIsPacked, int kVectors, typename T, typename Position>
 HWY_NOINLINE void Strip(ProductSize size, Strided<const T> a, Strided<const T> b,
                         Strided<const T> addend, Strided<T> c, Position at) {
-  at.index = 0;  // Known to the compiler from here on.
+  at.index = 0;  // Lets the compiler treat the index as a constant.
   if constexpr (kIsPacked) {
     a = {a.data, kPackedPitch};
     b = {b.data, static_cast<int64_t>(kWidest * hn::Lanes(Tag<T>()))};
@@ -112,7 +112,7 @@ void MultiplyPacked(ProductSize size, const float* a, const float* panels,
   }
 }
 
-// Four rows of `to`, from columns of the matrix whose rows `from` steps over.
+// Transposes a 4x4 block, whose rows are `stride` apart.
 HWY_INLINE void TransposeFour(const float* from, int64_t stride, Strided<float> to) {
   const hn::FixedTag<float, 4> tag;
   const auto r0 = hn::LoadU(tag, from), r1 = hn::LoadU(tag, from + stride);
@@ -125,7 +125,7 @@ HWY_INLINE void TransposeFour(const float* from, int64_t stride, Strided<float> 
   hn::StoreU(hn::ConcatUpperUpper(tag, high23, high01), tag, to.Row(3));
 }
 
-// Lines that are far apart defeat the processor's own prefetching.
+// The hardware prefetcher does not follow rows that are far apart in memory.
 HWY_INLINE void PrefetchLine(const float* line, int64_t count) {
   for (int64_t at = 0; at < count; at += 16) __builtin_prefetch(line + at);
 }

@@ -27,7 +27,7 @@ struct ProductSize {
   int64_t m, n, k;
 };
 
-// The most depth that packed operands have, and the distance between the rows of a left one.
+// The largest k of a packed block, and the row stride of a packed left operand.
 inline constexpr int64_t kPackedDepth = 256;
 inline constexpr int64_t kPackedPitch = kPackedDepth + 16;
 
@@ -35,20 +35,20 @@ template <typename T>
 struct GemmLoops {
   static GemmLoops Find();
 
-  // c[m, n] = a[m, k] * b[k, n], or += if `accumulate`. The columns of b and c are adjacent.
+  // c[m, n] = a[m, k] * b[k, n], or += if `accumulate`. The rows of b and c are contiguous.
   void (*multiply)(ProductSize size, Strided<const T> a, Strided<const T> b, Strided<T> c,
                    bool accumulate);
 
   // The rest are for float32 only.
   //
-  // Either axis of `from` is contiguous, in both of these. A panel is `panel_width` columns of each
-  // row, with nothing in between.
+  // In both of these, either the rows or the columns of `from` are contiguous. A panel is a dense
+  // row-major matrix with `panel_width` columns.
   void (*copy)(Strided<const T> from, int64_t rows, int64_t columns, Strided<T> to);
   void (*pack_panels)(Strided<const T> from, int64_t rows, int64_t columns, T* to,
                       int64_t panel_stride);
   int64_t panel_width;
 
-  // c = a * panels + addend, which may be null or `c` itself.
+  // c = a * panels + addend. The addend may be null, or `c` itself.
   void (*multiply_packed)(ProductSize size, const T* a, const T* panels, Strided<const T> addend,
                           Strided<T> c);
 

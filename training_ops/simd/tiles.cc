@@ -2,100 +2,21 @@
 
 #include <algorithm>
 #include <array>
-#include <cfloat>
-#include <cmath>
-#include <numbers>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "training_ops/simd/tiles.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/simd/vector-inl.h"
+#include "training_ops/simd/float_loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {
 namespace {
 
-using F = Vec<float>;
-
-// Where Highway's function is accurate for every lane it is used, and otherwise the C library's.
-template <float (*kExact)(float)>
-HWY_INLINE F Within(F x, float low, float high, F fast) {
-  const Tag<float> tag;
-  if (hn::AllTrue(tag, hn::And(hn::Ge(x, Splat(low)), hn::Le(x, Splat(high))))) return fast;
-  std::array<float, hn::MaxLanes(tag)> lanes{};
-  hn::StoreU(x, tag, lanes.data());
-  for (float& lane : lanes) lane = kExact(lane);
-  return hn::LoadU(tag, lanes.data());
-}
-
-template <size_t kCount>
-HWY_INLINE F Polynomial(F x, const std::array<float, kCount>& highest_first) {
-  F sum = Splat(highest_first[0]);
-  for (size_t i = 1; i < kCount; ++i) sum = hn::MulAdd(sum, x, Splat(highest_first[i]));
-  return sum;
-}
-
-// The Taylor series near 0, and formula 7.1.26 of Abramowitz and Stegun elsewhere.
-F Erf(F x) {
-  constexpr std::array kSeries = {-1.F / 1320, 1.F / 216, -1.F / 42, 1.F / 10, -1.F / 3, 1.F};
-  constexpr std::array kTail = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F,
-                                0.254829592F};
-  const F square = hn::Mul(x, x);
-  const F near =
-      hn::Mul(hn::Mul(x, Like(x, 2 * std::numbers::inv_sqrtpi)), Polynomial(square, kSeries));
-  const F t = hn::Div(Splat(1.F), hn::MulAdd(hn::Abs(x), Splat(0.3275911F), Splat(1.F)));
-  const F decay = hn::Exp(Tag<float>(), hn::Neg(hn::Min(square, Splat(25.F))));
-  const F far = hn::NegMulAdd(hn::Mul(t, Polynomial(t, kTail)), decay, Splat(1.F));
-  return hn::IfThenElse(hn::Lt(square, Splat(0.25F)), near, hn::CopySign(far, x));
-}
-
-F Log(F x) { return Within<logf>(x, FLT_MIN, FLT_MAX, hn::Log(Tag<float>(), x)); }
-F Sin(F x) { return Within<sinf>(x, -39000, 39000, hn::Sin(Tag<float>(), x)); }
-F Cos(F x) { return Within<cosf>(x, -39000, 39000, hn::Cos(Tag<float>(), x)); }
-F Neg(F x) { return hn::Neg(x); }
-F Abs(F x) { return hn::Abs(x); }
-F Sqrt(F x) { return hn::Sqrt(x); }
-F Reciprocal(F x) { return hn::Div(Splat(1.F), x); }
-F Add(F a, F b) { return hn::Add(a, b); }
-F Sub(F a, F b) { return hn::Sub(a, b); }
-F Mul(F a, F b) { return hn::Mul(a, b); }
-F Div(F a, F b) { return hn::Div(a, b); }
-F Larger(F a, F b) { return hn::IfThenElse(hn::Or(hn::Ge(a, b), hn::IsNaN(a)), a, b); }
-F Smaller(F a, F b) { return hn::IfThenElse(hn::Or(hn::Le(a, b), hn::IsNaN(a)), a, b); }
-
-using Mask = hn::Mask<Tag<float>>;
-Mask Equal(F a, F b) { return hn::Eq(a, b); }
-Mask Less(F a, F b) { return hn::Lt(a, b); }
-Mask LessOrEqual(F a, F b) { return hn::Le(a, b); }
-
-const float* Floats(const void* tile) { return static_cast<const float*>(tile); }
-
-template <F (*kFunction)(F)>
-HWY_FLATTEN void Unary(const void* a, const void*, const void*, void* out, int64_t count) {
-  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
-    at.Store(kFunction(at.Load(Floats(a))), static_cast<float*>(out));
-  });
-}
-
-template <F (*kFunction)(F, F)>
-HWY_FLATTEN void Binary(const void* a, const void* b, const void*, void* out, int64_t count) {
-  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
-    at.Store(kFunction(at.Load(Floats(a)), at.Load(Floats(b))), static_cast<float*>(out));
-  });
-}
-
-template <Mask (*kFunction)(F, F)>
-HWY_FLATTEN void Compare(const void* a, const void* b, const void*, void* out, int64_t count) {
-  ForEachVector<float>(count, [=](auto at) HWY_ATTR {
-    at.StoreMask(kFunction(at.Load(Floats(a)), at.Load(Floats(b))), static_cast<bool*>(out));
-  });
-}
-
 void Where(const void* a, const void* b, const void* c, void* out, int64_t count) {
   ForEachVector<float>(count, [=](auto at) HWY_ATTR {
-    const Mask condition = at.LoadMask(static_cast<const bool*>(a));
+    const auto condition = at.LoadMask(static_cast<const bool*>(a));
     at.Store(hn::IfThenElse(condition, at.Load(Floats(b)), at.Load(Floats(c))),
              static_cast<float*>(out));
   });
@@ -110,25 +31,24 @@ HWY_FLATTEN void Ternary(const void* a, const void* b, const void* c, void* out,
 }
 
 // The product is rounded first, as in eager, so that a * b - a * b is still exactly 0.
-F MulAdd(F a, F b, F c) { return Add(Mul(a, b), c); }
-F MulMul(F a, F b, F c) { return Mul(Mul(a, b), c); }
-F SubMul(F a, F b, F c) { return Mul(Sub(a, b), c); }
-F AddMul(F a, F b, F c) { return Mul(Add(a, b), c); }
-F AddAdd(F a, F b, F c) { return Add(Add(a, b), c); }
+F MulAdd(F a, F b, F c) { return hn::Add(hn::Mul(a, b), c); }
+F MulMul(F a, F b, F c) { return hn::Mul(hn::Mul(a, b), c); }
+F SubMul(F a, F b, F c) { return hn::Mul(hn::Sub(a, b), c); }
+F AddMul(F a, F b, F c) { return hn::Mul(hn::Add(a, b), c); }
+F AddAdd(F a, F b, F c) { return hn::Add(hn::Add(a, b), c); }
 F MaxMin(F a, F b, F c) { return Smaller(Larger(a, b), c); }
-F KeepIfLess(F a, F b, F c) { return hn::IfThenElseZero(Less(a, b), c); }
-F DropIfLessOrEqual(F a, F b, F c) { return hn::IfThenZeroElse(LessOrEqual(a, b), c); }
+F KeepIfLess(F a, F b, F c) { return hn::IfThenElseZero(hn::Lt(a, b), c); }
+F DropIfLessOrEqual(F a, F b, F c) { return hn::IfThenZeroElse(hn::Le(a, b), c); }
 
-template <typename Half>
-void Widen(const void* a, const void*, const void*, void* out, int64_t count) {
+void FromBFloat16(const void* a, const void*, const void*, void* out, int64_t count) {
   ForEachVector<float>(count, [=](auto at) HWY_ATTR {
+    const hn::Rebind<hwy::bfloat16_t, Tag<float>> narrow;
     const auto bits = at.Load(static_cast<const uint16_t*>(a));
-    at.Store(hn::PromoteTo(Tag<float>(), hn::BitCast(hn::Rebind<Half, Tag<float>>(), bits)),
-             static_cast<float*>(out));
+    at.Store(hn::PromoteTo(Tag<float>(), hn::BitCast(narrow, bits)), static_cast<float*>(out));
   });
 }
 
-// Rounds to the nearest, with ties to even. A NaN stays one.
+// Rounds to the nearest, with ties to even. A NaN stays a NaN.
 void ToBFloat16(const void* a, const void*, const void*, void* out, int64_t count) {
   const hn::RebindToUnsigned<Tag<float>> wide;
   ForEachVector<float>(count, [=](auto at) HWY_ATTR {
@@ -170,7 +90,7 @@ void Copy(const void* from, Extent from_strides, void* to, Extent to_strides, Ex
 
 template <typename T>
 T Total(const T* values, int64_t count) {
-  // Two chains of additions hide each other's latency.
+  // Two independent accumulators hide the latency of an addition.
   Vec<T> even = Splat<T>(0);
   Vec<T> odd = even;
   ForEachVector<T>(
@@ -223,32 +143,8 @@ void Sum(const void* tile, Extent size, double* totals, Extent strides) {
 
 }  // namespace
 
-TileLoop FloatLoop(std::string_view op) {
+TileLoop MergedLoop(std::string_view op) {
   static constexpr auto kLoops = std::to_array<std::pair<std::string_view, TileLoop>>({
-      {"Add", Binary<Add>},
-      {"Sub", Binary<Sub>},
-      {"Mul", Binary<Mul>},
-      {"Div", Binary<Div>},
-      {"Max", Binary<Larger>},
-      {"Min", Binary<Smaller>},
-      {"Neg", Unary<Neg>},
-      {"Abs", Unary<Abs>},
-      {"Sqrt", Unary<Sqrt>},
-      {"Reciprocal", Unary<Reciprocal>},
-      {"Exp", Unary<Exp<F>>},
-      {"Log", Unary<Log>},
-      {"Tanh", Unary<Tanh<F>>},
-      {"Sigmoid", Unary<Sigmoid<F>>},
-      {"Sin", Unary<Sin>},
-      {"Cos", Unary<Cos>},
-      {"Erf", Unary<Erf>},
-      {"Equal", Compare<Equal>},
-      {"Less", Compare<Less>},
-      {"LessOrEqual", Compare<LessOrEqual>},
-      {"Where", Where},
-      {"Cast from bool", FromBool},
-      {"Cast from bfloat16", Widen<hwy::bfloat16_t>},
-      {"Cast to bfloat16", ToBFloat16},
       {"MulAdd", Ternary<MulAdd>},
       {"MulMul", Ternary<MulMul>},
       {"SubMul", Ternary<SubMul>},
@@ -264,6 +160,15 @@ TileLoop FloatLoop(std::string_view op) {
   return nullptr;
 }
 
+TileLoop CastLoop(DType from, DType to) {
+  if (from == DType::kBool && to == DType::kFloat32) return FromBool;
+  if (from == DType::kBFloat16 && to == DType::kFloat32) return FromBFloat16;
+  if (from == DType::kFloat32 && to == DType::kBFloat16) return ToBFloat16;
+  return nullptr;
+}
+
+TileLoop WhereLoop() { return Where; }
+
 TileCopy CopyLoop(DType dtype) {
   return VisitWidth(dtype, []<typename T>(T) -> TileCopy { return Copy<T>; });
 }
@@ -276,11 +181,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ortt::cpu {
 
-HWY_EXPORT(FloatLoop);
+HWY_EXPORT(MergedLoop);
+HWY_EXPORT(CastLoop);
+HWY_EXPORT(WhereLoop);
 HWY_EXPORT(CopyLoop);
 HWY_EXPORT(SumLoop);
 
-TileLoop FindFloatLoop(std::string_view op) { return HWY_DYNAMIC_DISPATCH(FloatLoop)(op); }
+TileLoop FindMergedLoop(std::string_view op) { return HWY_DYNAMIC_DISPATCH(MergedLoop)(op); }
+TileLoop FindVectorCast(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(CastLoop)(from, to); }
+TileLoop FindFloatWhere() { return HWY_DYNAMIC_DISPATCH(WhereLoop)(); }
 TileCopy FindTileCopy(DType dtype) { return HWY_DYNAMIC_DISPATCH(CopyLoop)(dtype); }
 TileSum FindTileSum(DType dtype) { return HWY_DYNAMIC_DISPATCH(SumLoop)(dtype); }
 

@@ -1,4 +1,5 @@
-// Vector loops over tiles: the pieces from which fused element-wise programs and copies are run.
+// Vector loops over tiles, which are blocks of a tensor small enough for the first-level cache.
+// Fused element-wise programs and copies are built from these loops.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 
 namespace ortt::cpu {
 
-// Two numbers, for the rows and the columns of a tile.
+// A tile's size or its strides.
 struct Extent {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -22,11 +23,14 @@ using TileLoop = void (*)(const void* a, const void* b, const void* c, void* out
 using TileCopy = void (*)(const void* from, Extent from_strides, void* to, Extent to_strides,
                           Extent size);
 
-// Adds a dense tile into totals. Their column stride is 0 or 1, and either stride may be 0.
+// Adds a dense tile into `totals`. A stride of 0 sums over that axis. The column stride is 0 or 1.
 using TileSum = void (*)(const void* tile, Extent size, double* totals, Extent strides);
 
-// The loop for an operator on float32, or for one such as "Cast from bool". Null if there is none.
-TileLoop FindFloatLoop(std::string_view op);
+// The float32 loop for two steps that a pass has merged into one, or null for any other operator.
+TileLoop FindMergedLoop(std::string_view op);
+// Null for the many pairs of types that have only a plain loop.
+TileLoop FindVectorCast(DType from, DType to);
+TileLoop FindFloatWhere();
 TileCopy FindTileCopy(DType dtype);
 TileSum FindTileSum(DType dtype);
 

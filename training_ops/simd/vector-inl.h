@@ -20,7 +20,7 @@ using Tag = hn::ScalableTag<T>;
 template <typename T>
 using Vec = hn::Vec<Tag<T>>;
 
-// One vector's worth of a loop over arrays: whole, or the partial one at the end.
+// One iteration of a vector loop, which covers either a whole vector or the remainder at the end.
 template <typename T, bool kWhole>
 struct At {
   int64_t index;
@@ -38,7 +38,7 @@ struct At {
     kWhole ? hn::StoreU(vector, tag, array + index) : hn::StoreN(vector, tag, array + index, count);
   }
 
-  // `vector` in the lanes that exist, and `fill` in the others.
+  // Replaces the lanes beyond the end of the array with `fill`.
   HWY_INLINE Vec<T> Or(Vec<T> vector, Vec<T> fill) const {
     return kWhole ? vector : hn::IfThenElse(hn::FirstN(Tag<T>(), count), vector, fill);
   }
@@ -71,7 +71,7 @@ HWY_INLINE Vec<T> Splat(T value) {
   return hn::Set(Tag<T>(), value);
 }
 
-// `value` in each lane of a vector of the type of `like`.
+// Broadcasts `value` to a vector of the same type as `like`.
 template <typename V>
 HWY_INLINE V Like(V /*like*/, double value) {
   return hn::Set(hn::DFromV<V>(), static_cast<hn::TFromV<V>>(value));

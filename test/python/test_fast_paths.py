@@ -1,0 +1,163 @@
+"""Each fast path inside a kernel runs where it should, and not on a near miss.
+
+The packed products and Winograd's method are chosen only with AVX2. On any other processor these
+tests assert that oneDNN runs instead. With AVX-512, test_instruction_sets.py then runs this file
+again with AVX2 forced.
+"""
+
+import providers
+import pytest
+import torch
+from checker import RUNS_AVX2, Checker
+from harness import Twins, stateless, strict, variable
+from torch.nn import functional as F
+
+CONVOLUTIONS = "Conv", "ortt::ConvGradInput", "ortt::ConvGradWeight"
+
+
+def methods(check, op):
+    """The algorithm that each of the operator's kernels named in the profile, or "" for none."""
+    return [step.partition(" using ")[2] for step in check.steps(op)]
+
+
+def checked_product(m, k, n, dtype=torch.float32):
+    operands = variable(m, k, dtype=dtype), variable(k, n, dtype=dtype)
+    return Checker(torch.matmul, [torch.clone])(*operands)
+
+
+@pytest.mark.parametrize("disabled", ["", "packed-products"])
+def test_large_products_are_packed_with_avx2_only(monkeypatch, disabled):
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+    expected = ["oneDNN", "oneDNN or packed loops", "oneDNN or packed loops"]
+    if RUNS_AVX2 and not disabled:
+        expected = ["packed loops"] * 3
+    # This is exactly 2^19 multiplications.
+    assert methods(checked_product(64, 128, 64), "MatMul") == expected
+
+
+@pytest.mark.parametrize(
+    "operands", [(63, 128, 65), (64, 128, 64, torch.float64)], ids=["too small", "doubles"]
+)
+def test_other_products_are_not_packed(operands):
+    assert methods(checked_product(*operands), "MatMul") == [""] * 3
+
+
+def skipped_rows(seed):
+    """Whether the products for the input's and the weight's gradient each skipped the last row.
+
+    The row meets an infinity in both products. That gives NaN, as in eager, unless it is skipped.
+    """
+    x, w = variable(len(seed), 90), variable(seed.shape[1], 90)
+    with torch.no_grad():
+        x[-1, 0] = w[0, 0] = torch.inf
+    dx, dw = torch.autograd.grad(strict(stateless(F.linear))(x, w), (x, w), seed)
+    return bool(dx[-1].isfinite().all()), bool(dw.isfinite().all())
+
+
+def gradient_ending_in_zeros(rows):
+    return F.pad(torch.randn(400 - rows, 70), (0, 0, 0, rows))
+
+
+@pytest.mark.parametrize(
+    ("disabled", "zero_rows", "skips"),
+    [
+        ("", 100, True),
+        ("skip-zero-rows", 100, False),
+        # Where the packed loops run anyway, they skip even a single row.
+        ("", 1, RUNS_AVX2),
+        # They take over from oneDNN once a quarter of the rows are zeros.
+        ("packed-products", 100, True),
+        ("packed-products", 99, False),
+    ],
+)
+def test_zero_rows_of_a_gradient_are_skipped(monkeypatch, disabled, zero_rows, skips):
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+    assert skipped_rows(gradient_ending_in_zeros(zero_rows)) == (skips, skips)
+
+
+@pytest.mark.parametrize("last_element", [1e-45, torch.nan])
+def test_row_with_one_other_element_is_not_skipped(last_element):
+    seed = gradient_ending_in_zeros(200)
+    seed[-1, -1] = last_element
+    assert skipped_rows(seed) == (False, False)
+
+
+def test_zero_rows_of_an_input_are_not_skipped():
+    x, w = torch.zeros(400, 90), variable(70, 90)
+    with torch.no_grad():
+        w[3, 3] = torch.inf
+    torch.testing.assert_close(strict(stateless(F.linear))(x, w), F.linear(x, w), equal_nan=True)
+
+
+@pytest.mark.parametrize("kept", ["none", "all", "every other", "one", "last element"])
+@pytest.mark.parametrize("disabled", ["", "packed-products"])
+def test_any_pattern_of_zero_rows_gives_eagers_gradients(monkeypatch, kept, disabled):
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+    keep = torch.zeros(301, 70)
+    places = {"all": ..., "every other": slice(0, None, 2), "one": 300, "last element": (..., -1)}
+    keep[places.get(kept, slice(0))] = 1
+    check = Checker(lambda x, a, y, b, keep: (F.linear(x, a) + y @ b) * keep, [torch.clone])
+    check(variable(301, 90), variable(70, 90), variable(301, 90), variable(90, 70), keep)
+    backward = methods(check, "MatMul")[2:]
+    assert [method.endswith("packed loops") for method in backward] == [True] * 4
+
+
+def convolution_methods(image, filters=38, kernel=3, dtype=torch.float32, **options):
+    check = Checker(lambda x, w: F.conv2d(x, w, **options), [torch.clone])
+    weight = (filters, image[1] // options.get("groups", 1), kernel, kernel)
+    check(variable(*image, dtype=dtype), variable(*weight, dtype=dtype))
+    return [method for op in CONVOLUTIONS for method in methods(check, op)]
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "padding"),
+    [
+        ((4, 32, 8, 8), 32, 1),  # The fewest channels, filters and tiles that it takes.
+        ((5, 66, 7, 11), 38, 0),
+        ((6, 66, 5, 6), 38, (2, 1)),
+        ((5, 66, 1, 70), 38, (1, 4)),
+    ],
+)
+def test_3x3_convolutions_use_winograd_with_avx2_only(image, filters, padding):
+    expected = "Winograd" if RUNS_AVX2 else "oneDNN"
+    assert convolution_methods(image, filters, padding=padding) == [expected] * 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"image": (5, 31, 9, 9)},
+        {"filters": 31},
+        {"image": (3, 66, 6, 14)},  # It has 63 tiles.
+        {"kernel": 2},
+        {"stride": (1, 2)},
+        {"dilation": 2},
+        {"groups": 2},
+    ],
+    ids=str,
+)
+def test_near_misses_of_winograd_use_onednn(change):
+    assert convolution_methods(**{"image": (5, 66, 9, 9), "padding": 1} | change) == ["oneDNN"] * 3
+
+
+def test_convolution_of_doubles_is_a_product():
+    assert convolution_methods((5, 66, 9, 9), dtype=torch.float64, padding=1) == []
+
+
+@pytest.mark.parametrize("disabled", ["winograd", "packed-products"])
+def test_winograd_can_be_switched_off(monkeypatch, disabled):
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+    assert convolution_methods((5, 66, 9, 9), padding=1) == ["oneDNN"] * 3
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize(("disabled", "index_type"), [("", "i32"), ("narrow-indices", "i64")])
+def test_small_gpu_kernels_have_32_bit_indices(monkeypatch, disabled, index_type):
+    """gpu/test_kernels.py has the near miss, which needs a tensor of 2^29 elements."""
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+    known = set(providers.environment().generated_kernels())
+    # No other test has this chain, so its kernels are new to the process.
+    Twins(stateless(lambda x: x.asinh().cos().atan().cosh())).step(variable(5, 7))
+    kernels = set(providers.environment().generated_kernels()) - known
+    assert kernels
+    assert all(f"typedef {index_type} I;" in kernel for kernel in kernels)

@@ -1,0 +1,33 @@
+#include "training_ops/simd/tuning.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "training_ops/simd/tuning.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+namespace ortt::cpu::HWY_NAMESPACE {
+
+int64_t Target() { return HWY_TARGET; }
+
+}  // namespace ortt::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace ortt::cpu {
+
+HWY_EXPORT(Target);
+
+// The key is the instruction set that Highway dispatches to, since the algorithms run with it.
+Tuning Tuning::ForThisProcessor() {
+  switch (HWY_DYNAMIC_DISPATCH(Target)()) {
+    // Measured on AMD's Zen 3, where oneDNN's products stay well below the peak.
+    case HWY_AVX2:
+      return {.packed_products = true, .winograd = true};
+    // With AVX-512, oneDNN's products are close to the peak, and Winograd is unmeasured. Nothing
+    // has been measured with SSE2 or NEON.
+    default:
+      return {};
+  }
+}
+
+}  // namespace ortt::cpu
+#endif

@@ -1,0 +1,14 @@
+// Which of our own algorithms replace oneDNN's on this processor.
+#pragma once
+
+namespace ortt::cpu {
+
+// An algorithm is on only where it was measured to be faster, so the default is oneDNN throughout.
+struct Tuning {
+  static Tuning ForThisProcessor();
+
+  bool packed_products = false;  // For large float32 products, even with no zeros to skip.
+  bool winograd = false;         // For 3x3 convolutions of suitable sizes.
+};
+
+}  // namespace ortt::cpu
