@@ -1,4 +1,4 @@
-// A row-major tensor seen as [outer, size, inner] around one axis.
+// Views a row-major tensor as [outer, size, inner], where `size` is the extent of one chosen axis.
 #pragma once
 
 #include "core/base/dims.h"

@@ -8,7 +8,8 @@
 namespace ortt {
 namespace {
 
-// The order that most of the whole inputs lie in. What the readers prefer breaks a tie.
+// Chooses the axis order that most of the inputs have in memory, not counting broadcast inputs. The
+// order that the output's readers prefer breaks a tie.
 Dims VoteOnOrder(const KernelContext& context, const Dims& shape) {
   std::map<Dims, int> votes = {{Iota(std::ssize(shape)), 0}};
   for (int index = 0; index < std::ssize(context.call().inputs); ++index) {
@@ -27,7 +28,8 @@ Dims VoteOnOrder(const KernelContext& context, const Dims& shape) {
       ->first;
 }
 
-// The order of `like`, unless that is a broadcast, which has none.
+// Gives the output the axis order of `like`. A broadcast tensor has no meaningful order, so the
+// output then stays row-major.
 Layout FollowOrder(KernelContext& context, const Layout& like) {
   const bool repeats = std::find(like.strides.begin(), like.strides.end(), 0) != like.strides.end();
   return repeats ? context.output(0) : context.ChooseOrder(0, like.Order());

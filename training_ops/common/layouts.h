@@ -10,20 +10,22 @@ struct FusedLayout {
   explicit FusedLayout(KernelContext& context);
 
   Dims shape, order;
-  std::vector<Dims> strides;  // Over `shape`: the inputs', and then the outputs'.
+  std::vector<Dims> strides;  // Broadcast to `shape`. The inputs come first, then the outputs.
 };
 
-// These lay the output out, and give the view of it that each leading input is copied into.
+// These choose the output's layout. For each data input, they return the view of the output that it
+// is copied into.
 std::vector<View> LayOutConcat(KernelContext& context);
 std::vector<View> LayOutSliceScatter(KernelContext& context);
 
-// Has a product written transposed if its readers would otherwise copy it, as a weight's gradient.
+// Lays a product's result out transposed if its readers would otherwise have to copy it. That is
+// the usual case for a weight's gradient.
 void ChooseProductOrder(KernelContext& context);
 
-// Row-major, but for the last two axes.
+// The row-major order with the last two axes swapped.
 Dims TransposedOrder(int64_t rank);
 
-// For depthwise weights: [kernel positions, channels].
+// The order in which depthwise weights are stored as [kernel positions, channels].
 Dims ChannelsInnermost(int64_t rank);
 
 }  // namespace ortt

@@ -1,4 +1,4 @@
-// The fewest loops that visit several strided tensors in step.
+// The smallest nest of loops that iterates over several strided tensors together.
 #pragma once
 
 #include <vector>
@@ -8,8 +8,8 @@
 namespace ortt {
 
 struct Loops {
-  // Visits the `axes` of `full_shape` in that order. It leaves out those of size 1, and merges
-  // those that every operand allows.
+  // Iterates over the `axes` of `full_shape` in that order. Axes of size 1 are dropped, and
+  // neighbouring axes are merged where the strides of every operand allow it.
   Loops(const Dims& full_shape, const Dims& axes, const std::vector<Dims>& full_strides);
 
   Dims shape;

@@ -1,5 +1,5 @@
-// Attention over blocks of queries. A block's scores stay in cache, and backward computes them
-// again.
+// Attention over blocks of queries. A block's scores stay in cache and are never stored, so the
+// backward pass recomputes them.
 #include "training_ops/definitions/attention.h"
 
 #include <algorithm>
@@ -35,17 +35,18 @@ Heads InputHeads(KernelContext& context, int index) {
   return {is_contiguous ? layout.strides : context.RequireRowMajor(index).strides};
 }
 
-// Heads are side by side in memory, as the projections before and after attention want them.
+// Lays an output out as [batch, rows, heads, width], which the projections before and after
+// attention can read without a copy.
 Heads OutputHeads(KernelContext& context, int index) {
   return {context.ChooseOrder(index, {0, 2, 1, 3}).strides};
 }
 
-// Some consecutive queries of one head, and how many leading keys any of them can see.
+// Consecutive queries of one head. They attend to none but the first `keys` keys.
 struct Block {
   int64_t batch, head, first, rows, keys;
 };
 
-// What both directions share: the operands, and how a block's scores are made.
+// The operands and the computation of a block's scores, shared by the forward and backward kernels.
 template <typename T>
 struct Scores {
   Scores(KernelContext& context, bool by_key_head)
@@ -200,7 +201,8 @@ class Forward {
   Heads y_;
 };
 
-// One worker takes all the heads that share a key head, so no two add to the same gradient.
+// All the query heads that share a key head go to the same worker, so that no two workers add to
+// the same gradient.
 template <typename T>
 class Gradient {
  public:

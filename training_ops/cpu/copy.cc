@@ -8,8 +8,8 @@ namespace {
 constexpr int64_t kTileElements = 4096;
 constexpr int64_t kTransposedColumns = 64;
 
-// The destination's order, but with the source's innermost axis as the rows, so that a tile of a
-// transposition uses the whole of each cache line on both sides.
+// Loops in the destination's order, but makes the source's contiguous axis the rows of a tile. A
+// transposition then uses whole cache lines on both sides.
 Dims CopyOrder(const Layout& from, const Layout& to) {
   Dims order = to.Order();
   std::erase_if(order, [&](int64_t axis) { return to.shape[axis] == 1; });

@@ -1,4 +1,4 @@
-// Copies between any two layouts of one shape.
+// Copies a tensor between any two layouts of the same shape.
 #pragma once
 
 #include "core/tensor/layout.h"

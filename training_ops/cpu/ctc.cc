@@ -1,4 +1,4 @@
-// Connectionist temporal classification (Graves et al., 2006), with logarithms in float64.
+// Connectionist temporal classification (Graves et al., 2006), in log space and in float64.
 #include <algorithm>
 #include <cmath>
 
@@ -16,16 +16,17 @@ double LogSum(double a, double b, double c = kImpossible) {
   return most + std::log(std::exp(a - most) + std::exp(b - most) + std::exp(c - most));
 }
 
-// The ways to spread one target over its frames. The states are its labels, with a blank before,
-// between and after them.
+// The alignments of one target sequence with its input frames. The states are the target's labels,
+// with a blank before, between and after them.
 template <typename T>
 struct Alignments {
   int64_t states() const { return 2 * std::ssize(labels) + 1; }
   int64_t ClassOf(int64_t state) const { return state % 2 == 1 ? labels[state / 2] : blank; }
   double Score(int64_t frame, int64_t state) const { return scores.Row(frame)[ClassOf(state)]; }
 
-  // The log-probabilities of the paths from the first frame (direction 1) or the last (-1) into
-  // each state at `frame`, given those at the frame before in that direction, or null.
+  // One step of the forward (direction 1) or backward (direction -1) recursion. Writes to `here`
+  // the log-probability of the paths that reach each state at `frame`. `before` holds the previous
+  // step's values, and is null on the first step.
   void Step(int64_t frame, int64_t direction, const double* before, double* here) const {
     for (int64_t state = 0; state < states(); ++state) {
       const int64_t behind = direction > 0 ? state : states() - 1 - state;
@@ -39,7 +40,7 @@ struct Alignments {
     }
   }
 
-  // Fills a row of `forward` for each frame.
+  // Runs the forward recursion, and stores one row of `forward` for each frame.
   double Loss(double* forward) const {
     if (frames == 0) return labels.empty() ? 0 : -kImpossible;
     for (int64_t frame = 0; frame < frames; ++frame) {
@@ -56,7 +57,8 @@ struct Alignments {
   int64_t blank;
 };
 
-// Checks each sequence of a batch, and hands it to a worker with room for its table of paths.
+// Validates each sequence of a batch, and runs it on a worker that has scratch memory for the
+// recursion's table.
 template <typename T>
 class CtcBatch {
  public:
@@ -71,7 +73,8 @@ class CtcBatch {
       context.RequireRowMajor(index);
   }
 
-  // Calls `finish(row, alignments, paths, loss)` for each sequence that counts.
+  // Calls `finish(row, alignments, paths, loss)` for each sequence, except those that
+  // `zero_infinity` drops.
   template <typename Finish>
   void ForEach(const KernelArgs& args, const Finish& finish) const {
     workers_.Share([&](int worker, int64_t row) {
@@ -117,8 +120,9 @@ Kernel CtcLoss(KernelContext& context) {
   };
 }
 
-// As in torch, this is the gradient for the logits behind the scores: each class's probability,
-// less the share of the paths that pass through it. A log-softmax hands that on unchanged.
+// As in torch, this is the gradient with respect to the logits before the log-softmax: each class's
+// probability, minus the probability that an alignment passes through that class. The log-softmax's
+// own backward leaves such a gradient unchanged.
 template <typename T>
 void CtcGradient(const Alignments<T>& x, double* forward, double loss, T dy, int64_t classes,
                  Strided<T> dx) {

@@ -22,7 +22,8 @@ Kernel Range(KernelContext& context) {
   };
 }
 
-// Calls `use(args, first, count, numbers)` on runs of the numbers for the output's elements.
+// Draws a random number for each element of the output, a chunk at a time, and calls `use(args,
+// first, count, numbers)` on each chunk.
 template <typename Use>
 Kernel WithUniform(const KernelContext& context, int seed_input, Use use) {
   constexpr int64_t kRun = 1024;

@@ -80,7 +80,8 @@ Kernel IndexPut(KernelContext& context) {
   };
 }
 
-// Visits the elements that GatherElements reads. No two lines of indices meet the same element.
+// Visits the elements that GatherElements reads. Different lines of indices along the axis never
+// address the same element, so they can run in parallel.
 class ElementWalk {
  public:
   ElementWalk(KernelContext& context, const Layout& data)
@@ -120,7 +121,8 @@ Kernel GatherElements(KernelContext& context) {
   };
 }
 
-// Null for the reductions that Put serves. A NaN wins either extremum.
+// The function that combines an update with the old value, or null for the reductions that Put
+// implements. Both max and min propagate NaN.
 template <typename T>
 std::add_pointer_t<T(T, T)> Combiner(const std::string& reduction) {
   using Wide = std::conditional_t<std::is_floating_point_v<T>, T, uint64_t>;

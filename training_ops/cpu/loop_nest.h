@@ -1,4 +1,4 @@
-// Loops whose innermost two are cut into tiles.
+// A nest of loops whose innermost two are tiled.
 #pragma once
 
 #include "training_ops/common/loops.h"
@@ -6,7 +6,7 @@
 namespace ortt::cpu {
 
 struct LoopNest : Loops {
-  // There are at least two loops: the last are called rows and columns.
+  // The nest always has at least two loops. The innermost two are called rows and columns.
   LoopNest(const Dims& full_shape, const Dims& order, const std::vector<Dims>& full_strides);
 
   int64_t rows() const { return shape[shape.size() - 2]; }
@@ -14,7 +14,7 @@ struct LoopNest : Loops {
   int64_t row_stride(size_t operand) const { return strides[operand][shape.size() - 2]; }
   int64_t column_stride(size_t operand) const { return strides[operand].back(); }
 
-  // The loops over tiles of the given size, and an operand's strides along them.
+  // The number of tiles of the given size along each loop, and an operand's strides between tiles.
   Dims TileCounts(int64_t tile_rows, int64_t tile_columns) const;
   Dims TileStrides(size_t operand, int64_t tile_rows, int64_t tile_columns) const;
 };

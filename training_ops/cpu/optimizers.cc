@@ -1,4 +1,4 @@
-// AdamW for float32. Other types take its formula.
+// AdamW for float32. For other types, the operator is lowered to element-wise arithmetic.
 #include <cmath>
 
 #include "training_ops/cpu/kernels.h"

@@ -7,10 +7,12 @@
 
 namespace ortt::cpu {
 
-// Divides `count` items among threads. One item touches about the product of `cost` elements.
+// Divides `count` items among threads. The product of the `cost` factors estimates how many
+// elements one item touches, and small jobs stay on one thread.
 class Workers {
  public:
-  // Either one thread or all: a team of another size would make OpenMP rebuild its pool.
+  // Uses either one thread or all of them, because a team of any other size would make OpenMP
+  // rebuild its pool.
   template <std::integral... Factors>
   Workers(int threads, int64_t count, Factors... cost)
       : count_(count),
@@ -21,7 +23,8 @@ class Workers {
 
   int size() const { return size_; }
 
-  // Calls `body(worker, begin, end)` on even shares, which depend on the thread count alone.
+  // Calls `body(worker, begin, end)` on equal ranges. The division depends only on the number of
+  // threads, so results are reproducible.
   template <typename Body>
   void Split(const Body& body) const {
     Run([&](int worker) { body(worker, count_ * worker / size_, count_ * (worker + 1) / size_); });
@@ -54,17 +57,17 @@ class Workers {
             [](const void* erased, int worker) { (*static_cast<const Task*>(erased))(worker); });
   }
 
-  // Rethrows the first worker's exception, once all have finished.
+  // Waits for all workers. If any threw, rethrows the exception of the lowest-numbered one.
   void RunTeam(const void* task, void (*call)(const void*, int)) const;
 
   int64_t count_;
   int size_;
 };
 
-// OpenMP's: the cores that the process may use, unless OMP_NUM_THREADS says otherwise.
+// OpenMP's default: the number of cores that the process may use, unless OMP_NUM_THREADS is set.
 int DefaultThreads();
 
-// Sets the size of the teams that oneDNN starts from this thread.
+// While it is in scope, sets the number of threads that oneDNN uses for calls from this thread.
 class ScopedThreads {
  public:
   explicit ScopedThreads(int threads);

@@ -12,7 +12,7 @@ namespace {
 
 template <typename T>
 struct Scan {
-  // Makes every input row-major, but for the weights, which forward wants transposed.
+  // Requires row-major inputs, except for the weights, which the forward kernel reads transposed.
   Scan(KernelContext& context, int sequence, int weights, const Dims& weight_order)
       : steps(context.input(sequence).shape[0]),
         batch(context.input(sequence).shape[1]),
@@ -38,7 +38,7 @@ struct Scan {
     std::copy(from + begin * width, from + end * width, to + begin * width);
   }
 
-  // carry[begin:end] += gradient[step, begin:end], if there is that gradient.
+  // carry[begin:end] += gradient[step, begin:end], unless `gradient` is null.
   void AddRows(const T* gradient, int64_t step, int64_t begin, int64_t end, T* carry) const {
     if (gradient)
       add(carry + begin * width, At(gradient, step, begin, width), (end - begin) * width);

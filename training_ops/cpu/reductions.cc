@@ -1,4 +1,5 @@
-// Reductions other than floating-point sums, which fuse; and the kernels that scan or sort an axis.
+// Reductions, and the kernels that scan or sort along an axis. Floating-point sums are not here,
+// because they run inside fused element-wise nodes.
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -14,7 +15,7 @@ bool IsLarger(T a, T b) {
   return a > b || (a != a && b == b);  // NOLINT(misc-redundant-expression)
 }
 
-// For minima too, a NaN wins.
+// A NaN beats any number, for the minimum as well as the maximum.
 template <typename T>
 bool Beats(T a, T b, bool is_max) {
   return (is_max ? a > b : a < b) || (a != a && b == b);  // NOLINT(misc-redundant-expression)
@@ -44,7 +45,8 @@ T Combined(const T* x, int64_t count, Combine how) {
   return best;
 }
 
-// The reduced axes are those along which the output is broadcast. They are brought innermost.
+// The reduced axes are those along which the output would be broadcast to the input's shape. The
+// input is reordered to make them innermost.
 KernelDef Reduction(Combine how) {
   return ForAllTypes([how]<typename T>(T, KernelContext& context) {
     const Layout output = context.output(0);
@@ -108,7 +110,8 @@ struct Selection {
   bool is_largest, is_sorted, is_stable, is_whole;
 };
 
-// Brings the first k to the front. It works on indices, so it is compiled only once.
+// Moves the indices of the top k elements to the front. It sees only indices and a comparison, so
+// it is compiled once for all element types.
 void Select(std::span<int64_t> indices, const Selection& how,
             const std::function<bool(int64_t, int64_t)>& is_larger) {
   const auto precedes = [&](int64_t a, int64_t b) {

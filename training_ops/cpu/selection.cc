@@ -1,4 +1,4 @@
-// Kernels that choose elements, and so know the size of their results only once they have run.
+// Kernels that select elements by value, so the size of their results is known only after they run.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -34,7 +34,7 @@ Tensors NonZero(std::span<const Tensor> inputs, const RunOptions&) {
   return {result};
 }
 
-// Orders the slices along an axis by their first difference. NaNs are equal, and come last.
+// Compares slices along an axis lexicographically. NaNs are equal to each other, and sort last.
 std::function<bool(int64_t, int64_t)> SliceOrder(const Tensor& x, const AroundAxis& around) {
   return Visit(x.dtype(), [&]<typename T>(T) -> std::function<bool(int64_t, int64_t)> {
     return [data = x.data<T>(), around](int64_t first, int64_t second) {
@@ -51,7 +51,7 @@ std::function<bool(int64_t, int64_t)> SliceOrder(const Tensor& x, const AroundAx
 
 Tensors Occurrences(const Tensor& x, int64_t axis, bool is_sorted) {
   const AroundAxis around(x.shape(), axis);
-  Dims firsts, inverse(around.size), counts;  // First, so that an absurd size fails at once.
+  Dims firsts, inverse(around.size), counts;  // Allocated first, so that a huge size fails early.
   std::map<int64_t, Dims, std::function<bool(int64_t, int64_t)>> equals(SliceOrder(x, around));
   for (int64_t slice = 0; slice < around.size; ++slice) equals[slice].push_back(slice);
   std::vector<Dims> groups;

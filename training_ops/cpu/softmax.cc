@@ -10,8 +10,9 @@ namespace {
 
 constexpr int64_t kExpCost = 4;
 
-// The logarithm of a row's `sum` of exponentials. Where the largest element's 1 swamps the others,
-// they are added again without it, so that a tiny loss keeps its digits.
+// The logarithm of a row's `sum` of exponentials, to which the largest element contributes 1. If
+// the other terms are tiny beside it, they are summed again without it and passed to log1p, so that
+// a loss near zero stays accurate.
 template <typename T>
 T LogOfSum(const RowLoops<T>& loops, const T* x, int64_t size, T largest, T sum) {
   if (!(sum < 1 + T{0x1p-10})) return std::log(sum);
@@ -48,7 +49,7 @@ Kernel Softmax(KernelContext& context) {
   };
 }
 
-// What both directions of cross-entropy know about their rows.
+// The sizes and the label check that the forward and backward kernels of cross-entropy share.
 struct LabelledRows {
   explicit LabelledRows(KernelContext& context)
       : classes(context.RequireRowMajor(0).shape[1]),

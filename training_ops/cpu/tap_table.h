@@ -1,4 +1,5 @@
-// Which pixels each window meets, worked out once so that kernels need no geometry.
+// A precomputed table of the pixels that each window covers, so that kernels do no index arithmetic
+// for strides, dilation or padding.
 #pragma once
 
 #include <vector>
@@ -8,7 +9,7 @@
 
 namespace ortt::cpu {
 
-// Padding has no taps.
+// A tap pairs a position in the kernel with a pixel. Positions that fall on padding are left out.
 class TapTable {
  public:
   // For each output pixel, the input pixels that it reads.
@@ -16,7 +17,7 @@ class TapTable {
   // For each input pixel, the output pixels that read it.
   static TapTable Backward(const Window& window);
 
-  // The pixels that the table is indexed by, and those that its taps name.
+  // The number of pixels that index the table, and of pixels that the taps refer to.
   int64_t targets() const { return std::ssize(starts_) - 1; }
   int64_t sources() const { return sources_; }
 

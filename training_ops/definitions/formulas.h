@@ -5,7 +5,7 @@
 
 namespace ortt {
 
-// A value, or a number that takes the type of the value beside it.
+// A graph value, or a literal number that takes the element type of the other operand.
 class Operand {
  public:
   Operand(Value value) : value_(value) {}      // NOLINT(google-explicit-constructor)
@@ -65,21 +65,21 @@ Value Unsqueeze(Value x, const Dims& axes);
 Value Flat(Value x);
 Value Flip(Value x, int64_t axis);
 
-// Over exactly these axes, which are kept.
+// Reduces over exactly these axes, even if there are none, and keeps them with size 1.
 Value Reduce(const char* op, Value x, Value axes);
 // The sum of all elements, as a scalar.
 Value Total(Value x);
-// The sum of gradients that may be absent at run time. False for no terms.
+// The sum of gradients that may be absent at run time. Returns an empty Value for no terms.
 Value Accumulate(const Values& terms);
 
 // x^(1/p), whose gradient at 0 is taken as 0, as suits a norm.
 Value Root(Value x, double p);
-// As float32 if it is of a half type.
+// Casts a half type to float32, and leaves any other type alone.
 Value Widened(Value x);
 // Fails the run unless every element is true.
 void Require(Value condition, const char* message);
 
-// Arithmetic on shapes, for formulas that may not look at them.
+// Shape arithmetic as graph nodes, for formulas that run before shapes are known.
 Value Count(Value x);                              // The number of elements, as a scalar.
 Value SizeAlong(Value x, int64_t axis);            // A list of one size.
 Value ProductOf(Value sizes);                      // A list of one size.
@@ -88,15 +88,15 @@ Value Positions(Value count);                      // 0, 1, ..., count - 1
 Value Along(int64_t axis, Value vector, Value x);  // Made to broadcast along that axis of x.
 Value SwapLastAxes(Value x);                       // A vector stays as it is.
 
-// These know their shapes.
+// These take or read concrete shapes, so they are for formulas that run during planning.
 Value Positions(Builder& builder, int64_t count);
 Value Filled(Value like, const Dims& shape, double value);
 Value Numbers(Builder& builder, DType dtype, const std::vector<double>& values);
 Value MoveAxis(Value x, int64_t from, int64_t to);
-// Between a list and a tensor whose first axis runs over it.
+// Split a tensor along its first axis, and stack tensors along a new first axis.
 Values Unstacked(Value x);
 Value Stacked(Values parts);
-// Any indices, reflected back and forth into [0, size).
+// Reflects out-of-range indices at the edges until they lie in [0, size).
 Value Mirrored(Value indices, int64_t size, bool repeats_edge);
 
 // Zeros of the type of `gradient` and the shape of `like`.
@@ -105,7 +105,7 @@ Value Zeros(Value gradient, Value like);
 // The scalar that `x` is known to be, if it is a constant with one element.
 std::optional<double> KnownScalar(Value x);
 
-// Pieces of operator definitions.
+// Building blocks for operator definitions.
 using Shapes = std::vector<Dims>;
 
 Shapes SameShape(const Call& call);

@@ -1,5 +1,6 @@
-// Attention as the library's products, with one kernel between them that scales, masks, normalises
-// and drops. Scores are made for a bounded number of heads at a time, and again in backward.
+// Attention as BLAS products, with one kernel between them for scaling, masking, softmax and
+// dropout. Scores are computed for a bounded number of heads at a time, and recomputed in the
+// backward pass.
 #include "training_ops/definitions/attention.h"
 
 #include <algorithm>
@@ -16,13 +17,14 @@ using enum attention::Input;
 
 constexpr int64_t kMostScores = int64_t{1} << 26;
 
-// Some consecutive key heads. The queries of all the heads that share one are the rows of a matrix.
+// A range of consecutive key heads. The queries of all the heads that share a key head form the
+// rows of one matrix.
 class Block {
  public:
   Block(KernelContext& context, KernelCache& cache, int64_t first, int64_t count)
       : context_(context), cache_(cache), first_(first), count_(count) {}
 
-  // A tensor as a matrix for each key head.
+  // A tensor viewed as one matrix for each key head.
   struct Side {
     Operand operand;
     int64_t rows, columns;
@@ -47,8 +49,9 @@ class Block {
                     a.operand, b.operand, c.operand);
   }
 
-  // Besides what ForRows gives, the body sees the row's number `q` among all queries, the row's
-  // `start` in the scratch arrays, `SCORE(j)` and `KEPT(index)`.
+  // Runs `body` on each row of scores. In addition to the names that ForRows defines, it can use
+  // `q` (the row's index among all queries), `start` (the row's offset in the scratch arrays),
+  // `SCORE(j)` and `KEPT(index)`.
   Kernel ForQueries(Launch& launch, const Side& scores, const std::string& body) const {
     const Call& call = context_.call();
     const DType dtype = call[kQuery].dtype();

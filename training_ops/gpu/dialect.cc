@@ -50,7 +50,7 @@ FUNCTION u64 IntegerPower(u64 base, u64 exponent) {
   return result;
 }
 
-// Number `index` of the CPU's random stream: Philox4x32-10, in blocks of 64.
+// Element `index` of the same random stream as on the CPU: Philox4x32-10, in blocks of 64.
 FUNCTION float Uniform(u64 seed, u64 stream, u64 index) {
   const u64 counter = index / 64 * 16 + index % 16;
   u32 x0 = (u32)counter, x1 = (u32)(counter >> 32), x2 = (u32)stream, x3 = (u32)(stream >> 32);
@@ -65,13 +65,14 @@ FUNCTION float Uniform(u64 seed, u64 stream, u64 index) {
   return (float)((word == 0 ? x0 : word == 1 ? x1 : word == 2 ? x2 : x3) >> 8) * 5.9604644775390625e-8f;
 }
 
-// A NaN wins either extremum.
+// LARGER and SMALLER propagate NaN.
 #define PLUS(a, b) ((a) + (b))
 #define LARGER(a, b) ((a) >= (b) || (a) != (a) ? (a) : (b))
 #define SMALLER(a, b) ((a) <= (b) || (a) != (a) ? (a) : (b))
 
-// Gives `value` the combination of its values in a team: the `along` lanes, `step` apart, of which
-// this one is number `member`. Every lane of the work-group must come here.
+// Reduces `value` across a team, and gives every member the result. The team is `along` lanes that
+// are `step` apart, and this lane is number `member`. It has barriers, so every lane of the
+// work-group must execute it.
 #define COMBINE_TEAM(value, COMBINE, shared, step)                                       \
   shared[LANE] = value;                                                                  \
   BARRIER;                                                                               \
@@ -82,7 +83,7 @@ FUNCTION float Uniform(u64 seed, u64 stream, u64 index) {
   value = shared[LANE - member * step];                                                  \
   BARRIER
 
-// Makes the run fail, once the kernel has ended.
+// Records a bad value. The host throws an error after the kernel has finished.
 #define FAIL(culprit) (failure[0] = 1, failure[1] = (i64)(culprit))
 )";
 }

@@ -17,10 +17,10 @@ namespace ortt::gpu {
 // The types and helpers that every kernel may use.
 std::string Prelude(int64_t lanes);
 
-// A bool is a byte, and a half type is its bits.
+// A bool is stored as a byte, and a half type as its 16 bits.
 std::string_view TypeName(DType dtype);
 
-// An unsigned type that is as wide, for kernels that only move elements.
+// The unsigned type of the same width, for kernels that only move elements.
 DType BitsOf(DType dtype);
 
 }  // namespace ortt::gpu

@@ -1,4 +1,4 @@
-// All that the GPU provider asks of CUDA or OpenCL. Any thread may call any of it.
+// The interface that the GPU provider needs from CUDA or OpenCL. Every method is thread-safe.
 #pragma once
 
 #include <span>
@@ -9,17 +9,19 @@
 
 namespace ortt::gpu {
 
-// The threads in a work-group, unless the device allows a kernel fewer.
+// A lane is one thread of a work-group (a block, in CUDA's terms). A group has this many, unless
+// the device allows a kernel fewer.
 inline constexpr int64_t kLanes = 256;
 
-// One of a kernel's: a device address, or a number of `bytes` bytes.
+// A kernel's argument: a device address, or a scalar that is `bytes` bytes wide.
 struct Argument {
   uint64_t bits = 0;
   int bytes = 8;
   bool is_address = false;
 };
 
-// A batch of matrices whose rows are contiguous; or whose columns are, if it `is_transposed`.
+// A batch of row-major matrices, or of column-major ones if `is_transposed`. `pitch` is the leading
+// dimension.
 struct Matrices {
   int64_t pitch = 0;
   int64_t batch_stride = 0;
@@ -30,7 +32,7 @@ struct Matrices {
 
 // c[m, n] = a[m, k] * b[k, n]. Each size and pitch fits 32 bits, and c is not transposed.
 struct Multiplication {
-  DType dtype = DType::kFloat32;  // Of a and b. For a half type, c is float32.
+  DType dtype = DType::kFloat32;  // The type of a and b. If it is a half type, c is float32.
   int64_t batch = 1, m = 0, n = 0, k = 0;
   Matrices a, b, c;
 };
@@ -39,20 +41,20 @@ struct Capabilities {
   std::string provider;
   bool has_doubles = true;
   bool multiplies_halves = false;
-  int64_t argument_bytes = 0;  // The most that a kernel may take, with 16 for each address.
-  int64_t lanes = kLanes;      // In the largest work-group: a power of two.
+  int64_t argument_bytes = 0;  // The limit on a kernel's arguments. An address counts as 16.
+  int64_t lanes = kLanes;      // The size of the largest work-group, a power of two.
 };
 
 class Driver : public DeviceMemory {
  public:
   virtual Capabilities capabilities() const = 0;
 
-  // `source` is in the dialect. Returns a handle for each of its kernels' `names`, or null for
-  // one that the device cannot run in work-groups of `lanes`.
+  // Compiles `source`, which is in the dialect. Returns a handle for each kernel in `names`. A
+  // handle is null if the device cannot run that kernel in work-groups of `lanes` threads.
   virtual std::vector<void*> Compile(const std::string& source, std::span<const std::string> names,
                                      int64_t lanes) = 0;
 
-  // Both queue the work and return.
+  // These two queue the work, and return without waiting for it.
   virtual void Launch(void* kernel, int64_t groups, int64_t lanes,
                       std::span<const Argument> arguments) = 0;
   virtual void Multiply(const Multiplication& sizes, const void* a, const void* b, void* c) = 0;

@@ -6,12 +6,13 @@
 namespace ortt {
 namespace gpu {
 
-// The terms on which the provider shares a CUDA device with the framework that calls it.
+// How the provider shares a CUDA device with the framework that calls it: the framework supplies
+// the memory, the stream and the TF32 setting.
 class Tenancy {
  public:
   virtual ~Tenancy() = default;
 
-  // Both are for the calling thread's current stream.
+  // Both refer to the calling thread's current stream.
   virtual std::shared_ptr<void> Allocate(int64_t bytes) const = 0;
   virtual void* Stream() const = 0;
 
@@ -20,8 +21,9 @@ class Tenancy {
 
 }  // namespace gpu
 
-// The process's one provider of this name, "cuda" or "opencl", with its memory and its compiled
-// kernels. These throw an error of the kind kUnsupported that says what the machine lacks.
+// Returns the process-wide provider named "cuda" or "opencl", which owns its memory pool and its
+// compiled kernels. If the device is unavailable, this function and the next throw a kUnsupported
+// error that says what is missing.
 std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name);
 std::shared_ptr<const Provider> MakeCudaProvider(int ordinal,
                                                  std::shared_ptr<const gpu::Tenancy> tenancy);

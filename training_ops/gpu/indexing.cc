@@ -21,7 +21,8 @@ bool AreKnownToFit(Value indices, int64_t size) {
                              [&](int64_t index) { return index >= -size && index < size; });
 }
 
-// Code that defines `index` as the one at `position`, made positive; or as 0 if it is out of range.
+// Returns code that reads the index at `position` into the variable `index`. A negative index
+// counts from the end, and one that is out of range becomes 0.
 std::string ReadIndex(KernelContext& context, Launch& launch, const std::string& position) {
   const int64_t size = context.input(0).shape[AxisOf(context.call())];
   launch.Pointer("indices", Operand::RowMajor(context, 1)).Size("axis_size", size);
@@ -39,7 +40,7 @@ std::string ReadIndex(KernelContext& context, Launch& launch, const std::string&
   )";
 }
 
-// Code that defines `target`: where element `i` of the indices points in `data`.
+// Returns code that defines `target`, the offset in `data` that element `i` of the indices selects.
 std::string FindElement(KernelContext& context, Launch& launch, const Layout& data) {
   const int64_t axis = AxisOf(context.call());
   Dims strides = data.strides;
@@ -69,7 +70,7 @@ Kernel GatherElements(KernelContext& context, KernelCache& cache) {
   return launch.ForEach(context.output(0).count(), target + "y[i] = x[target];");
 }
 
-// The output starts as a copy of the first input. `op` is empty for updates that replace.
+// Scatters into a copy of the first input. If `op` is empty, updates replace the old values.
 Kernel IntoCopy(KernelContext& context, Launch& launch, Scatter scatter, const std::string& op) {
   context.AllowInPlace(0, 0);
   scatter.updates = Operand::RowMajor(context, 2);
@@ -91,14 +92,14 @@ Kernel ScatterElements(KernelContext& context, KernelCache& cache) {
   static const std::map<std::string, std::string> ops = {
       {"none", ""}, {"add", "Add"}, {"mul", "Mul"}, {"max", "Max"}, {"min", "Min"}};
   Launch launch(cache, "SortElements");
-  launch.Size("extent", context.output(0).count());  // So that an `I` holds any target.
+  launch.Size("extent", context.output(0).count());  // Makes `I` wide enough for any target.
   const std::string target = FindElement(context, launch, context.output(0));
   return IntoCopy(context, launch,
                   {1, context.input(1).count(), 1, context.output(0).count(), target},
                   ops.at(context.call().attributes.Text("reduction", "none")));
 }
 
-// Every index into nothing is out of range, and the CPU says so.
+// Any index into an empty tensor is out of range. Such a call is left to the CPU, which reports it.
 bool HasElements(const Call& call, const Capabilities&) { return Product(call[0].shape()) > 0; }
 
 bool FitsKeys(const Call& call, const Capabilities&) {

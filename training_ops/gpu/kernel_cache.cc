@@ -4,7 +4,8 @@
 
 namespace ortt::gpu {
 
-// A name follows from the text, so that the drivers' caches on disk serve the next process.
+// A kernel's name is derived from its text, so that the drivers' disk caches hit in later
+// processes.
 KernelCache::Entry& KernelCache::Declare(const std::string& title, const std::string& text) {
   const std::scoped_lock lock(mutex_);
   const auto [place, is_new] = entries_.try_emplace(text);
@@ -38,7 +39,7 @@ void KernelCache::Prepare(Entry& kernel) {
     try {
       Compile(all);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // Each is compiled alone when it is launched, which finds the one at fault.
+      // Each kernel is then compiled alone at its launch, which isolates the faulty one.
     }
   }
   while (!kernel.compiled) {

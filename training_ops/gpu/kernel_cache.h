@@ -1,4 +1,5 @@
-// Compiles each kernel's source once. A compiler is slow to start, so it gets many at a time.
+// Compiles each kernel's source once. Compilers are slow to start, so kernels are compiled in
+// batches.
 #pragma once
 
 #include <atomic>
@@ -9,9 +10,11 @@
 
 namespace ortt::gpu {
 
-// The work of a launch, in terms that hold for work-groups of any size.
+// The size of a launch, independent of the work-group size. A team is a set of lanes that cooperate
+// on one result.
 struct Grid {
-  // A group has as many whole teams as fit in it. A team that is too wide shrinks to the group.
+  // A work-group holds as many whole teams as fit. A team that is larger than a group is reduced to
+  // the group's size.
   int64_t Groups(int64_t lanes) const {
     return repeats * CeilDiv(teams, std::max<int64_t>(lanes / team_size, 1));
   }
@@ -26,7 +29,7 @@ class KernelCache {
   struct Entry {
     std::string name;
     std::string source;
-    int64_t lanes = 0;  // What it is compiled for, or will be next.
+    int64_t lanes = 0;  // The work-group size that it was compiled for, or the next one to try.
     std::atomic<void*> compiled = nullptr;
   };
 
@@ -35,15 +38,15 @@ class KernelCache {
 
   Driver& driver() const { return *driver_; }
 
-  // `text` is a kernel's parameters and body, and `title` a word for profilers. Nothing is compiled
-  // yet.
+  // Registers a kernel without compiling it. `text` is its parameters and body, and `title` is a
+  // word that identifies it in profilers.
   Entry& Declare(const std::string& title, const std::string& text);
 
-  // On a kernel's first launch, all that have been declared are compiled. One that does not compile
-  // fails its own launches only.
+  // The first launch of a kernel compiles all the kernels declared so far. If one of them does not
+  // compile, only its own launches fail.
   void Launch(Entry& kernel, const Grid& grid, std::span<const Argument> arguments);
 
-  // Of every kernel so far, without the prelude.
+  // The source of every kernel declared so far, without the prelude.
   std::vector<std::string> Sources();
 
  private:

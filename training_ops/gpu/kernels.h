@@ -7,12 +7,13 @@
 
 namespace ortt::gpu {
 
-// It bounds the arguments of a kernel that takes strides. The CPU takes tensors with more axes.
+// This limit bounds the number of strides that a kernel takes as arguments. Tensors with more axes
+// are left to the CPU.
 inline constexpr int64_t kMostAxes = 12;
 
 struct KernelDef {
   std::function<Kernel(KernelContext&, KernelCache&)> prepare;
-  std::function<bool(const Call&, const Capabilities&)> takes;  // By default, every call.
+  std::function<bool(const Call&, const Capabilities&)> takes;  // If null, every call is accepted.
   bool takes_halves = false;
 };
 
@@ -30,17 +31,18 @@ void AddWindowKernels(KernelTable& table);
 
 inline bool OfFloats(const Call& call, const Capabilities&) { return IsFloat(call[0].dtype()); }
 
-// It does nothing if the two turn out to start at the same place.
+// The copy does nothing if both operands have the same address at run time.
 Kernel Copy(KernelCache& cache, const Operand& from, const Operand& to);
 
-// Any of the three may be transposed.
+// Any of the three matrices may be transposed.
 Kernel Multiply(Driver& driver, const Multiplication& sizes, const Operand& a, const Operand& b,
                 const Operand& c);
 
-// Gives the body `KEPT(index)`: what dropout multiplies that element by, as a `T`.
+// Defines the macro `KEPT(index)`: the factor of type `T` that dropout applies to that element.
 void DefineDropout(Launch& launch, const KernelContext& context, int seed_input, int ratio_input);
 
-// Whether the arguments of a fused element-wise node's kernels are sure to fit.
+// Whether a fused element-wise node's kernels are sure to stay within the device's limit on the
+// size of arguments.
 bool FitsArguments(const Graph& body, const Capabilities& capabilities);
 
 }  // namespace ortt::gpu

@@ -8,7 +8,8 @@
 namespace ortt::gpu {
 namespace {
 
-// It leaves room for the sum of a few sizes.
+// Indices are 32 bits wide if all sizes are below this. The margin lets a kernel add a few sizes
+// without overflow.
 constexpr int64_t kLargestNarrow = int64_t{1} << 29;
 
 }  // namespace

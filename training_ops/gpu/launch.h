@@ -1,5 +1,5 @@
-// Writes a kernel's source and its arguments together. Sizes are arguments, so that the source is
-// the same for other shapes; and nothing from a model, such as a name, ever enters it.
+// Builds a kernel's source and its arguments together. Sizes are passed as arguments, so one source
+// serves many shapes. No text from a model, such as a name, ever enters the source.
 #pragma once
 
 #include "core/runtime/provider.h"
@@ -7,7 +7,7 @@
 
 namespace ortt::gpu {
 
-// Elements in the memory of a kernel call.
+// A tensor in one of a kernel call's inputs or outputs, or in its scratch memory.
 struct Operand {
   enum class Kind { kInput, kOutput, kScratch };
 
@@ -34,25 +34,28 @@ struct Operand {
   int64_t offset = 0;  // In bytes.
 };
 
-// In a body, `I` is a signed type that holds any size or offset, and 32 bits wide where it can be.
+// In a kernel's body, `I` is the signed type for sizes and offsets. It has 32 bits if they all fit,
+// and otherwise 64.
 class Launch {
  public:
   Launch(KernelCache& cache, std::string title) : cache_(&cache), title_(std::move(title)) {}
 
-  // These give the body a name for a type, a macro, a pointer, an `I`, and any other number.
+  // Each of these declares a name for the body: a type, a macro, a pointer, a size of type `I`, or
+  // a scalar of any other type.
   Launch& Type(const std::string& name, DType dtype);
   Launch& Define(const std::string& macro, const std::string& text);
   Launch& Pointer(const std::string& name, const Operand& operand);
   Launch& Size(const std::string& name, int64_t size);
   Launch& Number(const std::string& name, const Tensor& scalar);
 
-  // Lets the body call FAIL. The host then waits for the kernel, and throws what `error` makes of
-  // the culprit.
+  // Lets the body call FAIL(value). The host then waits for the kernel after each launch, and
+  // throws `error(value)` if FAIL was called.
   Launch& MayFail(KernelContext& context, std::function<Error(int64_t)> error);
 
-  // A thread for each `i` below `count`.
+  // Runs the body in one thread for each `i` below `count`.
   Kernel ForEach(int64_t count, const std::string& body);
-  // The body must hold for any LANES that is a power of two, up to kLanes.
+  // Runs the body in whole work-groups. It must be correct for any LANES that is a power of two, up
+  // to kLanes.
   Kernel ForGroups(const Grid& grid, const std::string& body);
 
   KernelCache& cache() const { return *cache_; }
@@ -61,7 +64,7 @@ class Launch {
   struct Parameter {
     std::string declaration;
     std::optional<Operand> operand;
-    Argument number;  // With no width if it is an `I`.
+    Argument number;  // Its `bytes` is 0 for an `I`, whose width is chosen last.
   };
 
   KernelCache* cache_;
@@ -73,7 +76,7 @@ class Launch {
   std::function<Error(int64_t)> error_;
 };
 
-// One after another.
+// Joins kernels into one that runs them in order.
 Kernel InSequence(std::vector<Kernel> kernels);
 
 }  // namespace ortt::gpu

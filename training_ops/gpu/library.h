@@ -7,11 +7,11 @@
 
 namespace ortt::gpu {
 
-// It stays loaded for the rest of the process.
+// A library is never unloaded.
 class Library {
  public:
-  // Takes the first of `files` that the process has loaded already, or else that it can load. If
-  // there is none, throws an error of the kind kUnsupported that starts with `need`.
+  // Opens the first of `files` that the process has already loaded, or else the first that can be
+  // loaded. If there is none, throws a kUnsupported error whose message starts with `need`.
   Library(const std::string& need, const std::vector<std::string>& files);
 
   void* Find(const char* symbol) const;
@@ -21,7 +21,7 @@ class Library {
   std::string file_;
 };
 
-// One of a library's functions, which knows its name for the sake of errors.
+// A function in a library. It keeps its name for error messages.
 template <typename Signature>
 class Function {
  public:

@@ -8,7 +8,8 @@
 namespace ortt::gpu {
 namespace {
 
-// Nothing unless the rows or the columns of the last two axes are contiguous and apart.
+// Describes the last two axes for BLAS. Returns nothing unless either the rows or the columns are
+// contiguous and do not overlap.
 std::optional<Matrices> AsMatrices(const Layout& layout) {
   const Dims size = SubDims(layout.shape, -2);
   const Dims strides = SubDims(layout.strides, -2);
@@ -23,14 +24,14 @@ std::optional<Matrices> AsMatrices(const Layout& layout) {
   return std::nullopt;
 }
 
-// The innermost loop over the batch is left to the library, and the host runs the others.
+// The innermost batch loop becomes one batched BLAS call. The host runs the outer loops.
 struct Calls {
   Multiplication sizes;
   Loops outer;
 };
 
 std::optional<Calls> Arrange(Layout a, Layout b, Layout c) {
-  if (b.count() == Product(SubDims(b.shape, -2))) {  // Then the batch can be more rows.
+  if (b.count() == Product(SubDims(b.shape, -2))) {  // Fold the batch into the rows.
     const auto as_rows = [](const Layout& x) {
       return x.Reshaped({x.count() / x.shape.back(), x.shape.back()});
     };

@@ -9,8 +9,8 @@ namespace {
 
 constexpr int64_t kTile = 16;
 
-// Each work-group turns a tile in local memory, so that it both reads and writes adjacent elements.
-// `rows` is the loop along which the source is contiguous.
+// Each work-group transposes a tile in local memory, so that both its reads and its writes are
+// coalesced. `rows` is the loop along which the source is contiguous.
 Kernel Transposition(Launch& launch, const Loops& loops, int64_t rows) {
   const int64_t columns = std::ssize(loops.shape) - 1;
   Dims others = Iota(columns);

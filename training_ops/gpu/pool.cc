@@ -10,8 +10,8 @@
 namespace ortt::gpu {
 namespace {
 
-// Sixteen sizes between powers of two, so that a block also serves shapes that are much like its
-// own.
+// Rounds up to one of sixteen size classes for each power of two, so that a freed block can be
+// reused for a slightly different shape.
 int64_t Rounded(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 16);
   return RoundUp(std::max<int64_t>(bytes, 1), std::max<int64_t>(step, 512));
@@ -43,7 +43,7 @@ std::pair<int64_t, void*> Pool::Take(int64_t bytes) {
     free_bytes_ -= block.first;
     free_.erase(fit);
   } else {
-    // Shapes that keep changing leave blocks that nothing will ask for again.
+    // When shapes keep changing, the pool fills with blocks that will never be reused.
     if (free_bytes_ / 2 > most_used_bytes_) ReleaseAll();
     block.second = acquire_(bytes);
   }

@@ -1,4 +1,5 @@
-// Keeps a device's freed blocks, since making and releasing one is slow and waits for the device.
+// Caches a device's freed blocks, because allocating and releasing are slow and wait for the
+// device.
 #pragma once
 
 #include <functional>

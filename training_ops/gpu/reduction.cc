@@ -27,8 +27,9 @@ std::string Neutral(const std::string& op, DType dtype) {
   return op == "Max" ? lowest : "~" + lowest;
 }
 
-// Combines the totals of one kind across a team. They take turns in a loop, so that neither local
-// memory nor the number of barriers grows with them: a compiler's time can explode with the latter.
+// Reduces several totals of the same kind across a team. A loop handles them one at a time, so that
+// neither the local memory nor the number of barriers grows with their number. Compile time can
+// explode with the number of barriers.
 std::string JoinTeam(std::string_view type, const std::vector<size_t>& totals) {
   std::string list, unpack;
   for (size_t turn = 0; turn < totals.size(); ++turn) {
@@ -45,7 +46,7 @@ std::string JoinTeam(std::string_view type, const std::vector<size_t>& totals) {
                 type, totals[0], list, totals.size(), unpack);
 }
 
-// Each piece of the terms gives a row of results.
+// Cuts the terms into `pieces`, and writes a row of partial results for each piece.
 Kernel InPieces(Launch& launch, const Reduction& x, int64_t team_size, int64_t pieces) {
   std::string start, add, join, store;
   std::map<std::pair<std::string, DType>, std::vector<size_t>> kinds;
@@ -88,7 +89,7 @@ Kernel InPieces(Launch& launch, const Reduction& x, int64_t team_size, int64_t p
                                  start, x.for_result, x.for_term, add, join, store));
 }
 
-// The reduction of the pieces' results.
+// The reduction that combines the partial results.
 Reduction OfPieces(Launch& launch, const Total& total, const Operand& partial, int64_t results,
                    int64_t pieces) {
   launch.Pointer("partial", partial);
@@ -119,7 +120,7 @@ Kernel Reduce(KernelContext& context, Launch& launch, const Reduction& x) {
     if (pieces > 1) {
       kernels.push_back(Reduce(context, next, rest));
     } else {
-      InPieces(next, rest, 1, 1);  // It is compiled now, so that a larger batch compiles nothing.
+      InPieces(next, rest, 1, 1);  // Declared now, so that a larger batch compiles nothing.
     }
     total.results = partial;
   }

@@ -1,5 +1,6 @@
-// Combines many terms for each of many results: in teams of lanes through local memory, and, where
-// the terms are too many for one team, in further launches. The order is the same on every run.
+// Reductions of many terms into each of many results. A team of lanes combines its terms through
+// local memory. If there are too many terms for one team, further launches combine the partial
+// results. The order of operations is the same on every run.
 #pragma once
 
 #include "training_ops/gpu/launch.h"
@@ -15,20 +16,21 @@ struct Total {
 struct Reduction {
   int64_t results = 0;
   int64_t terms = 0;
-  bool terms_are_adjacent = false;  // In memory; rather than the results.
-  std::string for_result;           // Code that sees `k`, the result's number.
-  std::string for_term;             // Code that sees `r` too, the term's.
+  bool terms_are_adjacent = false;  // If false, the results are adjacent in memory instead.
+  std::string for_result;           // Code run for each result, whose index is `k`.
+  std::string for_term;             // Code run for each of its terms, whose index is `r`.
   std::vector<Total> totals;
 };
 
 Kernel Reduce(KernelContext& context, Launch& launch, const Reduction& reduction);
 
-// The lanes that share this many adjacent terms: a power of two.
+// The size of the team that reduces this many adjacent terms. It is a power of two.
 int64_t TeamFor(int64_t terms);
 
-// Gives each row a team, for kernels that need a row's total before they can write it. The body
-// sees `row`, and `size`, which is 0 past the last. FOR_ROW(j) visits the lane's share of it, and
-// COMBINE_ROW(value, COMBINE) joins the lanes' values, of type `T`.
+// Gives each row a team of lanes, for kernels that need a row's total before they can write the
+// row. The body can use `row` and `size`, which is 0 for teams beyond the last row. FOR_ROW(j)
+// loops over this lane's share of the row, and COMBINE_ROW(value, COMBINE) reduces a value of type
+// `T` across the team.
 Kernel ForRows(Launch& launch, int64_t rows, int64_t size, const std::string& body);
 
 }  // namespace ortt::gpu

@@ -1,4 +1,5 @@
-// Reductions other than floating-point sums, which fuse; and running sums.
+// Reductions and cumulative sums. Floating-point sums are not here, because they run inside fused
+// element-wise nodes.
 #include <algorithm>
 
 #include "training_ops/common/around_axis.h"
@@ -10,7 +11,7 @@
 namespace ortt::gpu {
 namespace {
 
-// The reduced axes are those along which the output is broadcast.
+// The reduced axes are those along which the output would be broadcast to the input's shape.
 KernelDef ReductionBy(const char* op) {
   return {[op](KernelContext& context, KernelCache& cache) {
     const Layout x = context.input(0);
@@ -34,7 +35,8 @@ KernelDef ReductionBy(const char* op) {
   }};
 }
 
-// After each launch, every place holds the sum of 16 times as many elements as before.
+// A scan in several launches. After each, an element holds the sum of a window 16 times as long as
+// before.
 Kernel CumSum(KernelContext& context, KernelCache& cache) {
   constexpr int64_t kRadix = 16;
   const Attributes& attributes = context.call().attributes;

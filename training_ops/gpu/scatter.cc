@@ -6,7 +6,8 @@ namespace {
 constexpr int64_t kFirstRun = 256;  // The keys that one work-group sorts.
 constexpr int64_t kFanIn = 64;
 
-// A key is a target and then a position, so no two are equal, and a key's rank is its place.
+// A key has an update's target in its high half and its position in the low half. Keys are
+// therefore distinct, and the number of smaller keys is a key's position in the sorted run.
 Kernel SortInGroups(Launch& launch, const Scatter& x, const Operand& keys) {
   return launch.Pointer("keys", keys)
       .Size("count", x.count)
@@ -29,7 +30,7 @@ Kernel SortInGroups(Launch& launch, const Scatter& x, const Operand& keys) {
                                                                x.find_target));
 }
 
-// Each key counts the smaller ones in the run beside its own.
+// Merges sorted runs in pairs. Each key finds its new position by a binary search in the other run.
 Kernel MergeRuns(KernelCache& cache, int64_t run, const Operand& from, const Operand& to) {
   return Launch(cache, "Merge")
       .Pointer("from", from)
@@ -46,8 +47,9 @@ Kernel MergeRuns(KernelCache& cache, int64_t run, const Operand& from, const Ope
     to[i / run / 2 * 2 * run + i % run + low - first] = key;)");
 }
 
-// Before, a place holds a partial result if it is its target's first or a multiple of `span`.
-// Afterwards the same holds for `reach`, and once that covers everything, y gets the results.
+// One level of the tree that combines the sorted updates. On entry, a position holds a partial
+// result if it is the first of its target or a multiple of `span`. On exit the same is true with
+// `reach` in place of `span`. Once `reach` covers all updates, the results are written to y.
 Kernel Join(KernelCache& cache, const Scatter& x, int64_t span, const Operand& keys,
             const Operand& partial) {
   Launch launch(cache, "Scatter");
@@ -90,7 +92,7 @@ Kernel PrepareScatter(KernelContext& context, Launch& launch, const Scatter& x) 
   Operand spare = Operand::Scratch(context, DType::kUInt64, x.count);
   std::vector<Kernel> kernels = {SortInGroups(launch, x, keys)};
   MergeRuns(launch.cache(), kFirstRun, keys,
-            spare);  // It is compiled now, so that a larger batch compiles nothing.
+            spare);  // Declared now, so that a larger batch compiles nothing.
   for (int64_t run = kFirstRun; run < x.count; run *= 2) {
     kernels.push_back(MergeRuns(launch.cache(), run, keys, spare));
     std::swap(keys, spare);

@@ -1,5 +1,6 @@
-// Combines updates into their targets with no atomics: they are sorted by target, and those for one
-// target are then joined in a tree. So the last one wins, and sums repeat bit for bit.
+// Scatters updates without atomics. The updates are sorted by target, and those with the same
+// target are combined in a tree. So if updates replace, the last one wins, and sums are
+// reproducible bit for bit.
 #pragma once
 
 #include "training_ops/gpu/launch.h"
@@ -9,13 +10,13 @@ namespace ortt::gpu {
 // y[outer, target(i), inner] = COMBINE(y[outer, target(i), inner], updates[outer, i, inner])
 struct Scatter {
   int64_t outer = 1, count = 0, inner = 1;
-  int64_t targets = 0;      // Like `count`, it fits 31 bits.
-  std::string find_target;  // Code that sees `i`, and defines `target`.
+  int64_t targets = 0;      // Like `count`, it must fit in 31 bits.
+  std::string find_target;  // Code that defines `target` for update `i`.
   std::string combine;      // An expression of `a` and `b`.
   Operand updates, y;
 };
 
-// `launch` has what `find_target` needs.
+// `launch` must already declare the names that `find_target` uses.
 Kernel PrepareScatter(KernelContext& context, Launch& launch, const Scatter& scatter);
 
 }  // namespace ortt::gpu

@@ -5,8 +5,8 @@
 namespace ortt::gpu {
 namespace {
 
-// `rest` is the sum of the exponentials without the largest one's 1, so that a tiny loss keeps its
-// digits.
+// `rest` is the sum of the exponentials without the 1 that the largest element contributes, so that
+// a loss near zero stays accurate.
 constexpr const char* kRowStatistics = R"(
   const I start = row * row_size;
   T largest = -ENDLESS;
@@ -42,7 +42,7 @@ Kernel Softmax(KernelContext& context, KernelCache& cache) {
       std::string(kRowStatistics) + "FOR_ROW(j) y[start + j] = RESULT(x[start + j] - largest);");
 }
 
-// What both directions of cross-entropy read.
+// Declares the arguments that the forward and backward kernels of cross-entropy share.
 Launch WithLabels(KernelContext& context, KernelCache& cache, const char* title) {
   Launch launch(cache, title);
   launch.Type("T", context.input(0).dtype)
@@ -72,7 +72,7 @@ Kernel CrossEntropy(KernelContext& context, KernelCache& cache) {
     })");
 }
 
-// Forward has checked the labels.
+// The forward kernel has already checked the labels.
 Kernel CrossEntropyGrad(KernelContext& context, KernelCache& cache) {
   Launch launch = WithLabels(context, cache, "CrossEntropyGrad");
   launch.Pointer("statistics", Operand::RowMajor(context, 2))

@@ -9,8 +9,10 @@
 namespace ortt::gpu {
 namespace {
 
-// Prints the geometry. The code sees `pixel`, which counts over the batch. For each `tap` of the
-// kernel that meets no padding, it runs a body that sees the `other` pixel, in the other image.
+// Generates the index arithmetic for a window. The kernel must define `pixel`, an index over all
+// the pixels of the batch. The generated code runs a body for each `tap` (a position in the window)
+// that does not fall on padding. There, `other` is the matching pixel: in the input if `pixel` is
+// in the output, and the other way round.
 class Taps {
  public:
   enum class From { kOutput, kInput };
@@ -41,7 +43,7 @@ class Taps {
     return code + Format("const I tap = {};\n", tap) + Innermost(body);
   }
 
-  // For the one `tap` that the code has defined.
+  // Runs the body for a single `tap`, which the kernel must have defined.
   std::string ForOne(const std::string& body) const {
     std::string code = Coordinates("pixel", "image", "p", "own_size") +
                        Coordinates("tap", "beyond", "t", "extent");
@@ -59,7 +61,7 @@ class Taps {
     return code;
   }
 
-  // Opens two blocks.
+  // Finds the other image's coordinate along one axis, and checks it. Leaves two braces open.
   std::string Meet(size_t axis) const {
     if (from_ == From::kOutput) {
       return Format(
@@ -126,7 +128,8 @@ Kernel Fold(KernelContext& context, KernelCache& cache) {
   return SumOverTaps(context, launch, taps, "x[(other * channels + c) * taps + tap]");
 }
 
-// Finds the `best` element of the window, and the tap of the `winner`: the first largest, or a NaN.
+// Returns code that defines `best`, the window's maximum, and `winner`, its tap. A tie goes to the
+// first tap, and a NaN beats any number.
 std::string FindLargest(const Taps& taps) {
   return std::string(kElement) + "T best = -ENDLESS;\nI winner = -1;\n" + taps.ForEach(R"(
     const T value = x[other * channels + c];
@@ -152,7 +155,7 @@ Kernel MaxPoolGrad(KernelContext& context, KernelCache& cache) {
                    "winners[other * channels + c] == tap ? x[other * channels + c] : 0")});
 }
 
-// The gradient of the input is the same sum as the result, over the transposed taps.
+// Serves the forward pass and the input's gradient, which is the same sum over the transposed taps.
 Kernel Depthwise(KernelContext& context, KernelCache& cache) {
   const Convolution conv(context.call());
   Launch launch = Between(cache, "Depthwise", InputImage(context, 0), OutputImage(context));

@@ -1,4 +1,4 @@
-// Adam's update in one loop, which keeps all seven streams of memory busy at once.
+// Adam's update as one loop, which streams through its four inputs and three outputs together.
 #pragma once
 
 #include <cstdint>

@@ -10,20 +10,21 @@ template <typename T>
 struct CellLoops {
   static CellLoops Find();
 
-  // `gates` receives reset, update, new, and the recurrent share of new.
+  // `gates` receives the reset, update and new gates, and then the new gate's recurrent term.
   void (*gru)(int64_t width, const T* projected, const T* recurrent, const T* bias, const T* state,
               T* next_state, T* gates);
 
-  // `carry` holds the gradient of the next state, and is left with that of `state`, less what
-  // passes through the recurrent product.
+  // On entry, `carry` holds the gradient of the next state. On return it holds the gradient of
+  // `state`, without the part that flows through the recurrent product.
   void (*gru_gradient)(int64_t width, const T* gates, const T* state, T* carry, T* d_projected,
                        T* d_recurrent);
 
-  // `gates` holds the recurrent product, and receives input, forget, cell and output.
+  // On entry, `gates` holds the recurrent product. On return it holds the input, forget, cell and
+  // output gates.
   void (*lstm)(int64_t width, const T* projected, const T* cell, T* gates, T* next_state,
                T* next_cell);
 
-  // `carry` holds the gradient of the next cell, and is left with that of `cell`.
+  // On entry, `carry` holds the gradient of the next cell state, and on return that of `cell`.
   void (*lstm_gradient)(int64_t width, const T* gates, const T* cell, const T* next_cell,
                         const T* d_state, T* carry, T* d_gates);
 };

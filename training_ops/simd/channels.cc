@@ -35,7 +35,8 @@ void AddWeightGradient(Taps taps, int64_t channels, const T* image, const T* dy,
   }
 }
 
-// The largest element, and in `winner` its tap's index: the first among equals, or the last NaN.
+// Returns the largest element, and stores the index of its tap in `winner`. A tie goes to the first
+// tap. If there are NaNs, the last NaN is chosen.
 template <typename T, typename Position>
 HWY_INLINE Vec<T> Largest(Taps taps, int64_t channels, const T* image, Position at,
                           Vec<T>& winner) {

@@ -6,7 +6,7 @@
 
 namespace ortt::cpu {
 
-// A position of the kernel, and the pixel that it meets.
+// A position in the kernel, and the pixel under it.
 struct Tap {
   int32_t kernel;
   int32_t pixel;

@@ -14,8 +14,8 @@ struct RandomStream {
   int64_t stream;
 };
 
-// Returns the numbers [first, first + count) of the stream, each in [0, 1). They lie in `buffer`,
-// which has room for count + 2 * kRandomBlock.
+// Returns the numbers [first, first + count) of the stream, each in [0, 1). The result points into
+// `buffer`, which must have room for count + 2 * kRandomBlock numbers.
 const float* DrawUniform(RandomStream stream, int64_t first, int64_t count, float* buffer);
 
 }  // namespace ortt::cpu

@@ -6,7 +6,8 @@
 namespace ortt::cpu {
 
 struct WinogradLoops {
-  // Each pointer is to `count` channels of one point of a square tile, in row-major order.
+  // There is a pointer for each point of a square tile, in row-major order. Each points to `count`
+  // channels.
   using Transform = void (*)(const float* const* from, float* const* to, int64_t count);
 
   static WinogradLoops Find();
@@ -14,7 +15,7 @@ struct WinogradLoops {
   Transform from_input;            // 4x4 to 4x4
   Transform from_weights;          // 3x3 to 4x4
   Transform to_output;             // 4x4 to 2x2
-  Transform from_output_gradient;  // The transposes of the last two.
+  Transform from_output_gradient;  // This and the next are the transposes of the two above.
   Transform to_weight_gradient;
 };
 

@@ -1,5 +1,5 @@
-// The functions of CUDA's driver, NVRTC and cuBLAS that the driver uses. They are declared here so
-// that building needs no toolkit. Each handle is a void*, and each enumeration an int.
+// The functions that we call in the CUDA driver, NVRTC and cuBLAS. They are declared here so that
+// building needs no CUDA toolkit. Handles are declared as void*, and enumerations as int.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +9,7 @@
 
 namespace ortt::gpu {
 
-// The files that a library of the toolkit may be in: "nvrtc" or "cublas".
+// The file names to try for a library of the toolkit. `name` is "nvrtc" or "cublas".
 std::vector<std::string> ToolkitFiles(const std::string& name);
 
 struct CudaApi {
@@ -39,7 +39,8 @@ struct CudaApi {
   Function<int(void** kernel, void* module, const char* name)> get_kernel{library,
                                                                           "cuModuleGetFunction"};
   Function<int(int* value, int attribute, void* kernel)> ask_kernel{library, "cuFuncGetAttribute"};
-  // The grid's three sizes, the block's, and the bytes of dynamic shared memory.
+  // The unsigned arguments are the grid's three sizes, the block's three sizes, and the bytes of
+  // dynamic shared memory.
   Function<int(void* kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                void* stream, void** arguments, void** extra)>
       launch{library, "cuLaunchKernel"};
@@ -78,7 +79,7 @@ struct CublasApi {
   Function<const char*(int status)> explain{library, "cublasGetStatusString"};
   Function<int(void** handle)> create{library, "cublasCreate_v2"};
   Function<int(void* handle, void* stream)> set_stream{library, "cublasSetStream_v2"};
-  // Each matrix is an address, and then a type, a pitch and a batch's stride.
+  // Each matrix is passed as an address, a type, a leading dimension and a batch stride.
   Function<int(void* handle, int transposes_a, int transposes_b, int m, int n, int k,
                const void* alpha, const void*, int, int, int64_t, const void*, int, int, int64_t,
                const void* beta, void*, int, int, int64_t, int batch, int precision, int algorithm)>

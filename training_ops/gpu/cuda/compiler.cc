@@ -55,7 +55,7 @@ std::string CudaCompiler::Compile(const std::string& source, int capability) con
   const bool is_exact = architecture == capability;
   const std::string target =
       Format("--gpu-architecture={}_{}", is_exact ? "sm" : "compute", architecture);
-  // A product is rounded before it is added to, as on the CPU.
+  // No fused multiply-add, so that results are rounded as on the CPU.
   const std::array options = {target.c_str(), "--fmad=false", "--disable-warnings"};
   void* program = nullptr;
   Do(api_.create, &program, (kDialect + source).c_str(), "kernels.cu", 0, nullptr, nullptr);

@@ -7,8 +7,8 @@ namespace ortt::gpu {
 
 class CudaCompiler {
  public:
-  // Machine code for a compute capability, such as 90. For a card that is newer than the library,
-  // PTX, which its driver finishes.
+  // Returns machine code for a compute capability, such as 90. If the card is newer than NVRTC,
+  // returns PTX, which the card's driver compiles.
   std::string Compile(const std::string& source, int capability) const;
 
  private:

@@ -29,7 +29,7 @@ class Context {
     Do(api.retain_context, &handle_, device);
   }
 
-  // Makes it the thread's current one, for as long as the result lives.
+  // Makes this the thread's current context until the returned guard is destroyed.
   [[nodiscard]] auto Enter() const {
     Do(api.push_context, handle_);
     const auto leave = [](const CudaApi* functions) {
@@ -62,7 +62,7 @@ class Context {
 
 class Blas {
  public:
-  // cuBLAS reads columns as contiguous, so it is asked for the transposed product, b^T * a^T.
+  // cuBLAS is column-major, so this asks it for the transposed product, b^T * a^T.
   void Multiply(void* stream, bool allows_tf32, const Multiplication& x, const void* a,
                 const void* b, void* c) {
     using Api = CublasApi;
@@ -92,7 +92,8 @@ class Blas {
     ORTT_CHECK(status == 0, "{} failed: {}", function.name(), api_.explain(status));
   }
 
-  // Streams that shared a handle would share its workspace, and results could vary from run to run.
+  // Each stream gets its own cuBLAS handle. Streams that shared a handle would share its workspace,
+  // and results could vary from run to run.
   void* HandleFor(void* stream) {
     if (const auto known = handles_.find(stream); known != handles_.end()) return known->second;
     void* handle = nullptr;
@@ -106,7 +107,7 @@ class Blas {
   std::map<void*, void*> handles_;
 };
 
-// It lasts as long as the process, so it releases nothing but memory.
+// The driver lives until the process exits, so memory is the only resource that it releases.
 class CudaDriver final : public Driver {
  public:
   CudaDriver(int ordinal, std::shared_ptr<const Tenancy> tenancy)
@@ -129,7 +130,7 @@ class CudaDriver final : public Driver {
     cuda_.Do(api().synchronize, Stream());
   }
 
-  // A scalar, such as a seed, goes by value. That spares waiting until the copy has read it.
+  // A scalar, such as a seed, is passed by value, so the host need not wait for a copy to read it.
   void Write(const void* host, void* device, int64_t bytes) override {
     const auto current = cuda_.Enter();
     if (bytes > 16 || bytes % 4 != 0 || AddressOf(device) % 4 != 0) {
@@ -194,7 +195,8 @@ class CudaDriver final : public Driver {
     return reinterpret_cast<void*>(block);  // NOLINT(performance-no-int-to-ptr)
   }
 
-  // These fail only once the context is broken or gone, and then the next run says so.
+  // Errors are ignored. They occur only if the context is broken or destroyed, which the next run
+  // reports.
   void Release(void* block) noexcept {
     try {
       const auto current = cuda_.Enter();

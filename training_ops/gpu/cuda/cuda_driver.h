@@ -6,8 +6,8 @@
 
 namespace ortt::gpu {
 
-// With no `tenancy`, it uses the default stream and memory of its own, and never TF32. Throws an
-// error of the kind kUnsupported that says what is missing.
+// If `tenancy` is null, the driver uses the default stream, allocates its own memory, and never
+// uses TF32. If CUDA is unavailable, throws a kUnsupported error that says what is missing.
 std::shared_ptr<Driver> OpenCuda(int ordinal, std::shared_ptr<const Tenancy> tenancy);
 
 }  // namespace ortt::gpu

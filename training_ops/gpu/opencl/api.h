@@ -38,7 +38,7 @@ struct OpenClApi {
 };
 // NOLINTEND(readability-identifier-naming)
 
-// Where a tensor starts.
+// The start of a tensor: a buffer, and an offset into it.
 struct Place {
   cl_mem buffer;
   cl_long offset;  // In bytes.
@@ -49,7 +49,7 @@ inline bool IsOutOfMemory(cl_int status) {
          status == CL_INVALID_BUFFER_SIZE;
 }
 
-// Many drivers back a buffer only when it is first used, so any call may run out of memory.
+// Many drivers allocate a buffer's memory on its first use, so any call may run out of memory.
 inline void Check(const char* function, cl_int status) {
   if (IsOutOfMemory(status))
     throw OutOfMemory(Format("the OpenCL device is out of memory in {}", function));

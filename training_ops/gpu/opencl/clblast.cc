@@ -22,9 +22,10 @@ void ClBlast::Multiply(cl_command_queue queue, const Multiplication& x, Place a,
       std::max({end(a, x.a, x.m, x.k), end(b, x.b, x.k, x.n), end(c, x.c, x.m, x.n)}) <= INT32_MAX,
       "CLBlast cannot reach beyond 2^31 elements of a buffer");
 
-  // From a size that depends on the device, CLBlast works on padded copies. Its batched routine
-  // then ignores the offset and the stride of a matrix that needs no padding, so such products are
-  // made one at a time. They are those for which a matrix at an offset would take scratch memory.
+  // Above a size that depends on the device, CLBlast works on padded copies. Its batched routine
+  // then ignores the offset and the stride of a matrix that needs no padding, so such products run
+  // one at a time. To detect that case, we ask whether a product of matrices at an offset would
+  // need scratch memory.
   const auto multiply = [&](const auto& routines) {
     const auto call = [&](const auto& routine, auto... rest) {
       Do(routine, kRowMajor, FormOf(x.a), FormOf(x.b), x.m, x.n, x.k, rest...);

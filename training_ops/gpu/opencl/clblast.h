@@ -13,8 +13,9 @@ class ClBlast {
   void Multiply(cl_command_queue queue, const Multiplication& sizes, Place a, Place b, Place c);
 
  private:
-  // Each starts with the layout, the forms of a and b, and m, n and k. A matrix is a buffer, and
-  // then an offset, a pitch and, in a batch, a stride, all in elements.
+  // Each routine's first arguments are the layout, whether a and b are transposed, and m, n and k.
+  // A matrix is passed as a buffer, an offset, a leading dimension and, in a batch, a stride. All
+  // three numbers count elements.
   template <typename T>
   struct Routines {
     Routines(const Library& library, const char* one_name, const char* batch_name,
@@ -28,7 +29,7 @@ class ClBlast {
                  cl_mem, size_t, size_t, size_t, T beta, cl_mem, size_t, size_t, size_t,
                  size_t count, cl_command_queue*, cl_event*)>
         batch;
-    // It takes only the offset and the pitch of each matrix.
+    // This query takes only the offset and the leading dimension of each matrix.
     Function<int(int, int, int, size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t,
                  size_t, cl_command_queue*, size_t* bytes)>
         scratch;

@@ -11,7 +11,7 @@
 namespace ortt::gpu {
 namespace {
 
-// A product is rounded before it is added to, as on the CPU.
+// Contraction to fused multiply-add is off, so that results are rounded as on the CPU.
 constexpr const char* kDialect = R"(
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -36,7 +36,7 @@ auto Create(const Function<Signature>& function, Args... args) {
   return made;
 }
 
-// For the functions that first tell a list's length, and then fill it.
+// Calls an OpenCL query twice: first for the length of a list, and then for its contents.
 template <typename Element, typename Count, typename Query>
 std::vector<Element> ListFrom(Query query) {
   Count count = 0;
@@ -67,7 +67,7 @@ struct Hardware {
         std::min({size_t{kLanes}, along_first_axis, Get<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE)})));
   }
 
-  // A phone's GPU allows a kernel fewer lanes the more registers it uses.
+  // On mobile GPUs, the more registers a kernel uses, the smaller its work-groups must be.
   bool CanRun(cl_kernel kernel, int64_t lanes) const {
     const auto ask = [&](cl_kernel_work_group_info what, auto value) {
       Do(api->clGetKernelWorkGroupInfo, kernel, id, what, sizeof(value), &value, nullptr);
@@ -114,7 +114,8 @@ Hardware ChooseHardware(const OpenClApi& api) {
   return gpu == fitting.end() ? fitting[0] : *gpu;
 }
 
-// A buffer is a handle, so each gets a range of made-up addresses, which no process can map.
+// OpenCL buffers are opaque handles, but plans work with pointers. So each buffer gets a range of
+// fake addresses, in a region that no process can map.
 class Addresses {
  public:
   void* Add(cl_mem buffer, int64_t bytes) {
@@ -144,7 +145,7 @@ class Addresses {
   uint64_t next_ = uint64_t{1} << 61;
 };
 
-// It lasts as long as the process, so it releases nothing but buffers.
+// The driver lives until the process exits, so buffers are the only resource that it releases.
 class OpenClDriver final : public Driver {
  public:
   Capabilities capabilities() const override {
@@ -202,7 +203,7 @@ class OpenClDriver final : public Driver {
               std::span<const Argument> arguments) override {
     FinishBeforeExit();
     auto* const kernel = static_cast<cl_kernel>(handle);
-    const std::scoped_lock lock(launching_);  // The arguments are the kernel object's state.
+    const std::scoped_lock lock(launching_);  // Arguments are stored in the shared kernel object.
     cl_uint position = 0;
     for (const auto& [bits, bytes, is_address] : arguments) {
       if (is_address) {
@@ -225,8 +226,8 @@ class OpenClDriver final : public Driver {
   }
 
  private:
-  // PoCL compiles on its own threads, and crashes if its static objects go first. A thread's own
-  // objects are destroyed before those.
+  // PoCL compiles on its own threads, and crashes if its static objects are destroyed meanwhile.
+  // Thread-local objects are destroyed before static ones, so one of those waits for the queue.
   void FinishBeforeExit() {
     thread_local const std::shared_ptr<void> finisher(
         nullptr, [this, self = shared_from_this()](void*) { api_.clFinish(queue_); });
@@ -247,7 +248,7 @@ class OpenClDriver final : public Driver {
   cl_command_queue queue_ = Create(api_.clCreateCommandQueue, context_, device_.id, 0);
   std::mutex launching_;
   Addresses addresses_;
-  // Releasing fails only for a handle that is not valid. OpenCL waits for the queued uses itself.
+  // Releasing fails only for an invalid handle. OpenCL keeps a buffer until its queued uses finish.
   Pool pool_{"the OpenCL device", [this](int64_t bytes) { return Acquire(bytes); },
              [this](void* block) { api_.clReleaseMemObject(addresses_.Remove(block)); }};
 };

@@ -5,8 +5,9 @@
 
 namespace ortt::gpu {
 
-// The first GPU, or else the first device. The variable ORTT_OPENCL_DEVICE narrows the choice to
-// those whose names contain it. Throws an error of the kind kUnsupported that says what is missing.
+// Opens the first GPU, or else the first device of any kind. If the variable ORTT_OPENCL_DEVICE is
+// set, only devices whose names contain it are considered. If OpenCL is unavailable, throws a
+// kUnsupported error that says what is missing.
 std::shared_ptr<Driver> OpenOpenCl();
 
 }  // namespace ortt::gpu
