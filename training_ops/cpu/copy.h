@@ -1,10 +1,10 @@
-// Copies between any two layouts of one shape.
+// Copies a tensor between any two layouts of the same shape.
 #pragma once
 
 #include "core/tensor/layout.h"
 #include "training_ops/cpu/loop_nest.h"
 #include "training_ops/cpu/parallel.h"
-#include "training_ops/cpu/simd/tiles.h"
+#include "training_ops/simd/tiles.h"
 
 namespace ortt::cpu {
 

@@ -1,8 +1,8 @@
-// AdamW for float32. Other types take its formula.
+// AdamW for float32. For other types, the operator is lowered to element-wise arithmetic.
 #include <cmath>
 
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/simd/adam.h"
+#include "training_ops/simd/adam.h"
 
 namespace ortt::cpu {
 namespace {

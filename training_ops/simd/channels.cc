@@ -1,12 +1,12 @@
-#include "training_ops/cpu/simd/channels.h"
+#include "training_ops/simd/channels.h"
 
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "training_ops/cpu/simd/channels.cc"
+#define HWY_TARGET_INCLUDE "training_ops/simd/channels.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/cpu/simd/vector-inl.h"
+#include "training_ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {
@@ -35,7 +35,8 @@ void AddWeightGradient(Taps taps, int64_t channels, const T* image, const T* dy,
   }
 }
 
-// The largest element, and in `winner` its tap's index: the first among equals, or the last NaN.
+// Returns the largest element, and stores the index of its tap in `winner`. A tie goes to the first
+// tap. If there are NaNs, the last NaN is chosen.
 template <typename T, typename Position>
 HWY_INLINE Vec<T> Largest(Taps taps, int64_t channels, const T* image, Position at,
                           Vec<T>& winner) {
