@@ -60,7 +60,11 @@ target_compile_definitions(ortt_training_ops PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128))")
 target_compile_options(ortt_training_ops PRIVATE ${openmp} -ftree-vectorize -ffp-contract=off)
 
-ortt_layer(api ABOVE training_ops)
+ortt_layer(models ABOVE training_ops)
+target_link_libraries(ortt_models PRIVATE ONNX::onnx protobuf::libprotobuf miniz::miniz
+  nlohmann_json::nlohmann_json)
+
+ortt_layer(api ABOVE models)
 target_include_directories(ortt_api PUBLIC api/include)
 target_compile_definitions(ortt_api PUBLIC ORTT_INTERNAL)
 

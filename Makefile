@@ -13,7 +13,7 @@ JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-CXX_FOLDERS := onnx_schemas core training_ops api on_device python tools test examples
+CXX_FOLDERS := onnx_schemas core training_ops models api on_device python tools test examples
 CXX_FILES = $(shell find $(CXX_FOLDERS) -name '*.cc' -o -name '*.h')
 
 # Packages are not compiled ahead. Without bytecode, each import of torch takes several times as long.

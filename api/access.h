@@ -17,6 +17,9 @@ struct Access {
   static ortt::Tensor Unwrap(const Tensor& tensor);
   static Tensors Unwrap(const std::vector<Tensor>& tensors);
   static NamedTensors Unwrap(const TensorMap& tensors);
+  // In the order of `among`, and absent where the map has no entry. `kind` is as for FindPosition.
+  static Tensors Unwrap(const TensorMap& tensors, const Graph& graph,
+                        std::span<const ValueId> among, std::string_view kind);
   static ortt::Value Unwrap(Value value);
   static const LoadedModel& Unwrap(const Model& model);
 

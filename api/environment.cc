@@ -1,7 +1,7 @@
 #include "api/environment.h"
 
 #include "core/base/sanitizer.h"
-#include "core/training/training_model.h"
+#include "models/training_model.h"
 #include "training_ops/cpu/cpu_provider.h"
 #include "training_ops/cpu/parallel.h"
 #include "training_ops/definitions/definitions.h"
@@ -32,7 +32,7 @@ Environment MakeEnvironment() {
   DefineOperators(*registry);
   DefineOptimizers(*registry);
   DefineStoredBackward(*registry);
-  // The sanitizer guards the heap's blocks.
+  // AddressSanitizer can check only blocks that come straight from the heap.
   const std::shared_ptr<Allocator> allocator =
       kIsSanitized ? std::shared_ptr<Allocator>(&HeapAllocator(), [](void*) {})
                    : MakeCachingAllocator();

@@ -9,11 +9,12 @@
 namespace ortt {
 
 struct Environment {
-  // A copy that prefers the first of these: "cuda", "opencl" or "cpu". Throws if any is absent.
+  // A copy that prefers the first of the providers named, each of which is "cuda", "opencl" or
+  // "cpu". Throws if any of them is not available.
   Environment On(const std::vector<std::string>& names) const;
   Environment With(std::shared_ptr<const Provider> gpu) const;
 
-  // That of the preferred device; null for the CPU.
+  // The memory of the preferred device, or null for the CPU.
   DeviceMemory* memory() const { return PlanningProvider(providers).device()->memory(); }
 
   std::shared_ptr<Registry> registry;
@@ -25,7 +26,7 @@ struct Environment {
 // Every built-in operator, with the host and CPU providers.
 Environment MakeEnvironment();
 
-// 0 stands for OpenMP's number. Throws for a negative one.
+// Replaces 0 by OpenMP's number of threads. Throws for a negative or absurdly large number.
 int ThreadsOrDefault(int threads);
 
 }  // namespace ortt

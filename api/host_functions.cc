@@ -3,7 +3,7 @@
 #include <set>
 
 #include "api/access.h"
-#include "core/training/network.h"
+#include "models/names.h"
 
 namespace ortt {
 namespace {
@@ -19,16 +19,16 @@ const v1::HostFunction* Find(const HostFunctions& functions, const std::string& 
 class FunctionTable final : public Interpreter {
  public:
   void Add(const Node& node, const v1::HostFunction& function) {
-    const Site site{CalleeOf(node), function, node.attributes.Get("input_constants", Names())};
+    const Callee callee{CalleeOf(node), function, node.attributes.Get("input_constants", Names())};
     const int64_t id = node.attributes.Get<int64_t>("call_id");
-    ORTT_CHECK(sites_.emplace(id, site).second, "two host nodes have the call_id {}", id);
+    ORTT_CHECK(callees_.emplace(id, callee).second, "two host nodes have the call_id {}", id);
   }
 
   Tensors Forward(int64_t call_id, std::span<const Tensor> inputs) override {
-    const Site& site = sites_.at(call_id);
+    const Callee& callee = callees_.at(call_id);
     const auto context = std::make_shared<Context>();
-    *context = {&site, {Access::Wrap(inputs), site.constants, {}}};
-    context->call.outputs = site.function.forward(context->call);
+    *context = {&callee, {Access::Wrap(inputs), callee.constants, {}}};
+    context->call.outputs = callee.function.forward(context->call);
     Tensors results = Access::Unwrap(context->call.outputs);
     results.insert(results.begin(), Tensor::Opaque(context));
     return results;
@@ -36,30 +36,31 @@ class FunctionTable final : public Interpreter {
 
   Tensors Backward(const Tensor& context, std::span<const Tensor> gradients) override {
     ORTT_CHECK(context && context.dtype() == DType::kOpaque, "expected a host node's context");
-    const auto& [site, call] = *context.data<Context>();
-    ORTT_CHECK(site->function.backward, "{} was registered without a backward", site->name);
-    const std::vector<v1::Tensor> results = site->function.backward(call, Access::Wrap(gradients));
+    const auto& [callee, call] = *context.data<Context>();
+    ORTT_CHECK(callee->function.backward, "{} was registered without a backward", callee->name);
+    const std::vector<v1::Tensor> results =
+        callee->function.backward(call, Access::Wrap(gradients));
     for (size_t index = 0; index < std::min(results.size(), call.inputs.size()); ++index) {
       ORTT_CHECK(!results[index] || results[index].shape() == call.inputs[index].shape(),
-                 "gradient {} of {} must have the shape {}, not {}", index, site->name,
+                 "gradient {} of {} must have the shape {}, not {}", index, callee->name,
                  ToString(call.inputs[index].shape()), ToString(results[index].shape()));
     }
     return Access::Unwrap(results);
   }
 
  private:
-  struct Site {
+  struct Callee {
     std::string name;
     v1::HostFunction function;
     Names constants;
   };
 
   struct Context {
-    const Site* site = nullptr;
+    const Callee* callee = nullptr;
     v1::HostFunction::Call call;
   };
 
-  std::map<int64_t, Site> sites_;
+  std::map<int64_t, Callee> callees_;
 };
 
 }  // namespace

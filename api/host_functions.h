@@ -16,7 +16,8 @@ bool IsHostCall(const Node& node);
 // The name of the Function or the torch operator behind a host call.
 std::string CalleeOf(const Node& node);
 
-// Throws, naming each callee that has no function. Several runs may share the result.
+// An interpreter for the graph's host nodes, which several runs may share. Throws, naming each
+// callee that `functions` lacks.
 std::unique_ptr<Interpreter> MakeInterpreter(const Graph& graph, const HostFunctions& functions);
 
 }  // namespace ortt

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/passes/make_portable.h"
+#include "models/export.h"
 
 namespace ortt {
 
@@ -12,8 +13,8 @@ LoadedModel::LoadedModel(Model model, Environment environment, HostFunctions fun
       functions_(std::move(functions)),
       manifest_(ReadManifest(model_)) {
   if (!manifest_) {
-    UntieDuplicates(model_);
-    roles_ = FindRoles(model_);
+    provenance_ = RestoreParameters(model_);
+    roles_ = FindRoles(model_.graph, *environment_.registry, provenance_);
     return;
   }
   for (const std::string& name : manifest_->state) roles_[name] = Role::kFrozen;
@@ -47,16 +48,16 @@ NamedTensors LoadedModel::Weights(const Names& trainable) const {
   return weights;
 }
 
-Network LoadedModel::MakeNetwork(const NamedTensors& weights, Mode mode) const {
+Network LoadedModel::MakeNetwork(const Names& weights, Mode mode) const {
   const Registry& registry = *environment_.registry;
-  if (!manifest_) return ortt::MakeNetwork(model_, KeysOf(weights), {}, mode, registry);
+  if (!manifest_) return ortt::MakeNetwork(model_, weights, {}, mode, registry);
   if (mode == Mode::kAsExported) return MakeStoredNetwork(model_, *manifest_, registry);
   ORTT_CHECK(mode == Mode::kEvaluation,
              "batch norm in an exported training model stays as it was in the module");
   Model model = LoadOnnxFunction(model_, kEvaluationFunction);
   ValueIds& inputs = model.graph.inputs;
   inputs.resize(inputs.size() - std::min(inputs.size(), manifest_->seeded.size()));
-  return ortt::MakeNetwork(std::move(model), KeysOf(weights), {}, mode, registry);
+  return ortt::MakeNetwork(std::move(model), weights, {}, mode, registry);
 }
 
 void LoadedModel::CheckExportable() const {
@@ -68,7 +69,8 @@ void LoadedModel::CheckExportable() const {
 
 void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path) const {
   if (!manifest_) {
-    // An untied constant must not go on following the weight that it was copied from.
+    // In the file, an untied constant is still an Identity of another initializer, which training
+    // may have changed. So the constants are written out too.
     NamedTensors all = weights;
     for (const ValueInfo& info : model_.graph.values) {
       if (info.constant && roles_.contains(info.name)) all.emplace(info.name, info.constant);
@@ -76,7 +78,7 @@ void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path
     return ortt::SaveForInference(model_, all, {}, path);
   }
   const Registry& registry = *environment_.registry;
-  Network network = MakeNetwork(weights, Mode::kEvaluation);
+  Network network = MakeNetwork(KeysOf(weights), Mode::kEvaluation);
   Graph& graph = network.graph;
   const size_t data_count = network.data().size();
   for (const ValueId value : std::span(graph.inputs).subspan(data_count)) {
@@ -85,7 +87,7 @@ void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path
     info.shape = info.constant.shape();
   }
   graph.inputs.resize(data_count);
-  // The function's outputs have no declared shapes, and the model's first ones are the same.
+  // The function declares no shapes for its outputs, so they come from the main graph's.
   for (size_t index = 0; index < graph.outputs.size(); ++index) {
     for (const ValueId value : model_.graph.outputs) {
       ValueInfo& output = graph.values[graph.outputs[index]];
@@ -96,22 +98,16 @@ void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path
   SaveOnnxFile(MakePortable(graph, registry), {}, path);
 }
 
-Names KeysOf(const NamedTensors& tensors) {
-  Names names;
-  for (const auto& [name, tensor] : tensors) names.push_back(name);
-  return names;
-}
-
 void ReplaceWeights(NamedTensors& weights, const NamedTensors& given) {
-  NamedTensors replaced = weights;
+  NamedTensors copies;
   for (const auto& [name, tensor] : given) {
-    const auto old = replaced.find(name);
-    ORTT_CHECK(old != replaced.end(), "the model has no weight named '{}'", name);
+    const auto old = weights.find(name);
+    ORTT_CHECK(old != weights.end(), "the model has no weight named '{}'", name);
     ORTT_CHECK(tensor.shape() == old->second.shape(), "the weight '{}' has the shape {}, not {}",
                name, ToString(old->second.shape()), ToString(tensor.shape()));
-    old->second = CopyOf(Converted(tensor, old->second.dtype()));
+    copies[name] = CopyOf(Converted(tensor, old->second.dtype()));
   }
-  weights = std::move(replaced);
+  for (auto& [name, copy] : copies) weights.at(name) = std::move(copy);
 }
 
 }  // namespace ortt

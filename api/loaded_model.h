@@ -1,9 +1,10 @@
-// A model as the library holds it: with its operators, and knowing which initializers are weights.
+// A model, together with the operators that it may use and the role of each of its initializers.
 #pragma once
 
 #include "api/environment.h"
 #include "api/host_functions.h"
-#include "core/training/training_model.h"
+#include "models/training_model.h"
+#include "models/weights.h"
 
 namespace ortt {
 
@@ -20,13 +21,15 @@ class LoadedModel {
 
   // As ChooseTrainable.
   Names Choose(const std::optional<Names>& trainable, const Names& frozen) const {
-    return ChooseTrainable(roles_, FindTorchNames(model_), trainable, frozen);
+    return ChooseTrainable(roles_, provenance_, trainable, frozen);
   }
 
-  // The file's own values of all but the constants, and of the constants in `trainable`.
+  // The values that the file has for the weights and statistics, and for any constants that
+  // `trainable` names.
   NamedTensors Weights(const Names& trainable) const;
 
-  Network MakeNetwork(const NamedTensors& weights, Mode mode) const;
+  // `weights` are the initializers that become inputs.
+  Network MakeNetwork(const Names& weights, Mode mode) const;
 
   // Throws for a model that SaveForInference would refuse.
   void CheckExportable() const;
@@ -38,12 +41,12 @@ class LoadedModel {
   Environment environment_;
   HostFunctions functions_;
   std::optional<Manifest> manifest_;
+  Provenance provenance_;
   Roles roles_;
 };
 
-Names KeysOf(const NamedTensors& tensors);
-
-// Copies `given` into `weights`, in their types. If one does not fit, none changes.
+// Copies `given` into the entries of `weights`, keeping their types. If any tensor does not fit,
+// nothing changes.
 void ReplaceWeights(NamedTensors& weights, const NamedTensors& given);
 
 }  // namespace ortt

@@ -29,11 +29,21 @@ Value CrossEntropy(Value logits, Value labels) {
   return Total(losses) / Total(Cast(Not(Equal(rows, kIgnoredLabel)), logits.dtype()));
 }
 
-// softplus(x) - x * target. Both branches have the same slope at 0, which abs and max would lose.
+// This equals softplus(x) - x * target, but keeps the small loss of a confident, correct
+// prediction, which that difference rounds to zero.
 Value BinaryCrossEntropy(Value x, Value target) {
-  const Value is_positive = x > 0;
-  return Where(is_positive, x, 0) - x * target +
-         Unary("ortt::Log1p", Exp(Where(is_positive, -x, x)));
+  const Value if_false = Op("Softplus", {x});
+  const Value if_true = Op("Softplus", {-x});
+  const Value false_share = if_false - target * if_false;
+  return false_share + target * if_true;
+}
+
+// The losses that compare each element with its target. These nodes go into users' files too, so
+// this uses no constants, and only operators that have had the same form since opset 7.
+Value ElementwiseLoss(v1::Loss kind, Value x, Value target) {
+  if (kind == v1::Loss::kBceWithLogits) return Mean(BinaryCrossEntropy(x, target));
+  const Value error = x - target;
+  return Mean(kind == v1::Loss::kL1 ? Abs(error) : error * error);
 }
 
 class LossBuilder {
@@ -59,10 +69,8 @@ class LossBuilder {
     }
     const Value target =
         Widened(Conform(AddInput({"target", y_.dtype()}), ShapeOf(y_), "the target"));
-    if (kind == v1::Loss::kBceWithLogits)
-      return Mean(BinaryCrossEntropy(Widened(Before("Sigmoid")), target));
-    const Value error = Widened(y_) - target;
-    return Mean(kind == v1::Loss::kL1 ? Abs(error) : error * error);
+    const Value prediction = kind == v1::Loss::kBceWithLogits ? Before("Sigmoid") : y_;
+    return ElementwiseLoss(kind, Widened(prediction), target);
   }
 
   Value operator()(const v1::Model& model) {
@@ -90,6 +98,7 @@ class LossBuilder {
   }
 
  private:
+  // Reshapes a tensor of one element to a scalar. `what` names it in the error for any other.
   Value Single(Value x, const std::string& what) {
     return Reshape(x, ShapeOf(Conform(x, builder_.Integers({}), what)));
   }
@@ -115,7 +124,8 @@ class LossBuilder {
     return builder_.Get(value);
   }
 
-  // Many exported classifiers end in probabilities. The loss wants the scores before them.
+  // Many exported classifiers end in an activation that gives probabilities, while the loss needs
+  // the scores that go into it. Without such an activation, this is the output itself.
   Value Before(const std::string& activation) {
     const std::vector<int> producers = graph_.Producers();
     for (ValueId value = y_.id(); producers[value] >= 0;) {
@@ -131,7 +141,8 @@ class LossBuilder {
     return y_;
   }
 
-  // Those of a Softmax will do only if its axis holds the output's last, with nothing after it.
+  // The activation's input. For a Softmax, this asserts that its axis is the output's last axis: it
+  // must have the same size, and any later axes must have size 1.
   Value Scores(const Node& activation) {
     const Value x = builder_.Get(activation.inputs[0]);
     if (activation.op != "Softmax") return x;
@@ -165,6 +176,19 @@ Network WithLoss(Network network, const v1::TrainerOptions& options, bool keep_o
   outputs.insert(outputs.begin(), loss);
   Prune(network.graph, registry);
   return network;
+}
+
+Graph LossGraph(v1::Loss kind, const Registry& registry) {
+  Graph graph;
+  Builder builder(registry, graph);
+  const bool has_labels = kind == v1::Loss::kCrossEntropy;
+  graph.inputs = {graph.AddValue({"prediction", DType::kFloat32}),
+                  graph.AddValue({"target", has_labels ? DType::kInt64 : DType::kFloat32})};
+  const Value x = builder.Get(graph.inputs[0]), target = builder.Get(graph.inputs[1]);
+  const Value loss =
+      has_labels ? Op("SoftmaxCrossEntropyLoss", {x, target}) : ElementwiseLoss(kind, x, target);
+  graph.outputs = {loss.id()};
+  return graph;
 }
 
 v1::Loss LossNamed(const std::string& name) {

@@ -6,7 +6,7 @@
 
 namespace ortt {
 
-// The name of the loss among a network's outputs. No value of a model has it.
+// The name of the loss among a network's outputs. It is empty, so no value of a model has it.
 inline constexpr const char* kLoss = "";
 
 // The loss's own inputs follow the network's data, and its value becomes the first output. With
@@ -14,10 +14,14 @@ inline constexpr const char* kLoss = "";
 Network WithLoss(Network network, const v1::TrainerOptions& options, bool keep_outputs,
                  const Registry& registry);
 
-// "cross-entropy" and the like. Throws for a name that is not one.
+// A loss by itself in standard operators, from a prediction and its target. The nodes suit any
+// float type. Cross-entropy is ONNX's own operator, which has the classes on axis 1.
+Graph LossGraph(v1::Loss kind, const Registry& registry);
+
+// The loss with a name such as "cross-entropy". Throws for an unknown name.
 v1::Loss LossNamed(const std::string& name);
 
-// Such a name, or "graph".
+// The name of the loss that the options choose, or "graph" if it is a model.
 std::string_view LossName(const v1::TrainerOptions& options);
 
 }  // namespace ortt

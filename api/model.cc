@@ -1,5 +1,5 @@
 #include "api/access.h"
-#include "api/training_program.h"
+#include "api/differentiate.h"
 
 namespace ortt::v1 {
 

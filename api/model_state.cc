@@ -17,26 +17,25 @@ ModelState::ModelState(const v1::Model& model, const v1::SessionOptions& options
       model_(model),
       environment_(v1::Access::Unwrap(model).environment().On(options.providers)),
       threads_(options.threads),
-      memory_budget_(options.memory_budget),
-      initial_(weights) {}
+      memory_budget_(options.memory_budget) {}
 
 const LoadedModel& ModelState::model() const { return v1::Access::Unwrap(model_); }
 
-void ModelState::Settle(NamedTensors& tensors) const {
+void ModelState::MoveWeightsToDevice() {
   DeviceMemory* const memory = environment_.memory();
-  for (auto& [name, tensor] : tensors) tensor = tensor.In(memory);
+  for (auto& [name, weight] : weights) weight = weight.In(memory);
 }
 
-std::shared_ptr<const NetworkProgram> ModelState::Compile(Network network, const Names& wrt) const {
-  return std::make_shared<NetworkProgram>(std::move(network), wrt, environment_,
+std::shared_ptr<const NetworkProgram> ModelState::Compile(Network network, const Names& wrt) {
+  const auto find_weight = [&](const std::string& name) -> Tensor& { return weights.at(name); };
+  return std::make_shared<NetworkProgram>(std::move(network), find_weight, wrt, environment_,
                                           model().functions(), threads_, memory_budget_);
 }
 
-NamedTensors ModelState::Predict(const NamedTensors& inputs,
-                                 const NamedTensors& with_weights) const {
-  const auto program =
-      predictor_.GetOrMake(true, [&] { return Compile(MakeNetwork(Mode::kEvaluation), {}); });
-  return program->Outputs(program->Forward(inputs, with_weights, SeedOf(seed, -1)));
+const NetworkProgram& ModelState::Predictor() {
+  const std::scoped_lock lock(predictor_mutex_);
+  if (!predictor_) predictor_ = Compile(MakeNetwork(Mode::kEvaluation), {});
+  return *predictor_;
 }
 
 void ModelState::SetWeights(const NamedTensors& given) {

@@ -1,6 +1,9 @@
-// What Session and Trainer share: a model, its present weights, and the choices made about them.
+// What Session and Trainer share: a model, its present weights, and the session's options.
 #pragma once
 
+#include <mutex>
+
+#include "api/loaded_model.h"
 #include "api/network_program.h"
 #include "ortt/session.h"
 
@@ -15,31 +18,36 @@ class ModelState {
   const LoadedModel& model() const;
   const Environment& environment() const { return environment_; }
 
-  // Moves the tensors that are not on the preferred device to it.
-  void Settle(NamedTensors& tensors) const;
+  // Moves the weights that are not on the preferred device to it.
+  void MoveWeightsToDevice();
 
-  Network MakeNetwork(Mode in_mode) const { return model().MakeNetwork(initial_, in_mode); }
-  std::shared_ptr<const NetworkProgram> Compile(Network network, const Names& wrt) const;
+  Network MakeNetwork(Mode in_mode) const { return model().MakeNetwork(KeysOf(weights), in_mode); }
 
-  // Evaluation draws the same numbers each time, and leaves training's alone.
-  NamedTensors Predict(const NamedTensors& inputs, const NamedTensors& with_weights) const;
+  // The program reads and updates `weights`, so it must not outlive this state.
+  std::shared_ptr<const NetworkProgram> Compile(Network network, const Names& wrt);
 
-  // It takes a weight under any of its names.
+  // The model in evaluation mode, which is compiled on first use.
+  const NetworkProgram& Predictor();
+
+  // Evaluation draws the same random numbers each time, and does not advance those of training.
+  int64_t evaluation_seed() const { return SeedOf(seed, -1); }
+
+  // A tied weight may be given under any of its names.
   void SetWeights(const NamedTensors& given);
 
   Names trainable;
-  NamedTensors weights;
+  NamedTensors weights;  // Programs refer to its entries, so only their values may change.
   Mode mode;
   uint64_t seed;
-  uint64_t draws = 0;
+  uint64_t draws = 0;  // The number of forward passes in training so far.
 
  private:
   v1::Model model_;
   Environment environment_;
   int threads_;
   int64_t memory_budget_;
-  NamedTensors initial_;  // For the names alone: another thread may be replacing `weights`.
-  mutable LruCache<bool, NetworkProgram> predictor_{1};
+  std::mutex predictor_mutex_;
+  std::shared_ptr<const NetworkProgram> predictor_;
 };
 
 }  // namespace ortt

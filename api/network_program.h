@@ -1,53 +1,60 @@
-// Runs a network forwards and backwards on tensors that are given by name.
+// Feeds a network's step: the caller's data, the present weights, and a seed.
 #pragma once
 
-#include "api/budgeted_program.h"
-#include "api/loaded_model.h"
+#include "api/host_functions.h"
+#include "api/tensor_refs.h"
+#include "api/training_step.h"
+#include "models/network.h"
 
 namespace ortt {
 
-// It keeps nothing between calls, so threads may share it.
+// It resolves every name when it is made. Threads may share it, provided that they do not change
+// the weights while another is in Bind.
 class NetworkProgram {
  public:
-  struct Pass {
-    BudgetedProgram::Form form;
-    Tensors slots;  // The run's inputs and outputs.
-  };
+  using Pass = TrainingStep::Pass;
 
-  // `wrt` names weights and inputs. With 0 threads it takes the default.
-  NetworkProgram(Network network, const Names& wrt, const Environment& environment,
-                 const HostFunctions& functions, int threads, int64_t memory_budget = 0);
+  // Gives the entry in which a weight is stored. TensorRefs says how long that must stay valid.
+  using FindWeight = std::function<Tensor&(const std::string&)>;
+
+  // `wrt` names weights and data inputs. With 0 threads it uses the default number.
+  NetworkProgram(Network network, const FindWeight& find_weight, const Names& wrt,
+                 const Environment& environment, const HostFunctions& functions, int threads,
+                 int64_t memory_budget = 0);
 
   const Network& network() const { return network_; }
-  const TrainingProgram& program() const { return *program_.plain(); }
   const RunOptions& options() const { return options_; }
+  bool has_backward() const { return !step_.stages().empty(); }
 
-  // Checks `data` against what the model declares, and converts its types.
-  Pass Forward(const NamedTensors& data, const NamedTensors& weights, int64_t seed) const;
+  // These return the inputs for Forward. They check the data against the shapes that the model
+  // declares, and convert it to the declared types.
+  Tensors Bind(const v1::TensorMap& data, int64_t seed) const;
+  Tensors Bind(Tensors data, int64_t seed) const;
 
-  NamedTensors Inputs(const Pass& pass) const;
-  NamedTensors Outputs(const Pass& pass) const;
-  NamedTensors Updates(const Pass& pass) const;  // The new contents of the weights that it changes.
+  Pass Forward(Tensors inputs) const;
 
-  // Leaves out each gradient that does not exist. A saved tensor that only `pass` holds is freed at
-  // its last use.
-  NamedTensors Backward(Pass pass, const NamedTensors& output_gradients) const;
+  // The model's own outputs.
+  std::span<const Tensor> Outputs(const Pass& pass) const;
+  NamedTensors NamedOutputs(const Pass& pass) const;
+
+  // The new contents of the weights that forward changes, and the call that stores them.
+  Tensors Updates(const Pass& pass) const;
+  void Apply(Tensors updates) const { updated_.Set(std::move(updates)); }
+
+  // Takes gradients for the model's first outputs, any of which may be absent. Returns one for each
+  // of `wrt`. Where no gradient arrives, the first leaves it absent and the second gives zeros.
+  Tensors Backward(Pass pass, Tensors output_gradients) const;
+  Tensors BackwardOrZeros(Pass pass, Tensors output_gradients) const;
 
  private:
-  size_t first_output() const { return program().graphs().forward.inputs.size(); }
-
   Network network_;  // Without its nodes.
   std::unique_ptr<Interpreter> interpreter_;
-  BudgetedProgram program_;
+  TrainingStep step_;
   RunOptions options_;
-  Environment environment_;
-  mutable LruCache<DType, Program> sums_{4};
+  TensorRefs weights_, updated_;
 };
 
-// A different seed for each of a run's forward passes.
+// A different seed for each forward pass of a training run.
 int64_t SeedOf(uint64_t seed, uint64_t draw);
-
-// `gradients`, with zeros for the other names in `wrt`.
-NamedTensors WithZeros(NamedTensors gradients, const Names& wrt, const NamedTensors& primals);
 
 }  // namespace ortt

@@ -1,5 +1,6 @@
 #include "api/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "training_ops/definitions/formulas.h"
@@ -7,6 +8,7 @@
 namespace ortt {
 namespace {
 
+// Builds a program from formulas.
 class Draft {
  public:
   explicit Draft(const Environment& environment)
@@ -36,7 +38,8 @@ class Draft {
   Builder builder_;
 };
 
-// The factor that brings the norm of all the scaled gradients down to the limit, as PyTorch's does.
+// Reduces `scale` so that the joint norm of the scaled gradients is at most `limit`. The formula is
+// that of PyTorch's clip_grad_norm_.
 Value Clipped(Value scale, const Values& gradients, double limit) {
   Values squares;
   for (const Value& g : gradients) {
@@ -49,7 +52,7 @@ Value Clipped(Value scale, const Values& gradients, double limit) {
 
 // Inputs: the rate, the step, each gradient, and each weight with its moments.
 // Outputs: each weight with its moments.
-Program MakeUpdate(const UpdateRule& rule, const Names& trainable, const NamedTensors& weights,
+Program MakeUpdate(const UpdateRule& rule, const Names& names, const Tensors& weights,
                    const Environment& environment) {
   rule.Check();
   Draft draft(environment);
@@ -57,17 +60,16 @@ Program MakeUpdate(const UpdateRule& rule, const Names& trainable, const NamedTe
   const Value counted = draft.Input("step", DType::kFloat64);
   const Value step = rule.corrects_bias ? counted : draft.Number(INFINITY);
   Values gradients;
-  for (const std::string& name : trainable) {
-    gradients.push_back(draft.Input(name + "_grad", weights.at(name).dtype()));
-  }
+  for (size_t index = 0; index < names.size(); ++index)
+    gradients.push_back(draft.Input(names[index] + "_grad", weights[index].dtype()));
   Value scale = draft.Number(rule.gradient_scale);
   if (rule.max_gradient_norm > 0) scale = Clipped(scale, gradients, rule.max_gradient_norm);
   const Value decay =
       draft.Number(std::visit([](const auto& method) { return method.weight_decay; }, rule.method));
   const Names moments = rule.Moments();
-  for (size_t index = 0; index < trainable.size(); ++index) {
+  for (size_t index = 0; index < names.size(); ++index) {
     const auto donated = [&](const std::string& suffix) {
-      return draft.Input(trainable[index] + suffix, gradients[index].dtype(), /*is_donated=*/true);
+      return draft.Input(names[index] + suffix, gradients[index].dtype(), /*is_donated=*/true);
     };
     Values inputs = {donated(""), gradients[index], scale, rate, decay};
     for (const std::string& moment : moments) inputs.push_back(donated("/" + moment));
@@ -84,19 +86,14 @@ Program MakeUpdate(const UpdateRule& rule, const Names& trainable, const NamedTe
   return draft.Finish();
 }
 
-Program MakeAccumulate(const Names& trainable, const NamedTensors& weights,
-                       const Environment& environment) {
+Program MakeAccumulate(const Names& names, const Tensors& weights, const Environment& environment) {
   Draft draft(environment);
-  for (const std::string& name : trainable) {
-    const Value total = draft.Input(name + "_total", weights.at(name).dtype(), /*is_donated=*/true);
-    draft.Return({total + draft.Input(name + "_grad", total.dtype())});
+  for (size_t index = 0; index < names.size(); ++index) {
+    const DType dtype = weights[index].dtype();
+    const Value total = draft.Input(names[index] + "_total", dtype, /*is_donated=*/true);
+    draft.Return({total + draft.Input(names[index] + "_grad", dtype)});
   }
   return draft.Finish();
-}
-
-Tensor FindOrAbsent(const NamedTensors& tensors, const std::string& name) {
-  const auto entry = tensors.find(name);
-  return entry == tensors.end() ? Tensor() : entry->second;
 }
 
 }  // namespace
@@ -123,32 +120,27 @@ Names UpdateRule::Moments() const {
   return sgd->momentum > 0 ? Names{"velocity"} : Names();
 }
 
-Optimizer::Optimizer(const UpdateRule& rule, Names trainable, const NamedTensors& weights,
+Optimizer::Optimizer(const UpdateRule& rule, const Names& names, const Tensors& weights,
                      const Environment& environment)
-    : trainable_(std::move(trainable)),
-      moment_count_(rule.Moments().size()),
-      update_(MakeUpdate(rule, trainable_, weights, environment)) {}
+    : moment_count_(rule.Moments().size()),
+      update_(MakeUpdate(rule, names, weights, environment)) {}
 
-Optimizer::State Optimizer::InitialState(const NamedTensors& weights) const {
+Optimizer::State Optimizer::InitialState(const Tensors& weights) const {
   State state(moment_count_);
-  for (NamedTensors& moment : state) {
-    for (const std::string& name : trainable_) {
-      moment[name] = ZerosOf(weights.at(name).dtype(), weights.at(name).shape());
-    }
-  }
+  for (Tensors& moment : state) moment = ZerosLikeEach(weights);
   return state;
 }
 
-void Optimizer::Update(NamedTensors& weights, State& state, const NamedTensors& gradients,
+void Optimizer::Update(Tensors& weights, State& state, const Tensors& gradients,
                        double learning_rate, int64_t step, const RunOptions& options) const {
   Tensors inputs = {Tensor::Scalar(DType::kFloat64, learning_rate),
                     Tensor::Scalar(DType::kFloat64, static_cast<double>(step))};
+  inputs.insert(inputs.end(), gradients.begin(), gradients.end());
   std::vector<Tensor*> changed;
-  for (const std::string& name : trainable_) {
-    inputs.push_back(FindOrAbsent(gradients, name));
-    changed.push_back(&weights.at(name));
-    for (size_t index = 0; index < moment_count_; ++index)
-      changed.push_back(&state.at(index).at(name));
+  for (size_t index = 0; index < weights.size(); ++index) {
+    changed.push_back(&weights[index]);
+    for (size_t moment = 0; moment < moment_count_; ++moment)
+      changed.push_back(&state.at(moment).at(index));
   }
   for (const Tensor* tensor : changed) inputs.push_back(*tensor);
   Tensors results = update_.Run(std::move(inputs), options);
@@ -157,23 +149,28 @@ void Optimizer::Update(NamedTensors& weights, State& state, const NamedTensors& 
   }
 }
 
-Accumulator::Accumulator(Names trainable, const NamedTensors& weights,
-                         const Environment& environment)
-    : trainable_(std::move(trainable)), add_(MakeAccumulate(trainable_, weights, environment)) {}
+Accumulator::Accumulator(const Names& names, const Tensors& weights, const Environment& environment)
+    : add_(MakeAccumulate(names, weights, environment)) {}
 
-void Accumulator::Add(NamedTensors& totals, NamedTensors gradients,
-                      const RunOptions& options) const {
-  if (!totals.empty()) {
-    Tensors inputs;
-    for (const std::string& name : trainable_) {
-      inputs.insert(inputs.end(), {FindOrAbsent(totals, name), FindOrAbsent(gradients, name)});
-    }
-    Tensors sums = add_.Run(std::move(inputs), options);
-    for (size_t index = 0; index < sums.size(); ++index) {
-      if (sums[index]) totals[trainable_[index]] = std::move(sums[index]);
-    }
+void Accumulator::Add(Tensors& totals, Tensors gradients, const RunOptions& options) const {
+  if (std::ranges::count(totals, Tensor()) == std::ssize(totals)) {
+    totals = std::move(gradients);
+    return;
   }
-  totals.merge(gradients);
+  Tensors inputs;
+  for (size_t index = 0; index < totals.size(); ++index)
+    inputs.insert(inputs.end(), {totals[index], gradients[index]});
+  Tensors sums = add_.Run(std::move(inputs), options);
+  for (size_t index = 0; index < sums.size(); ++index) {
+    if (sums[index]) totals[index] = std::move(sums[index]);
+    if (!totals[index]) totals[index] = std::move(gradients[index]);
+  }
+}
+
+Tensors ZerosLikeEach(const Tensors& tensors) {
+  Tensors zeros;
+  for (const Tensor& tensor : tensors) zeros.push_back(ZerosOf(tensor.dtype(), tensor.shape()));
+  return zeros;
 }
 
 }  // namespace ortt

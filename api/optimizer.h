@@ -5,14 +5,14 @@
 
 #include "api/environment.h"
 #include "core/runtime/program.h"
-#include "core/training/weights.h"
+#include "models/names.h"
 #include "ortt/trainer.h"
 
 namespace ortt {
 
 struct UpdateRule {
   std::variant<v1::AdamW, v1::Sgd> method;
-  std::string decay = "before";  // As on ortt::AdamW.
+  std::string decay = "before";  // The attribute of ortt::AdamW that has this name.
   bool corrects_bias = true;
   double gradient_scale = 1;
   double max_gradient_norm = 0;
@@ -20,42 +20,45 @@ struct UpdateRule {
   // Throws for a setting that is out of range.
   void Check() const;
 
-  // What it remembers about each weight.
+  // The names of the tensors that the optimizer keeps for each weight.
   Names Moments() const;
 };
 
+// Each list of tensors here has one entry for each weight, in the order given at construction.
 class Optimizer {
  public:
-  // For each of the rule's moments, a tensor for each weight.
-  using State = std::vector<NamedTensors>;
+  // One list for each of the rule's moments.
+  using State = std::vector<Tensors>;
 
-  Optimizer(const UpdateRule& rule, Names trainable, const NamedTensors& weights,
+  // Only the types of `weights` are read, and `names` appear only in messages.
+  Optimizer(const UpdateRule& rule, const Names& names, const Tensors& weights,
             const Environment& environment);
 
-  State InitialState(const NamedTensors& weights) const;
+  State InitialState(const Tensors& weights) const;
 
-  // It writes over the memory of `weights` and `state`, which nothing else may hold. A weight with
-  // no gradient stays as it is. `step` counts from 1.
-  void Update(NamedTensors& weights, State& state, const NamedTensors& gradients,
-              double learning_rate, int64_t step, const RunOptions& options) const;
+  // It writes over the memory of `weights` and `state` where it can, and replaces the tensors where
+  // it cannot. A weight whose gradient is absent stays as it is. `step` counts from 1.
+  void Update(Tensors& weights, State& state, const Tensors& gradients, double learning_rate,
+              int64_t step, const RunOptions& options) const;
 
  private:
-  Names trainable_;
   size_t moment_count_;
   Program update_;
 };
 
-// Adds up the gradients of several batches.
+// Adds up the gradients of several batches. Its lists and arguments are as for Optimizer.
 class Accumulator {
  public:
-  Accumulator(Names trainable, const NamedTensors& weights, const Environment& environment);
+  Accumulator(const Names& names, const Tensors& weights, const Environment& environment);
 
-  // It writes over the memory of `totals`, and takes over a gradient that has no total yet.
-  void Add(NamedTensors& totals, NamedTensors gradients, const RunOptions& options) const;
+  // It writes over the memory of `totals`. Where a total is absent, the gradient takes its place.
+  void Add(Tensors& totals, Tensors gradients, const RunOptions& options) const;
 
  private:
-  Names trainable_;
   Program add_;
 };
+
+// Zeros of the same types and shapes as `tensors`.
+Tensors ZerosLikeEach(const Tensors& tensors);
 
 }  // namespace ortt

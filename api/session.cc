@@ -8,8 +8,8 @@
 namespace ortt::v1 {
 
 struct Session::Pass::Inner {
-  std::shared_ptr<const NetworkProgram> program;
-  NetworkProgram::Pass slots;
+  std::shared_ptr<const NetworkProgram> program;  // Identifies the session that made the pass.
+  NetworkProgram::Pass tensors;
   TensorMap outputs;
 };
 
@@ -27,15 +27,10 @@ struct Session::Inner {
     program = state.Compile(std::move(network), wrt);
   }
 
-  NamedTensors Weights() const {
-    const std::scoped_lock lock(mutex);
-    return state.weights;
-  }
-
   ModelState state;
   Names wrt;
   std::shared_ptr<const NetworkProgram> program;
-  mutable std::mutex mutex;  // Over the weights and the count of draws.
+  std::mutex mutex;  // Guards the weights and the count of draws.
 };
 
 const TensorMap& Session::Pass::outputs() const {
@@ -64,18 +59,17 @@ Session::Pass Session::Forward(const TensorMap& inputs) {
   ModelState& state = inner_->state;
   const NetworkProgram& program = *inner_->program;
   std::unique_lock lock(inner_->mutex);
-  state.Settle(state.weights);
-  const NamedTensors weights = state.weights;
-  const int64_t seed = SeedOf(state.seed, state.draws++);
+  state.MoveWeightsToDevice();
+  Tensors bound = program.Bind(inputs, SeedOf(state.seed, state.draws++));
   lock.unlock();
-  NetworkProgram::Pass slots = program.Forward(Access::Unwrap(inputs), weights, seed);
+  NetworkProgram::Pass tensors = program.Forward(std::move(bound));
   lock.lock();
-  for (const auto& [name, tensor] : program.Updates(slots)) state.weights.at(name) = tensor;
+  program.Apply(program.Updates(tensors));
   lock.unlock();
-  TensorMap outputs = Access::Wrap(program.Outputs(slots));
+  TensorMap outputs = Access::Wrap(program.NamedOutputs(tensors));
   Pass pass;
   pass.inner_ = std::make_shared<Pass::Inner>(
-      Pass::Inner{inner_->program, std::move(slots), std::move(outputs)});
+      Pass::Inner{inner_->program, std::move(tensors), std::move(outputs)});
   return pass;
 }
 
@@ -83,16 +77,27 @@ TensorMap Session::Backward(const Pass& pass, const TensorMap& output_gradients)
   const NetworkProgram& program = *inner_->program;
   ORTT_CHECK(pass.inner_ && pass.inner_->program == inner_->program,
              "this Pass is not from this Session");
-  const NetworkProgram::Pass& slots = pass.inner_->slots;
-  return Access::Wrap(WithZeros(program.Backward(slots, Access::Unwrap(output_gradients)),
-                                inner_->wrt, program.Inputs(slots)));
+  const Network& network = program.network();
+  const Tensors gradients = program.BackwardOrZeros(
+      pass.inner_->tensors,
+      Access::Unwrap(output_gradients, network.graph, network.outputs(), "output"));
+  return Access::Wrap(ByName(inner_->wrt, gradients));
 }
 
 TensorMap Session::Predict(const TensorMap& inputs) const {
-  return Access::Wrap(inner_->state.Predict(Access::Unwrap(inputs), inner_->Weights()));
+  const NetworkProgram& program = inner_->state.Predictor();
+  std::unique_lock lock(inner_->mutex);
+  Tensors bound = program.Bind(inputs, inner_->state.evaluation_seed());
+  lock.unlock();
+  return Access::Wrap(program.NamedOutputs(program.Forward(std::move(bound))));
 }
 
-TensorMap Session::Weights() const { return Access::Wrap(inner_->Weights()); }
+TensorMap Session::Weights() const {
+  std::unique_lock lock(inner_->mutex);
+  const NamedTensors weights = inner_->state.weights;
+  lock.unlock();
+  return Access::Wrap(weights);
+}
 
 void Session::SetWeights(const TensorMap& weights) {
   const std::scoped_lock lock(inner_->mutex);

@@ -11,6 +11,11 @@ ortt::Tensor Present(const Tensor& tensor) {
   return Access::Unwrap(tensor);
 }
 
+ortt::Tensor Present(const Tensor& tensor, const std::string& name) {
+  ORTT_CHECK(tensor, "the Tensor for '{}' is empty", name);
+  return Access::Unwrap(tensor);
+}
+
 }  // namespace
 
 Tensor::Tensor(DType dtype, const Shape& shape, std::span<const std::byte> bytes)
@@ -65,10 +70,15 @@ Tensors Access::Unwrap(const std::vector<Tensor>& tensors) {
 
 NamedTensors Access::Unwrap(const TensorMap& tensors) {
   NamedTensors unwrapped;
-  for (const auto& [name, tensor] : tensors) {
-    ORTT_CHECK(tensor, "the Tensor for '{}' is empty", name);
-    unwrapped[name] = Unwrap(tensor);
-  }
+  for (const auto& [name, tensor] : tensors) unwrapped[name] = Present(tensor, name);
+  return unwrapped;
+}
+
+Tensors Access::Unwrap(const TensorMap& tensors, const Graph& graph, std::span<const ValueId> among,
+                       std::string_view kind) {
+  Tensors unwrapped(among.size());
+  for (const auto& [name, tensor] : tensors)
+    unwrapped[FindPosition(graph, among, name, kind)] = Present(tensor, name);
   return unwrapped;
 }
 

@@ -12,31 +12,45 @@ struct Trainer::Inner : TrainerState {
   Inner(const Model& from, const TrainerOptions& given)
       : TrainerState(from, given),
         program(Compile(model.mode, model.trainable)),
-        optimizer(rule, model.trainable, model.weights, model.environment()),
-        accumulator(model.trainable, model.weights, model.environment()) {
-    ORTT_CHECK(!program->program().graphs().stages.empty(), "the loss does not depend on any of {}",
+        optimizer(rule, model.trainable, trained.Get(), model.environment()),
+        accumulator(model.trainable, trained.Get(), model.environment()) {
+    ORTT_CHECK(program->has_backward(), "the loss does not depend on any of {}",
                Listed(model.trainable));
-    moments = optimizer.InitialState(model.weights);
+    moments = optimizer.InitialState(trained.Get());
   }
 
-  std::shared_ptr<const NetworkProgram> Compile(Mode mode, const Names& wrt) const {
+  std::shared_ptr<const NetworkProgram> Compile(Mode mode, const Names& wrt) {
     const Registry& registry = *model.environment().registry;
     return model.Compile(WithLoss(model.MakeNetwork(mode), options, wrt.empty(), registry), wrt);
   }
 
   NetworkProgram::Pass Forward(const TensorMap& batch) const {
-    return program->Forward(Access::Unwrap(batch), model.weights, SeedOf(model.seed, model.draws));
+    return program->Forward(program->Bind(batch, SeedOf(model.seed, model.draws)));
   }
 
-  NamedTensors Backward(NetworkProgram::Pass pass) const {
-    return program->Backward(std::move(pass),
-                             {{kLoss, ortt::Tensor::Scalar(ortt::DType::kFloat64, 1)}});
+  void MoveToDevice() {
+    model.MoveWeightsToDevice();
+    DeviceMemory* const memory = model.environment().memory();
+    for (Tensors& moment : moments) {
+      for (ortt::Tensor& tensor : moment) tensor = tensor.In(memory);
+    }
   }
 
-  std::shared_ptr<const NetworkProgram> program;
+  void Update() {
+    Tensors weights = trained.Get();
+    optimizer.Update(weights, moments, totals, RateAt(schedule, step), step + 1,
+                     program->options());
+    trained.Set(std::move(weights));
+    totals.assign(totals.size(), {});
+    pending = 0;
+    ++step;
+  }
+
+  std::shared_ptr<const NetworkProgram> program;    // Its first output is the loss.
+  std::shared_ptr<const NetworkProgram> evaluator;  // It is compiled on first use.
   Optimizer optimizer;
   Accumulator accumulator;
-  mutable LruCache<bool, NetworkProgram> evaluator{1};
+  ortt::Tensor loss_gradient = ortt::Tensor::Scalar(ortt::DType::kFloat64, 1);
 };
 
 Trainer::Trainer(const Model& model, const TrainerOptions& options)
@@ -54,51 +68,46 @@ const std::vector<std::string>& Trainer::trainable() const { return inner_->mode
 
 double Trainer::Step(const TensorMap& batch) {
   Inner& s = *inner_;
-  s.model.Settle(s.model.weights);
-  for (NamedTensors& moment : s.moments) s.model.Settle(moment);
+  const NetworkProgram& program = *s.program;
+  s.MoveToDevice();
   NetworkProgram::Pass pass = s.Forward(batch);
-  const double loss = s.program->Outputs(pass).at(kLoss).ToScalar();
+  const double loss = pass.outputs()[0].ToScalar();
   ORTT_CHECK(std::isfinite(loss), "the loss is {} after {} updates", loss, s.step);
-  NamedTensors updated = s.program->Updates(pass);
-  s.accumulator.Add(s.totals, s.Backward(std::move(pass)), s.program->options());
+  Tensors updates = program.Updates(pass);
+  s.accumulator.Add(s.totals, program.Backward(std::move(pass), {s.loss_gradient}),
+                    program.options());
 
-  for (auto& [name, tensor] : updated) {
-    s.model.weights.at(name) = std::move(tensor);
-    s.statistics.insert(name);
-  }
+  program.Apply(std::move(updates));
+  if (s.statistics.empty()) s.statistics = program.network().updates;
   ++s.model.draws;
-  if (++s.pending >= s.options.accumulation) {
-    s.optimizer.Update(s.model.weights, s.moments, s.totals, learning_rate(), s.step + 1,
-                       s.program->options());
-    s.totals.clear();
-    s.pending = 0;
-    ++s.step;
-  }
+  if (++s.pending >= s.options.accumulation) s.Update();
   return loss;
 }
 
 TensorMap Trainer::Gradients(const TensorMap& batch) const {
-  const ModelState& model = inner_->model;
+  const Inner& s = *inner_;
   return Access::Wrap(
-      WithZeros(inner_->Backward(inner_->Forward(batch)), model.trainable, model.weights));
+      ByName(trainable(), s.program->BackwardOrZeros(s.Forward(batch), {s.loss_gradient})));
 }
 
 Evaluation Trainer::Evaluate(const TensorMap& batch) const {
-  const Inner& s = *inner_;
-  const auto program =
-      s.evaluator.GetOrMake(true, [&] { return s.Compile(Mode::kEvaluation, {}); });
-  NamedTensors outputs = program->Outputs(
-      program->Forward(Access::Unwrap(batch), s.model.weights, SeedOf(s.model.seed, -1)));
+  Inner& s = *inner_;
+  if (!s.evaluator) s.evaluator = s.Compile(Mode::kEvaluation, {});
+  const NetworkProgram& program = *s.evaluator;
+  NamedTensors outputs =
+      program.NamedOutputs(program.Forward(program.Bind(batch, s.model.evaluation_seed())));
   const double loss = outputs.extract(kLoss).mapped().ToScalar();
   return {loss, Access::Wrap(outputs)};
 }
 
 TensorMap Trainer::Predict(const TensorMap& inputs) const {
-  return Access::Wrap(inner_->model.Predict(Access::Unwrap(inputs), inner_->model.weights));
+  const NetworkProgram& program = inner_->model.Predictor();
+  return Access::Wrap(
+      program.NamedOutputs(program.Forward(program.Bind(inputs, inner_->model.evaluation_seed()))));
 }
 
 int64_t Trainer::step() const { return inner_->step; }
-double Trainer::learning_rate() const { return inner_->schedule.At(inner_->step); }
+double Trainer::learning_rate() const { return RateAt(inner_->schedule, inner_->step); }
 void Trainer::SetSchedule(const Schedule& schedule) { inner_->schedule = Checked(schedule); }
 
 TensorMap Trainer::Weights() const {

@@ -43,7 +43,7 @@ std::string Lines(const Names& names) {
   return text;
 }
 
-Schedule ScheduleOf(const Checkpoint& checkpoint) {
+v1::Schedule ScheduleOf(const Checkpoint& checkpoint) {
   const auto* decay = std::find(kDecayNames.begin(), kDecayNames.end(), checkpoint.Text("decay"));
   ORTT_CHECK(decay != kDecayNames.end(), "'{}' is not a kind of decay", checkpoint.Text("decay"));
   return Checked({checkpoint.Number<double>("learning_rate"),
@@ -52,7 +52,7 @@ Schedule ScheduleOf(const Checkpoint& checkpoint) {
                   checkpoint.Number<int64_t>("total_steps")});
 }
 
-// Hands out a checkpoint's tensors, each once, and each only in the form that is expected.
+// Hands out each of a checkpoint's tensors once, after checking its type and shape.
 class Unpacker {
  public:
   explicit Unpacker(NamedTensors tensors) : rest_(std::move(tensors)) {}
@@ -79,23 +79,18 @@ class Unpacker {
 
 }  // namespace
 
-Schedule Checked(const v1::Schedule& schedule) {
-  const Schedule checked{schedule.learning_rate, schedule.warmup_steps,
-                         static_cast<Schedule::Decay>(schedule.decay), schedule.total_steps};
-  checked.Check();
-  return checked;
-}
-
 TrainerState::TrainerState(const v1::Model& from, const v1::TrainerOptions& given)
     : options(given),
       rule{.method = given.optimizer,
            .gradient_scale = 1.0 / std::max(given.accumulation, 1),
            .max_gradient_norm = given.max_gradient_norm},
       model(from, given.session),
-      schedule(Checked(given.schedule)) {
+      trained(model.weights, model.trainable),
+      schedule(Checked(given.schedule)),
+      totals(model.trainable.size()) {
   ORTT_CHECK(given.accumulation > 0, "accumulation must be 1 or more, not {}", given.accumulation);
   ORTT_CHECK(!model.trainable.empty(), "there are no weights to train");
-  // Updates are made in place, and the model's own tensors are shared.
+  // Updates are made in place, so they need copies of the tensors that the Model shares.
   for (const std::string& name : model.trainable) model.weights[name] = CopyOf(model.weights[name]);
 }
 
@@ -127,8 +122,8 @@ Checkpoint TrainerState::ToCheckpoint(const v1::Trainer::Notes& notes) const {
       {"total_steps", Format("{}", schedule.total_steps)},
   });
   for (const auto& [key, text] : notes) checkpoint.metadata[std::string(kNotePrefix) + key] = text;
-  const auto add = [&](const NamedTensors& tensors, const std::string& part) {
-    for (const auto& [name, tensor] : tensors) {
+  const auto add = [&](const Tensors& tensors, const std::string& part) {
+    for (const auto& [name, tensor] : ByName(model.trainable, tensors)) {
       ORTT_CHECK(checkpoint.tensors.emplace(StateName(name, part), tensor).second,
                  "a checkpoint cannot hold a weight named '{}'", StateName(name, part));
     }
@@ -142,7 +137,7 @@ Checkpoint TrainerState::ToCheckpoint(const v1::Trainer::Notes& notes) const {
 
 v1::Trainer::Notes TrainerState::Restore(const Checkpoint& checkpoint) {
   Unpacker tensors(checkpoint.tensors);
-  NamedTensors new_weights, new_totals;
+  NamedTensors new_weights;
   for (const auto& [name, weight] : model.weights) new_weights[name] = tensors.Take(name, weight);
   for (const auto& [field, text] : Recipe(*this)) {
     ORTT_CHECK(checkpoint.Text(field) == text, "the checkpoint's {} is '{}', not '{}'", field,
@@ -152,12 +147,13 @@ v1::Trainer::Notes TrainerState::Restore(const Checkpoint& checkpoint) {
              "the checkpoint trains other weights than {}", Listed(model.trainable));
   const Names parts = rule.Moments();
   Optimizer::State new_moments(parts.size());
+  Tensors new_totals;
   for (const std::string& name : model.trainable) {
     for (size_t index = 0; index < parts.size(); ++index) {
-      new_moments[index][name] = tensors.Take(StateName(name, parts[index]), new_weights[name]);
+      new_moments[index].push_back(tensors.Take(StateName(name, parts[index]), new_weights[name]));
     }
     const std::string total = StateName(name, "gradient_sum");
-    if (tensors.Has(total)) new_totals[name] = tensors.Take(total, new_weights[name]);
+    new_totals.push_back(tensors.Has(total) ? tensors.Take(total, new_weights[name]) : Tensor());
   }
   tensors.Finish();
   auto fields =
@@ -168,7 +164,7 @@ v1::Trainer::Notes TrainerState::Restore(const Checkpoint& checkpoint) {
              "the checkpoint's step is negative");
 
   std::tie(schedule, step, pending, model.seed, model.draws) = fields;
-  model.weights = std::move(new_weights);
+  for (auto& [name, weight] : model.weights) weight = std::move(new_weights[name]);
   moments = std::move(new_moments);
   totals = std::move(new_totals);
   return NotesOf(checkpoint);

@@ -37,7 +37,7 @@ Values ScaledSum(const Call& c) {
   return {Op("Sum", terms)};
 }
 
-// Its other outputs serve only the backward half.
+// For an operator that is a standard one with extra outputs, which only upstream's backward reads.
 Decomposition Renamed(const char* op) {
   return [op](const Call& c) { return Ops(c.output_count, op, c.inputs, c.attributes); };
 }
@@ -96,6 +96,8 @@ Environment MakeOnDeviceEnvironment() {
   add("SoftmaxCrossEntropyLossInternal", CrossEntropy);
   add("FakeQuant", FakeQuant);
   add("ScaledSum", ScaledSum);
+  for (const char* norm : {"LayerNormalization", "SimplifiedLayerNormalization"})
+    environment.registry->Edit(Format("com.microsoft::{}", norm)).roles = {InputRole::kInLayer};
   return environment;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/optimizer.h"
-#include "core/training/network.h"
+#include "models/network.h"
 
 namespace ortt {
 
@@ -18,10 +18,10 @@ struct Artifact {
 
   Model model;
   Names trainable;        // The inputs that had an accumulation buffer.
-  double loss_scale = 1;  // The gradient that backward started from.
+  double loss_scale = 1;  // The gradient of the loss, as the file's backward half has it.
 };
 
-// What an optimizer_model.onnx does.
+// The update rule that an optimizer_model.onnx describes.
 UpdateRule ReadOptimizerModel(const Path& path);
 
 }  // namespace ortt

@@ -17,7 +17,7 @@ struct DeviceCheckpoint {
     std::vector<NamedTensors> moments;  // For each moment, a tensor for each parameter.
   };
 
-  NamedTensors parameters;  // Absent, in a nominal checkpoint.
+  NamedTensors parameters;  // In a nominal checkpoint, each tensor is absent.
   std::set<std::string> trainable;
   std::optional<OptimizerState> optimizer;
   std::map<std::string, v1::on_device::Property> properties;

@@ -5,7 +5,8 @@
 
 namespace ortt::v1::on_device {
 
-// Steps write over the parameters, the moments and the gradients, so these leave only as copies.
+// Steps write over the parameters, the moments and the gradients, so users get only copies of them.
+// Sessions refer to the entries of those maps, which must therefore never be erased or replaced.
 struct CheckpointState::Inner : DeviceCheckpoint {
   NamedTensors gradients;
 };

@@ -3,7 +3,9 @@
 
 #include "api/access.h"
 #include "api/network_program.h"
-#include "api/trainer_state.h"
+#include "api/schedule.h"
+#include "models/export.h"
+#include "models/weights.h"
 #include "on_device/artifacts.h"
 #include "on_device/shared_state.h"
 
@@ -11,25 +13,29 @@ namespace ortt::v1::on_device {
 namespace {
 
 // A training or eval model, bound to the parameters of a checkpoint.
-class Runner {
+class BoundArtifact {
  public:
-  Runner(const Path& path, const DeviceCheckpoint& state, bool trains,
-         const Environment& environment, int threads)
-      : artifact_(LoadOnnxFile(path), *environment.registry) {
+  BoundArtifact(const Path& path, DeviceCheckpoint& state, bool trains,
+                const Environment& environment, int threads)
+      : state_(state), artifact_(LoadOnnxFile(path), *environment.registry) {
     AtFile(path, [&] {
       ORTT_CHECK(!trains || !artifact_.trainable.empty(), "this is not a training model");
-      FindParameters(state);
+      FindParameters();
       Names names = KeysOf(layouts_);
-      for (const auto& [name, role] : FindRoles(artifact_.model)) {
+      for (const auto& [name, role] : FindRoles(artifact_.model.graph, *environment.registry)) {
         if (trains && role == Role::kStatistic) names.push_back(name);
       }
       for (const ValueInfo& info : artifact_.model.graph.values) {
         if (info.constant && Contains(names, info.name)) own_statistics_[info.name] = info.constant;
       }
-      if (trains) CheckTrainable(state);
+      if (trains) CheckTrainable();
       const Mode mode = trains ? Mode::kAsExported : Mode::kEvaluation;
+      const auto find_weight = [&](const std::string& name) -> ortt::Tensor& {
+        return (own_statistics_.contains(name) ? own_statistics_ : state.parameters).at(name);
+      };
       program_.emplace(MakeNetwork(artifact_.model, names, {}, mode, *environment.registry),
-                       trains ? trainable_ : Names(), environment, HostFunctions(), threads);
+                       find_weight, trains ? trainable_ : Names(), environment, HostFunctions(),
+                       threads);
     });
   }
 
@@ -42,40 +48,29 @@ class Runner {
   Names inputs() const { return NamesOf(network().graph, network().data()); }
   Names outputs() const { return NamesOf(network().graph, network().outputs()); }
 
-  NetworkProgram::Pass Forward(const std::vector<Tensor>& given,
-                               const DeviceCheckpoint& state) const {
-    ORTT_CHECK(!state.IsNominal(), "the checkpoint is nominal: load all the parameters first");
-    const Names names = inputs();
-    ORTT_CHECK(given.size() == names.size(), "the model takes {} inputs ({}), but got {}",
-               names.size(), Listed(names), given.size());
-    TensorMap data;
-    for (size_t index = 0; index < names.size(); ++index) data[names[index]] = given[index];
-    NamedTensors weights = own_statistics_;
-    weights.insert(state.parameters.begin(), state.parameters.end());
-    return program_->Forward(Access::Unwrap(data), weights, SeedOf(seed_, draws_++));
+  // The layouts of the trainable parameters, in their order.
+  Tensors TrainableLayouts() const {
+    Tensors tensors;
+    for (const std::string& name : trainable_) tensors.push_back(layouts_.at(name));
+    return tensors;
   }
 
-  std::vector<Tensor> Results(const NetworkProgram::Pass& pass) const {
-    const NamedTensors named = program_->Outputs(pass);
-    std::vector<Tensor> results;
-    for (const std::string& name : outputs()) results.push_back(Access::Wrap(named.at(name)));
-    return results;
-  }
-
-  void Apply(const NamedTensors& updates, DeviceCheckpoint& state) {
-    for (const auto& [name, tensor] : updates) {
-      (own_statistics_.contains(name) ? own_statistics_ : state.parameters).at(name) = tensor;
-    }
+  NetworkProgram::Pass Forward(const std::vector<Tensor>& given) const {
+    ORTT_CHECK(!state_.IsNominal(), "the checkpoint is nominal: load all the parameters first");
+    ORTT_CHECK(given.size() == network().data().size(),
+               "the model takes {} inputs ({}), but got {}", inputs().size(), Listed(inputs()),
+               given.size());
+    return program_->Forward(program_->Bind(Access::Unwrap(given), SeedOf(seed_, draws_++)));
   }
 
  private:
   const Network& network() const { return program_->network(); }
 
-  void FindParameters(const DeviceCheckpoint& state) {
+  void FindParameters() {
     const Graph& graph = artifact_.model.graph;
     for (const TensorInfo& input : Access::Describe(graph, graph.inputs)) {
-      const auto stored = state.parameters.find(input.name);
-      if (stored == state.parameters.end()) continue;
+      const auto stored = state_.parameters.find(input.name);
+      if (stored == state_.parameters.end()) continue;
       const auto dtype = static_cast<ortt::DType>(input.dtype);
       const ortt::Tensor& value = stored->second;
       ORTT_CHECK(!value || (value.dtype() == dtype && value.shape() == input.shape),
@@ -83,24 +78,25 @@ class Runner {
                  ToString(dtype, input.shape), ToString(value.dtype(), value.shape()));
       layouts_[input.name] = {Layout::RowMajor(dtype, input.shape), nullptr};
       parameters_.push_back(input.name);
-      if (state.trainable.contains(input.name)) trainable_.push_back(input.name);
+      if (state_.trainable.contains(input.name)) trainable_.push_back(input.name);
     }
   }
 
-  void CheckTrainable(const DeviceCheckpoint& state) const {
+  void CheckTrainable() const {
     ORTT_CHECK(!trainable_.empty(), "the checkpoint has none of the model's parameters, {}",
                Listed(artifact_.trainable));
-    for (const auto& [name, value] : state.parameters) {
+    for (const auto& [name, value] : state_.parameters) {
       ORTT_CHECK(layouts_.contains(name), "the model lacks the checkpoint's parameter '{}'", name);
-      ORTT_CHECK(state.trainable.contains(name) == Contains(artifact_.trainable, name),
+      ORTT_CHECK(state_.trainable.contains(name) == Contains(artifact_.trainable, name),
                  "the model and the checkpoint disagree on whether '{}' is trained", name);
     }
   }
 
+  const DeviceCheckpoint& state_;
   Artifact artifact_;
   Names parameters_, trainable_;  // In the order of the model's inputs.
-  NamedTensors layouts_;          // Of the parameters. These have no memory.
-  NamedTensors own_statistics_;   // Those of batch norm that the checkpoint does not hold.
+  NamedTensors layouts_;          // The parameters' types and shapes, as tensors without memory.
+  NamedTensors own_statistics_;   // The batch-norm statistics that the checkpoint lacks.
   std::optional<NetworkProgram> program_;
   uint64_t seed_ = std::random_device()();
   mutable uint64_t draws_ = 0;
@@ -112,11 +108,13 @@ struct TrainingSession::Inner {
   Inner(std::shared_ptr<CheckpointState::Inner> shared, const Path& training_model, int threads)
       : state(std::move(shared)),
         training(training_model, *state, /*trains=*/true, environment, threads),
-        accumulator(training.parameters(true), training.layouts(), environment) {
-    state->gradients = WithZeros({}, training.parameters(true), training.layouts());
+        accumulator(training.parameters(true), training.TrainableLayouts(), environment),
+        trained(state->parameters, training.parameters(true)) {
+    for (const std::string& name : training.parameters(true)) gradients.Add(state->gradients[name]);
+    gradients.Set(ZerosLikeEach(training.TrainableLayouts()));
   }
 
-  const Runner& RunnerFor(bool trains) const {
+  const BoundArtifact& ModelFor(bool trains) const {
     ORTT_CHECK(trains || evaluation, "this needs an eval model, and none was given");
     return trains ? training : *evaluation;
   }
@@ -128,11 +126,14 @@ struct TrainingSession::Inner {
 
   Environment environment = MakeOnDeviceEnvironment();
   std::shared_ptr<CheckpointState::Inner> state;
-  Runner training;
+  BoundArtifact training;
   Accumulator accumulator;
-  std::optional<Runner> evaluation;
+  // These refer to entries of `state`, in the order of the trainable parameters.
+  TensorRefs trained, gradients;
+  std::vector<TensorRefs> moments;
+  std::optional<BoundArtifact> evaluation;
   std::optional<Optimizer> optimizer;
-  std::optional<ortt::Schedule> schedule;
+  std::optional<Schedule> schedule;
   float learning_rate = 1e-3F;
   bool resets_gradients = true;
 };
@@ -155,14 +156,15 @@ void TrainingSession::LoadOptimizer(const Path& optimizer_model) {
   Inner& s = *inner_;
   const UpdateRule rule = ReadOptimizerModel(optimizer_model);
   const Names& trainable = s.training.parameters(true);
-  DeviceCheckpoint::OptimizerState stored =
-      s.state->optimizer.value_or(DeviceCheckpoint::OptimizerState());
+  const Tensors layouts = s.training.TrainableLayouts();
+  if (!s.state->optimizer) s.state->optimizer = DeviceCheckpoint::OptimizerState();
+  DeviceCheckpoint::OptimizerState& stored = *s.state->optimizer;
   // The format has a first moment even for SGD, which does not use it.
   const size_t kept = std::max<size_t>(rule.Moments().size(), 1);
   ORTT_CHECK(stored.moments.empty() || stored.moments.size() == kept,
              "the checkpoint holds the state of another kind of optimizer");
   while (stored.moments.size() < kept)
-    stored.moments.push_back(WithZeros({}, trainable, s.training.layouts()));
+    stored.moments.push_back(ByName(trainable, ZerosLikeEach(layouts)));
   for (const NamedTensors& moment : stored.moments) {
     for (const std::string& name : trainable) {
       ORTT_CHECK(moment.contains(name) &&
@@ -170,39 +172,40 @@ void TrainingSession::LoadOptimizer(const Path& optimizer_model) {
                  "the checkpoint's optimizer state does not fit '{}'", name);
     }
   }
-  s.optimizer.emplace(rule, trainable, s.training.layouts(), s.environment);
-  s.state->optimizer = std::move(stored);
+  s.optimizer.emplace(rule, trainable, layouts, s.environment);
+  s.moments.clear();
+  for (NamedTensors& moment : stored.moments) s.moments.emplace_back(moment, trainable);
 }
 
 Names TrainingSession::InputNames(bool training) const {
-  return inner_->RunnerFor(training).inputs();
+  return inner_->ModelFor(training).inputs();
 }
 Names TrainingSession::OutputNames(bool training) const {
-  return inner_->RunnerFor(training).outputs();
+  return inner_->ModelFor(training).outputs();
 }
 
 std::vector<Tensor> TrainingSession::TrainStep(const std::vector<Tensor>& inputs) {
   Inner& s = *inner_;
   const NetworkProgram& program = s.training.program();
-  NetworkProgram::Pass pass = s.training.Forward(inputs, *s.state);
-  std::vector<Tensor> results = s.training.Results(pass);
-  const NamedTensors updates = program.Updates(pass);
-  const ortt::Tensor loss = Access::Unwrap(results[0]);
+  NetworkProgram::Pass pass = s.training.Forward(inputs);
+  std::vector<Tensor> results = Access::Wrap(program.Outputs(pass));
+  Tensors updates = program.Updates(pass);
+  const ortt::Tensor loss = pass.outputs()[0];
   const ortt::Tensor seed =
       ortt::Tensor::Scalar(loss.dtype(), s.training.artifact().loss_scale)
           .Viewed({{loss.dtype(), loss.shape(), Dims(loss.shape().size(), 0)}});
-  NamedTensors gradients =
-      WithZeros(program.Backward(std::move(pass), {{s.training.outputs()[0], seed}}),
-                s.training.parameters(true), s.training.layouts());
-  if (std::exchange(s.resets_gradients, false)) s.state->gradients.clear();
-  s.accumulator.Add(s.state->gradients, std::move(gradients), program.options());
-  s.training.Apply(updates, *s.state);
+  Tensors gradients = program.BackwardOrZeros(std::move(pass), {seed});
+  Tensors totals = s.resets_gradients ? Tensors(gradients.size()) : s.gradients.Get();
+  s.accumulator.Add(totals, std::move(gradients), program.options());
+  s.gradients.Set(std::move(totals));
+  s.resets_gradients = false;
+  program.Apply(std::move(updates));
   return results;
 }
 
 std::vector<Tensor> TrainingSession::EvalStep(const std::vector<Tensor>& inputs) const {
-  const Runner& runner = inner_->RunnerFor(false);
-  return runner.Results(runner.Forward(inputs, *inner_->state));
+  const BoundArtifact& model = inner_->ModelFor(false);
+  return Access::Wrap(model.program().Outputs(model.Forward(inputs)));
 }
 
 void TrainingSession::LazyResetGrad() { inner_->resets_gradients = true; }
@@ -211,8 +214,14 @@ void TrainingSession::OptimizerStep() {
   Inner& s = *inner_;
   DeviceCheckpoint::OptimizerState& stored = s.OptimizerState();
   ORTT_CHECK(!s.state->IsNominal(), "the checkpoint is nominal: load all the parameters first");
-  s.optimizer->Update(s.state->parameters, stored.moments, s.state->gradients, s.learning_rate,
-                      stored.step + 1, s.training.program().options());
+  Tensors weights = s.trained.Get();
+  Optimizer::State moments;
+  for (const TensorRefs& moment : s.moments) moments.push_back(moment.Get());
+  s.optimizer->Update(weights, moments, s.gradients.Get(), s.learning_rate, stored.step + 1,
+                      s.training.program().options());
+  s.trained.Set(std::move(weights));
+  for (size_t index = 0; index < moments.size(); ++index)
+    s.moments[index].Set(std::move(moments[index]));
   ++stored.step;
 }
 
@@ -236,7 +245,8 @@ void TrainingSession::RegisterLinearLRScheduler(int64_t warmup_step_count, int64
 
 void TrainingSession::SchedulerStep() {
   ORTT_CHECK(inner_->schedule, "no scheduler has been registered");
-  inner_->learning_rate = static_cast<float>(inner_->schedule->At(inner_->OptimizerState().step));
+  inner_->learning_rate =
+      static_cast<float>(RateAt(*inner_->schedule, inner_->OptimizerState().step));
 }
 
 int64_t TrainingSession::ParametersSize(bool only_trainable) const {
@@ -259,26 +269,26 @@ Tensor TrainingSession::ToBuffer(bool only_trainable) const {
 }
 
 void TrainingSession::FromBuffer(const Tensor& buffer, bool only_trainable) {
-  const Runner& runner = inner_->training;
+  const BoundArtifact& model = inner_->training;
   const ortt::Tensor flat = Access::Unwrap(buffer);
   const int64_t size = ParametersSize(only_trainable);
   ORTT_CHECK(std::ssize(buffer.values<float>()) == size, "the buffer must have {} elements, not {}",
              size, flat.count());
-  NamedTensors parameters = inner_->state->parameters;
+  Tensors parts;
   int64_t offset = 0;
-  for (const std::string& name : runner.parameters(only_trainable)) {
-    const Layout& layout = runner.layouts().at(name).layout();
+  for (const std::string& name : model.parameters(only_trainable)) {
+    const Layout& layout = model.layouts().at(name).layout();
     const View part{Layout::RowMajor(flat.dtype(), layout.shape),
                     std::exchange(offset, offset + layout.count())};
-    parameters[name] = CopyOf(Converted(flat.Viewed(part), layout.dtype));
+    parts.push_back(CopyOf(Converted(flat.Viewed(part), layout.dtype)));
   }
-  inner_->state->parameters = std::move(parameters);
+  TensorRefs(inner_->state->parameters, model.parameters(only_trainable)).Set(std::move(parts));
 }
 
 void TrainingSession::ExportModelForInferencing(const Path& path, const Names& output_names) const {
   ORTT_CHECK(!inner_->state->IsNominal(), "the checkpoint is nominal, so it has no values yet");
   ORTT_CHECK(!output_names.empty(), "the exported model needs at least one output");
-  SaveForInference(inner_->RunnerFor(false).artifact().model, inner_->state->parameters,
+  SaveForInference(inner_->ModelFor(false).artifact().model, inner_->state->parameters,
                    output_names, path);
 }
 

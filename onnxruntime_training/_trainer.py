@@ -42,12 +42,12 @@ class Trainer:
             "labels"; "mse", "l1" or "bce-with-logits", which add "target"; or another model.
         output: The output that the loss reads. By default, the first.
         trainable: Names or shell patterns. By default, all the float weights.
-        frozen: Names or patterns that are taken out of those.
+        frozen: Names or patterns of weights to leave out of `trainable`.
         batch_norm: Whether training uses the running statistics, or each batch's.
         optimizer: "adamw", with `betas` and `epsilon`, or "sgd", with `momentum`.
         weight_decay: By default, 0.01 for AdamW and 0 for SGD.
         warmup_steps: The rate rises from 0 over these updates.
-        decay: How it then falls to 0 at `total_steps`.
+        decay: How the rate then falls to 0 at `total_steps`.
         accumulation: An update takes the mean gradient of this many batches.
         max_gradient_norm: Clips the norm of all the gradients together.
         seed: For dropout and other random operators.
@@ -55,11 +55,12 @@ class Trainer:
         memory_budget: The bytes that a step may take beyond the weights, the optimizer's state and
             the batch. Saved tensors are recomputed until it fits.
         providers: Names in order of preference, from "cuda", "opencl" and "cpu". The weights and
-            the optimizer's state stay on the device. The CPU takes whatever is left.
+            the optimizer's state stay on the device. The CPU runs the nodes that it cannot.
 
     Raises:
         NotImplementedError: Lists every operator that lacks a kernel or a needed gradient.
-        RuntimeError: For any other fault in a model, a batch or a file. It changes nothing.
+        RuntimeError: For any other fault in a model, a batch or a file. The trainer is then
+            left as it was.
     """
 
     def __init__(
@@ -132,7 +133,7 @@ class Trainer:
 
     @property
     def learning_rate(self) -> float:
-        """That of the next update."""
+        """The rate that the next update will use."""
         return self._inner.learning_rate()
 
     def set_schedule(
@@ -172,7 +173,7 @@ class Trainer:
             return self._inner.weights()
 
     def set_weights(self, weights: _Batch) -> None:
-        """Takes any of the weights, and sets all of those or none."""
+        """Sets the weights that are given. If any of them does not fit, none is set."""
         with self._lock:
             self._inner.set_weights(dict(weights))
 

@@ -9,7 +9,7 @@ namespace nb = nanobind;
 namespace ortt::python {
 namespace {
 
-// Of a C-contiguous array, and valid for as long as that lives.
+// The memory of a C-contiguous array. It is valid for as long as the array lives.
 std::span<std::byte> MemoryOf(nb::handle array) {
   Py_buffer buffer;
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_SIMPLE) != 0) throw nb::python_error();

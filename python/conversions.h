@@ -23,7 +23,7 @@ inline nanobind::bytes AsBytes(std::string_view contents) {
   return nanobind::bytes(contents.data(), contents.size());
 }
 
-// As nanobind::cast, with an error that names `what` was wrong.
+// Like nanobind::cast, but its error names the argument as `what`.
 template <typename T>
 T Converted(nanobind::handle value, std::string_view what) {
   T result{};
@@ -35,12 +35,12 @@ T Converted(nanobind::handle value, std::string_view what) {
 v1::Tensor FromArray(nanobind::handle array);
 nanobind::object ToArray(const v1::Tensor& tensor);
 
-// A reference that any thread may drop.
+// A reference that any thread may drop, with or without the GIL.
 std::shared_ptr<PyObject> Share(nanobind::object object);
 
 }  // namespace ortt::python
 
-// nanobind's own takes no bytes, which is how ONNX gives the text of an attribute.
+// nanobind's own caster refuses bytes objects, and ONNX gives the text of an attribute as bytes.
 template <>
 struct nanobind::detail::type_caster<std::string> {
   NB_TYPE_CASTER(std::string, const_name("str"))

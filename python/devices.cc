@@ -11,7 +11,7 @@ namespace nb = nanobind;
 namespace ortt::python {
 namespace {
 
-// The first call for a device decides its tenancy.
+// Each device has one provider, which keeps the `exchange` and `allocate` of the first call.
 Environment OnCudaTensors(const Environment& environment, int ordinal, const nb::capsule& exchange,
                           const nb::callable& allocate) {
   // Never destroyed, since torch may be gone by then. The GIL guards it.

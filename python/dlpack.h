@@ -7,8 +7,8 @@
 
 namespace ortt::python {
 
-// The way between the runtime and the caller's tensors, which are on the host or on one CUDA
-// device. Nothing is copied but a result that is elsewhere.
+// Passes tensors between the runtime and the caller, whose tensors are on the host or on one CUDA
+// device. It copies only the results that are on another device than the caller's.
 class Crossing {
  public:
   Crossing() = default;
@@ -20,7 +20,7 @@ class Crossing {
   Tensor Take(nanobind::handle capsule) const;
   Tensors TakeAll(nanobind::handle capsules) const;
 
-  // A capsule; or, where the memory is torch's own, what AsViewOfStorage returns.
+  // Returns a capsule, or the result of AsViewOfStorage if torch allocated the memory.
   nanobind::object Give(const Tensor& tensor);
   nanobind::list GiveAll(std::span<const Tensor> tensors);
 

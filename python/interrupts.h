@@ -1,4 +1,4 @@
-// Runs without the GIL, which Ctrl-C can stop.
+// Releases the GIL for a run, while still letting Ctrl-C interrupt it.
 #pragma once
 
 #include <nanobind/nanobind.h>

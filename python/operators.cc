@@ -1,6 +1,6 @@
 #include "python/operators.h"
 
-#include "api/training_program.h"
+#include "api/training_step.h"
 #include "python/conversions.h"
 #include "python/interrupts.h"
 
@@ -21,12 +21,12 @@ Plain ToPlain(const Tensor& tensor) {
   return {static_cast<int>(tensor.dtype()), tensor.shape(), AsBytes(BytesOf(RowMajor(tensor)))};
 }
 
-std::vector<Plain> Evaluate(const TrainingProgram& program, const std::vector<Plain>& given) {
+std::vector<Plain> Evaluate(const TrainingStep& step, const std::vector<Plain>& given) {
   Tensors tensors;
   for (const Plain& plain : given) tensors.push_back(FromPlain(plain));
   {
     const WithoutGil no_gil;
-    tensors = program.forward().Run(std::move(tensors), {ThreadsOrDefault(0)});
+    tensors = step.Forward(std::move(tensors), {ThreadsOrDefault(0)}).outputs();
   }
   std::vector<Plain> results;
   for (const Tensor& tensor : tensors) results.push_back(ToPlain(tensor));
@@ -37,7 +37,8 @@ using PlainAttribute =
     std::variant<int64_t, float, std::string, Dims, std::vector<float>, std::vector<std::string>>;
 using PlainAttributes = std::map<std::string, PlainAttribute>;
 
-// The graph that a rule writes into. Python may hold on to it, so it closes when the rule returns.
+// The graph that a gradient rule adds nodes to. Python may keep a reference to this object, so it
+// is closed when the rule returns, and any later use throws.
 class RuleBuilder {
  public:
   explicit RuleBuilder(Builder* builder) : builder_(builder) {}
@@ -86,7 +87,7 @@ PlainAttributes PlainAttributesOf(const Call& call) {
 }
 
 Values ApplyRule(nb::handle rule, const Backward& g) {
-  const nb::gil_scoped_acquire gil;  // A rule may be asked while a run is being planned.
+  const nb::gil_scoped_acquire gil;  // A rule may be called while a run is being planned.
   const auto builder = std::make_shared<RuleBuilder>(g.builder);
   const std::shared_ptr<void> closer(nullptr, [&](void*) { builder->Close(); });
   const nb::object ids = rule(builder, IdsOf(g.inputs), IdsOf(g.outputs), IdsOf(g.gradients),
@@ -102,7 +103,8 @@ Values ApplyRule(nb::handle rule, const Backward& g) {
   return gradients;
 }
 
-// Programs that exist keep the registry that they were made with.
+// It edits a copy of the registry, so that existing programs keep the rules that they were made
+// with.
 void RegisterGradient(Environment& environment, const std::string& op, nb::callable rule) {
   const auto registry = std::make_shared<Registry>(*environment.registry);
   registry->SetGradient(
@@ -113,11 +115,10 @@ void RegisterGradient(Environment& environment, const std::string& op, nb::calla
 }  // namespace
 
 void BindOperators(nb::module_& module) {
-  nb::class_<TrainingProgram>(module, "Evaluator")
-      .def("__init__",
-           [](TrainingProgram* self, const nb::bytes& model, const Environment& environment) {
-             new (self) TrainingProgram(Contents(model), std::vector<std::string>(), environment);
-           })
+  nb::class_<TrainingStep>(module, "Evaluator")
+      .def(nb::new_([](const nb::bytes& model, const Environment& environment) {
+        return TrainingStep::Load(Contents(model), {}, environment);
+      }))
       .def("run", Evaluate);
   nb::class_<RuleBuilder>(module, "RuleBuilder")
       .def("emit", &RuleBuilder::Emit)

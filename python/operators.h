@@ -1,4 +1,4 @@
-// Binds what lets Python run single models on plain memory, and write gradient rules.
+// The bindings with which Python runs a model on plain bytes, and writes gradient rules.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -8,12 +8,12 @@
 
 namespace ortt::python {
 
-// Each block is one of torch's storages, so that a tensor over it is like any other to torch's
-// allocator: `record_stream` ignores memory that it meets under a foreign deleter.
+// Each block is a storage that torch allocated, so torch's allocator treats our results like its
+// own tensors. DLPack would not do: `record_stream` ignores memory that has a foreign deleter.
 class TorchTenancy final : public gpu::Tenancy {
  public:
-  // `exchange` holds torch's table of DLPack functions, which tells the current stream with no need
-  // of the GIL. `allocate(bytes)` returns a storage and its address.
+  // `exchange` holds torch's table of DLPack functions, which gives the current stream without
+  // needing the GIL. `allocate(bytes)` returns a storage and its address.
   TorchTenancy(int ordinal, const nanobind::capsule& exchange, nanobind::callable allocate);
 
   std::shared_ptr<void> Allocate(int64_t bytes) const override;
@@ -26,7 +26,7 @@ class TorchTenancy final : public gpu::Tenancy {
   std::shared_ptr<PyObject> allocate_;
 };
 
-// It follows torch's setting, which is the process's too.
+// Mirrors torch's TF32 setting. Like that setting, it applies to the whole process.
 void AllowTf32(bool allows);
 
 // For a tensor in one of those blocks: the storage, and the tensor's element type, offset, shape

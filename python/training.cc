@@ -4,6 +4,7 @@
 #include "api/losses.h"
 #include "api/optimizer.h"
 #include "core/graph/catalog.h"
+#include "models/export.h"
 #include "ortt/on_device.h"
 #include "python/conversions.h"
 #include "python/dlpack.h"
@@ -121,7 +122,7 @@ void BindTrainer(nb::module_& module) {
       .def("export_model", &Trainer::ExportModel, NoGil());
 }
 
-// These keep the GIL, which is all that guards the state that they share.
+// These methods keep the GIL, since nothing else guards the state that the two classes share.
 void BindOnDevice(nb::module_& module) {
   using State = v1::on_device::CheckpointState;
   using Session = v1::on_device::TrainingSession;
@@ -171,51 +172,48 @@ void BindOnDevice(nb::module_& module) {
       .def("export", &Session::ExportModelForInferencing);
 }
 
-// Steps tensors that the caller owns, in place.
+// AdamW on tensors that the caller owns. It updates them in place where it can.
 class BoundAdam {
  public:
   BoundAdam(const nb::list& weights, double beta1, double beta2, double epsilon,
             double weight_decay, const std::string& decay, bool corrects_bias,
-            const Environment& environment) {
-    for (size_t index = 0; index < weights.size(); ++index) names_.push_back(std::to_string(index));
-    optimizer_.emplace(
-        UpdateRule{v1::AdamW{beta1, beta2, epsilon, weight_decay}, decay, corrects_bias}, names_,
-        Named(weights), environment);
-  }
+            const Environment& environment)
+      : optimizer_({v1::AdamW{beta1, beta2, epsilon, weight_decay}, decay, corrects_bias},
+                   Numbered(weights.size()), Crossing().TakeAll(weights), environment) {}
 
-  // Returns the new weights, means and mean squares, or None for each that is in its old place.
+  // Returns the new weights, means and mean squares, with None for each that was updated in place.
   nb::list Step(const nb::list& weights, const nb::list& gradients, const nb::list& means,
                 const nb::list& squares, double rate, int64_t step, int threads) const {
-    const Optimizer::State before = {Named(weights), Named(means), Named(squares)};
-    NamedTensors after = before[0];
-    Optimizer::State moments = {before[1], before[2]};
-    const NamedTensors slopes = Named(gradients);
+    Crossing crossing;
+    const std::vector<Tensors> before = {crossing.TakeAll(weights), crossing.TakeAll(means),
+                                         crossing.TakeAll(squares)};
+    const Tensors slopes = crossing.TakeAll(gradients);
+    Tensors new_weights = before[0];
+    std::vector<Tensors> after = {before[1], before[2]};
     {
       const nb::gil_scoped_release no_gil;
-      optimizer_->Update(after, moments, slopes, rate, step, {threads});
+      optimizer_.Update(new_weights, after, slopes, rate, step, {threads});
     }
-    moments.insert(moments.begin(), std::move(after));
+    after.insert(after.begin(), std::move(new_weights));
     nb::list results;
     for (size_t part = 0; part < before.size(); ++part) {
-      for (const std::string& name : names_) {
-        const Tensor& result = moments[part].at(name);
+      for (size_t index = 0; index < before[part].size(); ++index) {
+        const Tensor& result = after[part][index];
         results.append(
-            Crossing().Give(result.data() == before[part].at(name).data() ? Tensor() : result));
+            crossing.Give(result.data() == before[part][index].data() ? Tensor() : result));
       }
     }
     return results;
   }
 
  private:
-  NamedTensors Named(const nb::list& capsules) const {
-    NamedTensors named;
-    for (size_t index = 0; index < names_.size(); ++index)
-      named[names_[index]] = Crossing().Take(capsules[index]);
-    return named;
+  static Names Numbered(size_t count) {
+    Names names;
+    for (size_t index = 0; index < count; ++index) names.push_back(std::to_string(index));
+    return names;
   }
 
-  Names names_;
-  std::optional<Optimizer> optimizer_;
+  Optimizer optimizer_;
 };
 
 nb::list Schemas() {
@@ -246,6 +244,11 @@ void BindTraining(nb::module_& module) {
                     const Environment&>())
       .def("step", &BoundAdam::Step);
   module.def("schemas", &Schemas);
+  module.def("in_evaluation_mode",
+             [](const nb::bytes& model) { return AsBytes(InEvaluationMode(Contents(model))); });
+  module.def("loss_model", [](const std::string& name, const Environment& environment) {
+    return AsBytes(SaveOnnx(LossGraph(LossNamed(name), *environment.registry)));
+  });
   module.def("write_model", [](const nb::bytes& model, const nb::dict& capsules, const Path& path) {
     NamedTensors weights;
     for (const auto [name, capsule] : capsules)

@@ -4,7 +4,6 @@
 #include "core/base/limits.h"
 #include "core/graph/onnx_checks.h"
 #include "core/graph/onnx_functions.h"
-#include "core/graph/onnx_provenance.h"
 #include "onnx_schemas/schemas.h"
 
 namespace ortt {
@@ -173,9 +172,7 @@ class Loader {
 };
 
 Model LoadModel(onnx::ModelProto& proto, const Tensors& contents) {
-  Model model{.producer = proto.producer_name(),
-              .provenance = RestoreProvenance(*proto.mutable_graph()),
-              .skeleton = proto.SerializeAsString()};
+  Model model{.producer = proto.producer_name(), .skeleton = proto.SerializeAsString()};
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
   InlineFunctions(proto);
   int64_t opset = 0;  // Some files list the domain twice.
@@ -221,8 +218,20 @@ Model LoadOnnxFile(const Path& path) {
   });
 }
 
+onnx::ModelProto SkeletonOf(const Model& model) { return Parse(model.skeleton); }
+
+Model LoadSkeleton(onnx::ModelProto skeleton, const Model& original) {
+  Tensors contents;  // The initializers are a loaded graph's first values.
+  for (int index = 0; index < skeleton.graph().initializer_size(); ++index) {
+    contents.push_back(original.graph.values[index].constant);
+  }
+  Model model = LoadModel(skeleton, contents);
+  model.data_files = original.data_files;
+  return model;
+}
+
 Model LoadOnnxFunction(const Model& model, const std::string& name) {
-  onnx::ModelProto proto = Parse(model.skeleton);
+  onnx::ModelProto proto = SkeletonOf(model);
   const auto function = std::find_if(proto.functions().begin(), proto.functions().end(),
                                      [&](const auto& defined) { return defined.name() == name; });
   ORTT_CHECK(function != proto.functions().end(), "the model has no function named '{}'", name);
@@ -231,11 +240,7 @@ Model LoadOnnxFunction(const Model& model, const std::string& name) {
   graph.clear_output();
   for (const std::string& output : function->output()) graph.add_output()->set_name(output);
   proto.clear_functions();
-  Tensors contents;  // The initializers are a loaded graph's first values.
-  for (int index = 0; index < graph.initializer_size(); ++index) {
-    contents.push_back(model.graph.values[index].constant);
-  }
-  return LoadModel(proto, contents);
+  return LoadSkeleton(std::move(proto), model);
 }
 
 std::vector<Node> LoadOnnxNodes(std::string_view bytes) {

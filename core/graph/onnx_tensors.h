@@ -1,4 +1,5 @@
-// Tensors in ONNX's messages and beside them. Only the onnx_*.cc files may include this.
+// Tensors in ONNX's messages and beside them. It exposes protobuf, so only the source
+// files that read or edit those messages may include it.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -13,6 +14,12 @@ inline bool IsOnnxDomain(const std::string& domain) {
 
 Tensor LoadTensor(const onnx::TensorProto& proto, const std::optional<Path>& folder = std::nullopt);
 void SaveTensor(const Tensor& tensor, onnx::TensorProto& proto);
+
+// The message that the model was loaded from, without the contents of its initializers.
+onnx::ModelProto SkeletonOf(const Model& model);
+
+// Loads an edited skeleton of `original`, which must have the same initializers in the same order.
+Model LoadSkeleton(onnx::ModelProto skeleton, const Model& original);
 
 // Leaves only the name, the type and the shape.
 void ClearContents(onnx::TensorProto& proto);

@@ -29,6 +29,15 @@ using GradientRule = std::function<Values(const Backward&)>;
 // Returns the call's outputs in terms of other operators, or nothing to leave the call alone.
 using Decomposition = std::function<Values(const Call&)>;
 
+// What an input is to its operator. It helps to tell a model's weights from its other constants.
+enum class InputRole {
+  kData,
+  kSetting,    // It configures the operator, as a bound, a ratio or a quantisation scale does.
+  kInLayer,    // An operand of a layer, where even a single number may be a weight.
+  kMatrix,     // A layer's matrix or filters, which an exporter may have transposed or folded.
+  kStatistic,  // A running mean or variance.
+};
+
 struct OpDef {
   std::string name;
   int since = 1;  // The opset from which the operator has the form defined here.
@@ -72,6 +81,9 @@ struct OpDef {
   bool has_effects = false;       // It is never dropped, merged or repeated.
   bool expands_late = false;      // `expand` waits for planning, so that `gradient` sees it whole.
   bool prefers_cpu = false;  // `lower` is so slow that a GPU does better to leave it to the CPU.
+
+  // By input. The last role also holds for any further inputs.
+  std::vector<InputRole> roles = {InputRole::kData};
 
   bool IsSizeInput(int index) const {
     return std::find(size_inputs.begin(), size_inputs.end(), index) != size_inputs.end();

@@ -41,7 +41,7 @@ class Parameter:
 
 
 class _Entries(Generic[_Item, _Given]):
-    """Like a dict, but that iterating gives pairs of a name and a value."""
+    """Like a dict, except that iterating gives pairs of a name and a value."""
 
     def __init__(
         self,

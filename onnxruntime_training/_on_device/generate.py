@@ -10,6 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from .. import _C
+from .._environment import ENVIRONMENT
 from .checkpoint import PathLike
 
 _LOSS = "onnx::loss"
@@ -21,6 +22,14 @@ class LossType(enum.Enum):
     CrossEntropyLoss = 2
     BCEWithLogitsLoss = 3
     L1Loss = 4
+
+
+_LOSS_NAMES = {
+    LossType.MSELoss: "mse",
+    LossType.CrossEntropyLoss: "cross-entropy",
+    LossType.BCEWithLogitsLoss: "bce-with-logits",
+    LossType.L1Loss: "l1",
+}
 
 
 class OptimType(enum.Enum):
@@ -69,21 +78,23 @@ def generate_artifacts(
     if trainable & frozen:
         raise RuntimeError(f"{sorted(trainable & frozen)} cannot be both trainable and frozen")
 
-    evaluation = _copy_of(model)
-    _choose_outputs(evaluation, loss, loss_input_names, list(additional_output_names or ()))
-    parameters = _lift_parameters(evaluation.graph, trainable, frozen)
-    models = {"training_model.onnx": _with_buffers(evaluation, trainable)}
-    models["eval_model.onnx"] = _without_training_mode(evaluation)
+    forward = _copy_of(model)
+    _choose_outputs(forward, loss, loss_input_names, list(additional_output_names or ()))
+    parameters = _lift_parameters(forward.graph, trainable, frozen)
+    models = {
+        "training_model.onnx": _with_buffers(forward, trainable).SerializeToString(),
+        "eval_model.onnx": _C.in_evaluation_mode(forward.SerializeToString()),
+    }
     if optimizer is not None:
-        models["optimizer_model.onnx"] = _optimizer_model(optimizer)
+        models["optimizer_model.onnx"] = _optimizer_model(optimizer).SerializeToString()
 
     folder = Path(artifact_directory or ".")
     folder.mkdir(parents=True, exist_ok=True)
-    # The files take their places only once a session has accepted them.
+    # The files move into the folder only after a session has loaded them without an error.
     with tempfile.TemporaryDirectory(dir=folder) as name:
         drafts = Path(name)
-        for file, proto in models.items():
-            onnx.save(proto, drafts / file)
+        for file, contents in models.items():
+            (drafts / file).write_bytes(contents)
         state = _state(parameters, trainable, is_nominal=False)
         _C.TrainingSession(state, drafts / "training_model.onnx", drafts / "eval_model.onnx", 1)
         state.save(drafts / "checkpoint", False)
@@ -147,27 +158,26 @@ def _target_info(name: str, prediction: onnx.ValueInfoProto, loss: LossType) -> 
     return info
 
 
-def _loss_nodes(loss: LossType, x: str, target: str) -> list[onnx.NodeProto]:
-    if loss is LossType.CrossEntropyLoss:
-        return [helper.make_node("SoftmaxCrossEntropyLoss", [x, target], [_LOSS])]
-    nodes: list[onnx.NodeProto] = []
-
-    def op(op_type: str, *inputs: str) -> str:
-        nodes.append(helper.make_node(op_type, inputs, [f"{_LOSS}::{len(nodes)}"]))
-        return str(nodes[-1].output[0])
-
-    if loss is LossType.BCEWithLogitsLoss:
-        each = op("Sub", op("Softplus", x), op("Mul", x, target))
-    else:
-        error = op("Sub", x, target)
-        each = op("Abs", error) if loss is LossType.L1Loss else op("Mul", error, error)
-    return [*nodes, helper.make_node("ReduceMean", [each], [_LOSS], keepdims=0)]
+def _loss_nodes(loss: LossType, prediction: str, target: str) -> list[onnx.NodeProto]:
+    """The runtime's nodes for this loss, renamed to read these two values and to write the loss."""
+    graph = onnx.load_from_string(_C.loss_model(_LOSS_NAMES[loss], ENVIRONMENT)).graph
+    names = {node.output[0]: f"{_LOSS}::{index}" for index, node in enumerate(graph.node)}
+    names |= {
+        graph.input[0].name: prediction,
+        graph.input[1].name: target,
+        graph.output[0].name: _LOSS,
+    }
+    for node in graph.node:
+        node.ClearField("name")
+        node.input[:] = [names[name] for name in node.input]
+        node.output[:] = [names[name] for name in node.output]
+    return list(graph.node)
 
 
 def _lift_parameters(
     graph: onnx.GraphProto, trainable: set[str], frozen: set[str]
 ) -> list[TensorProto]:
-    """Makes them the graph's last inputs, and returns their values."""
+    """Turns the named initializers into the graph's last inputs, and returns their values."""
     names = trainable | frozen
     if unknown := names - {tensor.name for tensor in graph.initializer}:
         raise RuntimeError(f"the model has no initializers named {sorted(unknown)}")
@@ -185,7 +195,10 @@ def _lift_parameters(
 
 
 def _with_buffers(model: onnx.ModelProto, trainable: set[str]) -> onnx.ModelProto:
-    """The buffers mark what is trained. The backward pass is made when the model is loaded."""
+    """Adds upstream's inputs for accumulated gradients, which tell a session what is trained.
+
+    There is no backward pass in the file: the runtime makes one when it loads the model.
+    """
     training = _copy_of(model)
     training.graph.input.extend(
         onnx.ValueInfoProto(name=f"{value.name}_grad.accumulation.buffer", type=value.type)
@@ -196,18 +209,6 @@ def _with_buffers(model: onnx.ModelProto, trainable: set[str]) -> onnx.ModelProt
         helper.make_tensor_value_info("lazy_reset_grad", TensorProto.BOOL, [1])
     )
     return training
-
-
-def _without_training_mode(model: onnx.ModelProto) -> onnx.ModelProto:
-    for node in model.graph.node:
-        if node.op_type == "Dropout":
-            del node.input[2:]
-        if node.op_type == "BatchNormalization":
-            del node.output[1:]
-            for attribute in node.attribute:
-                if attribute.name == "training_mode":
-                    attribute.i = 0
-    return model
 
 
 def _optimizer_model(kind: OptimType) -> onnx.ModelProto:

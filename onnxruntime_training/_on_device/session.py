@@ -1,4 +1,4 @@
-"""The module, the optimizer and the scheduler: three faces of one training session."""
+"""The module, the optimizer and the scheduler: three interfaces to one training session."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -10,8 +10,8 @@ from .. import _C
 from .checkpoint import CheckpointState, PathLike
 
 
-class Value(np.ndarray[Any, Any]):
-    """An array that also answers to `numpy()`, for scripts that expect an OrtValue."""
+class OrtValueArray(np.ndarray[Any, Any]):
+    """An array that also has a `numpy()` method, for scripts that expect an OrtValue."""
 
     def numpy(self) -> NDArray[Any]:
         return self.view(np.ndarray)
@@ -43,7 +43,7 @@ class Module:
         step = self._session.train_step if self.training else self._session.eval_step
         results = step(list(map(_array_of, user_inputs)))
         if not any(type(value) is np.ndarray for value in user_inputs):
-            results = [result.view(Value) for result in results]
+            results = [result.view(OrtValueArray) for result in results]
         return results[0] if len(results) == 1 else tuple(results)
 
     def train(self, mode: bool = True) -> Self:
@@ -57,8 +57,8 @@ class Module:
         """Makes the next training step replace the gradients, instead of adding to them."""
         self._session.lazy_reset_grad()
 
-    def get_contiguous_parameters(self, trainable_only: bool = False) -> Value:
-        return self._session.to_buffer(bool(trainable_only)).view(Value)
+    def get_contiguous_parameters(self, trainable_only: bool = False) -> OrtValueArray:
+        return self._session.to_buffer(bool(trainable_only)).view(OrtValueArray)
 
     def get_parameters_size(self, trainable_only: bool = True) -> int:
         return self._session.parameters_size(bool(trainable_only))
@@ -102,7 +102,7 @@ class LinearLRScheduler:
         self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float
     ) -> None:
         self._session = optimizer._session
-        # Upstream's wheel takes the two counts the wrong way round, and some scripts allow for it.
+        # Upstream's wheel swaps the two counts, and some scripts swap them to compensate.
         warmup, total = sorted((warmup_step_count, total_step_count))
         self._session.register_scheduler(warmup, total, initial_lr)
 

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import onnx
@@ -14,44 +14,58 @@ from .._element_types import TORCH_TYPES, carried
 from .._environment import ENVIRONMENT
 from .._lowering import Lowered
 from .._lowering.graph import sources_of
-from .._lowering.results import in_order
+from .._lowering.results import Recipe, in_order
 from ._crossing import capsule_of, tensor_of
 from ._devices import Site
 from ._higher_order import Derivative
 from ._host import Host, Journal
 from ._profile import Meter
 
+# A tensor of a forward run: its kind, and its index among that kind. The program assigns these.
+_Slot = tuple[int, int]
+# The contents of a run's slots, as one list for each kind.
+_Tables = tuple[list[Any], ...]
+
+
+def _pick(tables: _Tables, slots: list[_Slot]) -> list[Any]:
+    return [tables[kind][index] for kind, index in slots]
+
+
+def _outputs(indices: Iterable[int]) -> list[_Slot]:
+    return [(_C.OUTPUT_SLOT, index) for index in indices]
+
 
 class _Stage(NamedTuple):
-    """Slots number the program's inputs, and then its outputs."""
+    """One part of backward: it turns the gradients of `results` into those of `sources`."""
 
     program: _C.Program
     number: int
-    results: list[int]
-    sources: list[int]
-    saved: list[int]
-    contexts: list[int]
-    held: list[int]  # Saved only so that a change to them is caught, as it is in eager.
+    results: list[_Slot]
+    sources: list[_Slot]
+    saved: list[_Slot]
+    contexts: list[_Slot]
+    held: list[_Slot]  # Saved only so that an in-place change to them is caught, as it is in eager.
+    views: list[tuple[int, Recipe]]  # The outputs among `results` that are replaced by views.
     derivative: Callable[[], Derivative]  # For create_graph=True.
     site: Site
-    sources_on_cpu: list[int]  # By position, if the program gives its gradients on a GPU.
+    sources_on_cpu: list[int]  # Positions in `sources` whose gradients must leave the GPU.
 
 
 class _Backward(torch.autograd.Function):
-    """The autograd node of one stage. Forward has run already, so this only adopts its results."""
+    """The autograd node of one stage. Forward has run already, so this only returns its results."""
 
     @staticmethod
     def forward(
         ctx: Any,
-        run: tuple[_Stage, list[Any], _C.Sizes, Meter, "_Inputs"],
+        run: tuple[_Stage, _Tables, _C.Hidden, Meter, "_Inputs"],
         *_sources: torch.Tensor,
     ) -> tuple[torch.Tensor, ...]:
-        stage, slots, sizes, meter, ctx.inputs = run
+        stage, tables, hidden, meter, ctx.inputs = run
         ctx.set_materialize_grads(False)
-        # As torch tensors, so that version checks, saved-tensor hooks and checkpoints all apply.
-        ctx.save_for_backward(*[slots[slot] for slot in stage.saved + stage.held])
-        ctx.run = (stage, [slots[slot] for slot in stage.contexts], sizes, meter)
-        return tuple([slots[slot] for slot in stage.results])
+        # They are saved as torch tensors so that version checks, hooks and checkpoints all apply.
+        ctx.save_for_backward(*_pick(tables, stage.saved + stage.held))
+        ctx.run = (stage, _pick(tables, stage.contexts), hidden, meter)
+        return tuple(_pick(tables, stage.results))
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
@@ -72,23 +86,24 @@ class _Backward(torch.autograd.Function):
 
 
 def _run_stage(ctx: Any, gradients: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
-    stage, contexts, sizes, meter = ctx.run
+    stage, contexts, hidden, meter = ctx.run
     if not private.keeps_graph():
         ctx.inputs = None
-        ctx.run = (stage, contexts, None, meter)  # `sizes` may hold a device's memory.
+        ctx.run = (stage, contexts, None, meter)  # `hidden` may hold a device's memory.
     saved = list(map(private.to_capsule, ctx.saved_tensors[: len(stage.saved)]))
     private.clear_saved_tensors(ctx)  # So that each is freed at its last use.
     seeds = [None if g is None else capsule_of(g) for g in gradients]
     threads = torch.get_num_threads()
     results = stage.site.run(
-        meter.run, stage.program.backward, stage.number, seeds, saved, contexts, sizes, threads
+        meter.run, stage.program.backward, stage.number, seeds, saved, contexts, hidden, threads
     )
     return [result and tensor_of(result) for result in results]
 
 
 _attach_node = private.bare_apply(_Backward)
 
-# For each input of the graph: the tensor and its version, unless backward has it among its saved.
+# What create_graph=True needs of each input of the graph: the tensor and its version. The entry is
+# None for an input that is among the saved tensors, or that is not needed as it was.
 _Inputs = list[tuple[torch.Tensor, int] | None]
 
 
@@ -97,7 +112,10 @@ def _differentiably(
 ) -> tuple[torch.Tensor | None, ...]:
     derivative = stage.derivative()
     by_slot = dict(zip(stage.saved, saved, strict=False))
-    tensors = [entry[0] if entry else by_slot.get(slot) for slot, entry in enumerate(inputs)]
+    tensors = [
+        entry[0] if entry else by_slot.get((_C.INPUT_SLOT, index))
+        for index, entry in enumerate(inputs)
+    ]
     for name, entry in zip(derivative.names, inputs, strict=False):
         if entry and name in derivative.read and private.version(entry[0]) != entry[1]:
             raise RuntimeError(
@@ -133,61 +151,52 @@ class Executable:
         self.is_random = lowered.is_random
         self.host_calls = lowered.host_calls
         self._results = lowered.results
-        self._first_output = len(lowered.inputs) + lowered.takes_seed
-        held = [self._first_output + output for output in self._results.held]
         # The program gives all its results on its device, and these belong on the CPU.
-        outputs_on_cpu = {self._first_output + output for output in self._results.on_cpu}
-        self._outputs_on_cpu = outputs_on_cpu if site.is_cuda else set()
-        on_cpu = outputs_on_cpu | lowered.inputs_on_cpu if site.is_cuda else set()
-        self._stages = [
-            _Stage(
-                self.program,
+        self._outputs_on_cpu = self._results.on_cpu if site.is_cuda else set()
+        self._stages = self._describe_stages(lowered)
+        saved = [
+            {index for kind, index in stage.saved if kind == _C.INPUT_SLOT}
+            for stage in self._stages
+        ]
+        self.changed_inputs = [write.input for write in self._results.write_backs]
+        self._saved_and_changed = [i for i in self.changed_inputs if any(i in s for s in saved)]
+        # Under create_graph=True, backward computes forward again. It then needs the old values of
+        # the changed inputs that reach a result.
+        graph = lowered.model.graph
+        unseen = {w.output for w in self._results.write_backs if not w.is_seen_by_autograd}
+        read = sources_of(graph, [v.name for i, v in enumerate(graph.output) if i not in unseen])
+        self._read_and_changed = [i for i in self.changed_inputs if graph.input[i].name in read]
+        # An input that every stage saves needs no other reference, so a checkpoint can free it.
+        self._is_kept_aside = [
+            index not in self.changed_inputs and not all(index in s for s in saved)
+            for index in range(len(lowered.inputs) + lowered.takes_seed)
+        ]
+
+    def _describe_stages(self, lowered: Lowered) -> list[_Stage]:
+        program, site = self.program, self.site
+        on_cpu = set(_outputs(self._outputs_on_cpu))
+        if site.is_cuda:
+            on_cpu |= {(_C.INPUT_SLOT, index) for index in lowered.inputs_on_cpu}
+        stages = []
+        for number, (results, sources, saved, contexts) in enumerate(program.stages()):
+            derivative = functools.partial(
+                _derivative, program, number, lowered.trainable, bool(self.host_calls), site
+            )
+            stage = _Stage(
+                program,
                 number,
                 results,
                 sources,
                 saved,
                 contexts,
-                [s for s in held if s in results + sources],
-                functools.cache(
-                    functools.partial(
-                        _derivative,
-                        self.program,
-                        number,
-                        lowered.trainable,
-                        bool(self.host_calls),
-                        site,
-                    )
-                ),
-                site,
-                [position for position, slot in enumerate(sources) if slot in on_cpu],
+                held=[slot for slot in _outputs(self._results.held) if slot in results + sources],
+                views=[v for v in self._results.views.items() if (_C.OUTPUT_SLOT, v[0]) in results],
+                derivative=functools.cache(derivative),
+                site=site,
+                sources_on_cpu=[at for at, slot in enumerate(sources) if slot in on_cpu],
             )
-            for number, (results, sources, saved, contexts) in enumerate(self.program.stages())
-        ]
-        views = [(self._first_output + i, make) for i, make in self._results.views.items()]
-        self._views_by_stage = [[v for v in views if v[0] in s.results] for s in self._stages]
-        first_link = self._first_output + len(lowered.model.graph.output)
-        self._links = list(
-            enumerate(map(TORCH_TYPES.__getitem__, self.program.link_types()), first_link)
-        )
-        self._outputs = slice(self._first_output, first_link)
-        saved = {slot for stage in self._stages for slot in stage.saved}
-        self._tensor_slots = sorted(
-            slot
-            for slot in saved | set(range(first_link + len(self._links)))
-            if slot >= self._first_output
-        )
-        self.changed_inputs = [write.input for write in self._results.write_backs]
-        self._saved_and_changed = [slot for slot in self.changed_inputs if slot in saved]
-        # A backward that computes forward again needs the inputs that reach a result as they were.
-        graph = lowered.model.graph
-        unseen = {w.output for w in self._results.write_backs if not w.is_seen_by_autograd}
-        read = sources_of(graph, [v.name for i, v in enumerate(graph.output) if i not in unseen])
-        self._read_and_changed = [s for s in self.changed_inputs if graph.input[s].name in read]
-        # Saved tensors are left to torch, so that a checkpoint can free them.
-        self._is_kept_aside = [
-            slot not in self.changed_inputs and not all(slot in s.saved for s in self._stages)
-            for slot in range(self._first_output)
-        ]
+            stages.append(stage)
+        return stages
 
     def host_counts(self, *, of_functions: bool) -> dict[str, int]:
         return dict(
@@ -197,9 +206,10 @@ class Executable:
         )
 
     def is_unsafe_in_eager(self, error: Exception) -> bool:
-        """Whether this is bad data on a card, for which eager has no error to raise.
+        """Whether the error comes from bad data on a GPU, where eager would not raise one.
 
-        It meets an assertion, which leaves the card unusable, or gives an arbitrary result.
+        Eager would either trip a device-side assertion, which leaves the GPU unusable, or give an
+        arbitrary result.
         """
         is_bad_data = isinstance(error, IndexError) or str(error).endswith(self._data_errors)
         return self.site.is_cuda and is_bad_data
@@ -211,61 +221,64 @@ class Executable:
         journal: Journal,
         meter: Meter,
     ) -> list[Any]:
-        """Returns the leaves of forward's result, once the inputs that it changes are changed."""
+        """Runs forward, applies its changes to the inputs, and returns its result's leaves."""
         if self._has_complex_inputs:
             inputs = list(map(carried, inputs))
-        slots: list[Any] = [*inputs]
+        given = [*inputs]
         if self._takes_seed:
             if journal.seed is None:
                 journal.seed = self.site.draw_seed()
-            slots.append(journal.seed)
+            given.append(journal.seed)
         host = Host(self.host_calls, inputs, objects, journal) if self.host_calls else None
-        capsules = list(map(private.to_capsule, slots))
-        outputs, sizes = self.site.run(
+        capsules = list(map(private.to_capsule, given))
+        results, for_backward = self.site.run(
             meter.run, self.program.forward, capsules, host, torch.get_num_threads()
         )
         journal.is_spent = True
-        slots += outputs
-        for slot in self._tensor_slots:
-            slots[slot] = tensor_of(slots[slot])
-        for slot in self._outputs_on_cpu:
-            slots[slot] = slots[slot].cpu()
+        outputs = list(map(tensor_of, results))
+        for output in self._outputs_on_cpu:
+            outputs[output] = outputs[output].cpu()
         for output, order in self._results.orders.items():
-            slot = self._first_output + output
-            slots[slot] = in_order(slots[slot], order)
+            outputs[output] = in_order(outputs[output], order)
         for output, make in self._results.aliases.items():
-            slots[self._first_output + output] = make(slots, slots[self._outputs]).detach()
-        self._attach(slots, sizes, meter)
-        outputs = slots[self._outputs]
+            outputs[output] = make(inputs, outputs).detach()
+        if self._stages:
+            self._attach(given, outputs, for_backward, meter)
         if self.changed_inputs:
             self._write_back(inputs, outputs)
         return [recipe(inputs, outputs) for recipe in self._results.recipes]
 
-    def _attach(self, slots: list[Any], sizes: _C.Sizes, meter: Meter) -> None:
-        # A link is a tensor with no elements of its own, through which one stage feeds another.
-        for slot, dtype in self._links:
-            shape = slots[slot].tolist()
-            slots[slot] = torch.empty_strided(
-                shape, [0] * len(shape), dtype=dtype, device=self.site.device
-            )
-        # Backward reads what forward read, but the gradient belongs to the input itself.
-        kept = list(slots) if self._saved_and_changed else slots
-        for slot in self._saved_and_changed:
-            kept[slot] = slots[slot].detach().clone()
-        if not self._stages:
-            return
-        inputs: _Inputs = [
+    def _attach(
+        self,
+        inputs: list[torch.Tensor],
+        outputs: list[torch.Tensor],
+        for_backward: "_C._ForBackward",
+        meter: Meter,
+    ) -> None:
+        """Adds an autograd node for each stage, and replaces the `outputs` that are views."""
+        layouts, saved, contexts, hidden = for_backward
+        links = [self._link(*layout) for layout in layouts]
+        tables: _Tables = (inputs, outputs, links, list(map(tensor_of, saved)), contexts)
+        # Backward must read a changed input as forward read it, so it saves a copy. The gradient
+        # still goes to the input itself.
+        kept = tuple(map(list, tables)) if self._saved_and_changed else tables
+        for index in self._saved_and_changed:
+            kept[_C.INPUT_SLOT][index] = inputs[index].detach().clone()
+        aside: _Inputs = [
             (tensor, private.version(tensor)) if is_kept else None
-            for tensor, is_kept in zip(slots, self._is_kept_aside, strict=False)
+            for tensor, is_kept in zip(inputs, self._is_kept_aside, strict=True)
         ]
-        for slot in self._read_and_changed:
-            inputs[slot] = (slots[slot].clone(), 0)
-        for stage, views in zip(self._stages, self._views_by_stage, strict=True):
-            _attach_node(
-                (stage, kept, sizes, meter, inputs), *[slots[slot] for slot in stage.sources]
-            )
-            for slot, make in views:
-                slots[slot] = make(slots, slots[self._outputs])
+        for index in self._read_and_changed:
+            aside[index] = (inputs[index].clone(), 0)
+        for stage in self._stages:
+            _attach_node((stage, kept, hidden, meter, aside), *_pick(tables, stage.sources))
+            for output, make in stage.views:
+                outputs[output] = make(inputs, outputs)
+
+    def _link(self, element_type: int, shape: list[int]) -> torch.Tensor:
+        """A placeholder that takes no memory. Autograd passes a gradient between stages by it."""
+        dtype = TORCH_TYPES[element_type]
+        return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=self.site.device)
 
     def _write_back(self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
         unseen = []

@@ -1,7 +1,8 @@
-"""Chooses, for each call's shapes, a form of the program that fits the memory budget."""
+"""Chooses, for each call's shapes, a variant of the program that fits the memory budget."""
 
 import enum
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
@@ -12,37 +13,41 @@ from .._lowering import Lowered
 from ._bridge import Executable
 from ._devices import Site
 
+_Answer = TypeVar("_Answer")
+
 
 class Budget:
     def __init__(self, lowered: Lowered, site: Site, budget: int) -> None:
         self._lowered = lowered
         self._site = site
-        self._forms = _C.Budget(
+        self._plain = _C.Program(
             lowered.model.SerializeToString(), lowered.trainable, site.environment(), budget
         )
         self._executables: dict[_C.Program, Executable] = {}
 
     def fit(self, inputs: list[torch.Tensor]) -> Executable:
-        program = self._site.run(self._forms.fit, self._capsules(inputs), torch.get_num_threads())
+        program = self._ask(self._plain.variant_for, inputs) or self._plain
         if program not in self._executables:
             self._executables[program] = Executable(self._lowered, self._site, program)
         return self._executables[program]
 
     def least(self, inputs: list[torch.Tensor]) -> int:
-        return self._site.run(self._forms.least, self._capsules(inputs), torch.get_num_threads())
+        """The smallest budget, in bytes, that a step on these inputs can meet."""
+        return self._ask(self._plain.least_budget_for, inputs)
 
-    def _capsules(self, inputs: list[torch.Tensor]) -> list[Any]:
+    def _ask(self, method: Callable[..., _Answer], inputs: list[torch.Tensor]) -> _Answer:
         seed = [torch.zeros((), dtype=torch.int64, device="cpu")] * self._lowered.takes_seed
-        return [private.to_capsule(carried(tensor)) for tensor in (*inputs, *seed)]
+        capsules = [private.to_capsule(carried(tensor)) for tensor in (*inputs, *seed)]
+        return self._site.run(method, capsules, torch.get_num_threads())
 
 
 class MemoryLevel(enum.Enum):
-    """A budget as a multiple of the least that a step can take."""
+    """A budget, as a multiple of the least memory that a step can take."""
 
     MODERATE = 1.25
     LEAST = 1.0
 
     def fit(self, lowered: Lowered, site: Site, inputs: list[torch.Tensor]) -> Executable:
-        """A form that is chosen for these shapes, and that serves any."""
+        """Chooses a variant by the shapes of these inputs. It then runs calls of any shape."""
         least = Budget(lowered, site, 1).least(inputs)
         return Budget(lowered, site, int(least * self.value)).fit(inputs)

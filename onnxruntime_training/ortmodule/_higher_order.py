@@ -15,7 +15,7 @@ from ._devices import Site
 
 
 class Derivative:
-    """A model that gives gradients. Its own gradients are again one of these."""
+    """A model that computes gradients. Differentiating it gives another Derivative."""
 
     def __init__(
         self, model: onnx.ModelProto, trainable: Sequence[str], seeds: int, site: Site
@@ -28,7 +28,8 @@ class Derivative:
         seed_names = self.names[len(self.names) - seeds :]
         self._trainable = [*trainable, *seed_names]
         self.read = sources_of(model.graph, [value.name for value in model.graph.output])
-        # Where `differentiate` fills in zeros, eager has no gradient at all.
+        # `differentiate` gives zeros for an output that no incoming gradient reaches. Eager gives
+        # None there, so `run` does too.
         self._is_reached = [
             not sources_of(model.graph, [value.name]).isdisjoint(seed_names)
             for value in model.graph.output

@@ -1,4 +1,4 @@
-#include "api/training_program.h"
+#include "api/training_step.h"
 #include "core/graph/onnx_io.h"
 #include "test/fixture.h"
 
@@ -35,14 +35,11 @@ class Autodiff : public GraphTest {
 TEST_F(Autodiff, ForwardGivesWhatBackwardTakes) {
   const Value x = Input("x");
   Return({Named("y", MatMul(Unary("Relu", x), Input("w")))});
-  const TrainingProgram program(SaveOnnx(graph_), {"x", "w"}, environment_);
+  const auto step = TrainingStep::Load(SaveOnnx(graph_), {"x", "w"}, environment_);
 
-  Tensors slots = {Floats({1, 2}, {3, -1}), Floats({2, 1}, {5, 7})};
-  for (const Tensor& output : program.forward().Run(slots, {})) slots.push_back(output);
-  EXPECT_THAT(Elements(slots[2]), ElementsAre(15));
-  Tensors inputs = {Floats({1, 1}, {2})};
-  for (const int slot : program.graphs().stages.at(0).saved) inputs.push_back(slots[slot]);
-  const Tensors gradients = program.backward(0).Run(inputs, {});
+  const auto pass = step->Forward({Floats({1, 2}, {3, -1}), Floats({2, 1}, {5, 7})}, {});
+  EXPECT_THAT(Elements(pass.outputs().at(0)), ElementsAre(15));
+  const Tensors gradients = TrainingStep::Backward(pass, {Floats({1, 1}, {2})}, {});
   EXPECT_THAT(Elements(gradients.at(0)), ElementsAre(10, 0));
   EXPECT_THAT(Elements(gradients.at(1)), ElementsAre(6, 0));
 }

@@ -14,13 +14,13 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
 // One field of a message, or with an `index` one element of a repeated field.
-struct Site {
+struct FieldRef {
   Message* message;
   const FieldDescriptor* field;
   int index;
 };
 
-void FindSites(Message& message, std::vector<Site>& sites) {
+void FindFields(Message& message, std::vector<FieldRef>& places) {
   constexpr int kMostElements = 8;  // Or the contents of tensors would get nearly all the changes.
   const auto& reflection = *message.GetReflection();
   std::vector<const FieldDescriptor*> fields;
@@ -28,15 +28,15 @@ void FindSites(Message& message, std::vector<Site>& sites) {
   for (const FieldDescriptor* field : fields) {
     const bool is_nested = field->cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE;
     if (!field->is_repeated()) {
-      is_nested ? FindSites(*reflection.MutableMessage(&message, field), sites)
-                : sites.push_back({&message, field, -1});
+      is_nested ? FindFields(*reflection.MutableMessage(&message, field), places)
+                : places.push_back({&message, field, -1});
       continue;
     }
     for (int index = 0;
          index < reflection.FieldSize(message, field) && (is_nested || index < kMostElements);
          ++index) {
-      sites.push_back({&message, field, index});
-      if (is_nested) FindSites(*reflection.MutableRepeatedMessage(&message, field, index), sites);
+      places.push_back({&message, field, index});
+      if (is_nested) FindFields(*reflection.MutableRepeatedMessage(&message, field, index), places);
     }
   }
 }
@@ -48,20 +48,20 @@ class Mutator {
   size_t Below(size_t count) { return random_() % count; }
 
   void Change(onnx::ModelProto& model) {
-    std::vector<Site> sites;
-    FindSites(model, sites);
-    if (sites.empty()) return;
+    std::vector<FieldRef> places;
+    FindFields(model, places);
+    if (places.empty()) return;
     // Numbers get further than names do, so they have a second chance.
-    Site site = sites[Below(sites.size())];
-    for (int tries = 0; tries < 2 && site.field->cpp_type() == FieldDescriptor::CPPTYPE_STRING;
+    FieldRef place = places[Below(places.size())];
+    for (int tries = 0; tries < 2 && place.field->cpp_type() == FieldDescriptor::CPPTYPE_STRING;
          ++tries) {
-      site = sites[Below(sites.size())];
+      place = places[Below(places.size())];
     }
-    std::erase_if(sites, [&](const Site& other) {
-      return other.field->cpp_type() != site.field->cpp_type();
+    std::erase_if(places, [&](const FieldRef& other) {
+      return other.field->cpp_type() != place.field->cpp_type();
     });
-    if (site.index >= 0 && Below(4) == 0) return Remove(site);
-    Replace(site, sites[Below(sites.size())], site.index >= 0 && Below(4) == 0);
+    if (place.index >= 0 && Below(4) == 0) return Remove(place);
+    Replace(place, places[Below(places.size())], place.index >= 0 && Below(4) == 0);
   }
 
   // Takes a node's attributes, or its operator too, or appends it to read what the model gives.
@@ -115,8 +115,8 @@ class Mutator {
     return kEdges[Below(kEdges.size())] * (Below(3) == 0 ? -1 : 1);
   }
 
-  static void Remove(const Site& site) {
-    const auto& [message, field, first] = site;
+  static void Remove(const FieldRef& place) {
+    const auto& [message, field, first] = place;
     const auto& reflection = *message->GetReflection();
     for (int index = first + 1; index < reflection.FieldSize(*message, field); ++index) {
       reflection.SwapElements(message, field, index - 1, index);
@@ -125,11 +125,11 @@ class Mutator {
   }
 
   // `other` has the same type. With `appends`, the list grows instead.
-  void Replace(const Site& site, const Site& other, bool appends) {
-    const auto& [message, field, index] = site;
+  void Replace(const FieldRef& place, const FieldRef& other, bool appends) {
+    const auto& [message, field, index] = place;
     const auto& reflection = *message->GetReflection();
     using Reflection = google::protobuf::Reflection;
-    const auto read = [&](const Site& from, auto single, auto repeated) {
+    const auto read = [&](const FieldRef& from, auto single, auto repeated) {
       const Reflection& own = *from.message->GetReflection();
       return from.index < 0 ? (own.*single)(*from.message, from.field)
                             : (own.*repeated)(*from.message, from.field, from.index);
@@ -141,7 +141,7 @@ class Mutator {
     switch (field->cpp_type()) {
       case FieldDescriptor::CPPTYPE_INT64:
         ORTT_WRITE(Int64,
-                   Integer(read(site, &Reflection::GetInt64, &Reflection::GetRepeatedInt64)));
+                   Integer(read(place, &Reflection::GetInt64, &Reflection::GetRepeatedInt64)));
       case FieldDescriptor::CPPTYPE_INT32:
         ORTT_WRITE(Int32, static_cast<int32_t>(Integer(1)));
       case FieldDescriptor::CPPTYPE_FLOAT:

@@ -7,8 +7,8 @@
 #include <fstream>
 
 #include "api/access.h"
+#include "core/io/checkpoint.h"
 #include "core/runtime/interrupts.h"
-#include "core/training/checkpoint.h"
 #include "on_device/odtc.h"
 #include "ortt/trainer.h"
 #include "tools/data/csv.h"

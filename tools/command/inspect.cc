@@ -1,7 +1,7 @@
 // `ortt inspect`: a survey as text, as JSON, or as a picture for Graphviz.
 #include <charconv>
 
-#include "core/training/network.h"
+#include "models/names.h"
 #include "tools/command/json.h"
 #include "tools/command/survey.h"
 #include "tools/command/table.h"

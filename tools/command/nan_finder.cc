@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/access.h"
 #include "api/losses.h"
 #include "core/autodiff/sweep.h"
 #include "training_ops/definitions/formulas.h"
@@ -27,18 +28,16 @@ ValueIds FloatsIn(const Graph& graph) {
 
 }  // namespace
 
-NanFinder::NanFinder(const v1::Model& model, const v1::TrainerOptions& options) {
-  v1::SessionOptions session = options.session;
-  session.memory_budget = 0;
-  const ModelState state(model, session);
-  const Registry& registry = *state.environment().registry;
+NanFinder::NanFinder(const v1::Model& model, const v1::TrainerOptions& options)
+    : state_(model, options.session) {
+  const Registry& registry = *state_.environment().registry;
   Network network =
-      WithLoss(state.MakeNetwork(state.mode), options, /*keep_outputs=*/false, registry);
+      WithLoss(state_.MakeNetwork(state_.mode), options, /*keep_outputs=*/false, registry);
   Graph& graph = network.graph;
   graph.outputs.resize(1);
   network.updates.clear();
-  graph = AppendBackward(graph, registry, FindValues(graph, graph.inputs, state.trainable, "input"),
-                         graph.outputs);
+  graph = AppendBackward(graph, registry,
+                         FindValues(graph, graph.inputs, state_.trainable, "input"), graph.outputs);
 
   Expander builder(registry, graph);
   const ValueId seed = graph.inputs.back();
@@ -53,14 +52,15 @@ NanFinder::NanFinder(const v1::Model& model, const v1::TrainerOptions& options) 
     graph.outputs.push_back(Probe(builder.Get(value)).id());
     graph.values[graph.outputs.back()].name = std::to_string(value);
   }
-  probes_ = state.Compile(std::move(network), {});
+  probes_ = state_.Compile(std::move(network), {});
 }
 
-std::string NanFinder::Check(const NamedTensors& batch, const NamedTensors& weights,
-                             int64_t seed) const {
+std::string NanFinder::Check(const NamedTensors& batch, const NamedTensors& weights, int64_t seed) {
   using enum State;
   std::vector<State> states(graph_.values.size());
-  for (const auto& [name, probe] : probes_->Outputs(probes_->Forward(batch, weights, seed))) {
+  for (auto& [name, weight] : state_.weights) weight = weights.at(name);
+  const auto pass = probes_->Forward(probes_->Bind(v1::Access::Wrap(batch), seed));
+  for (const auto& [name, probe] : probes_->NamedOutputs(pass)) {
     const double worst = probe.ToScalar();
     states[std::stoi(name)] = std::isnan(worst) ? kNan : worst == 0 ? kFinite : kInfinite;
   }

@@ -13,7 +13,7 @@ class NanFinder {
   NanFinder(const v1::Model& model, const v1::TrainerOptions& options);
 
   // Says which result is not finite, and why. Empty if all are.
-  std::string Check(const NamedTensors& batch, const NamedTensors& weights, int64_t seed) const;
+  std::string Check(const NamedTensors& batch, const NamedTensors& weights, int64_t seed);
 
  private:
   // The worst that a value holds.
@@ -22,6 +22,7 @@ class NanFinder {
   ValueId Origin(ValueId value, const std::vector<State>& states) const;
   std::string Blame(ValueId value, const std::vector<State>& states) const;
 
+  ModelState state_;
   Graph graph_;  // Its outputs are the loss and the gradients.
   std::vector<int> producers_;
   std::shared_ptr<const NetworkProgram> probes_;  // An output for each float, named by its number.

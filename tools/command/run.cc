@@ -88,8 +88,8 @@ void Run::operator()() const {
   std::map<std::string, Tensors> parts;
   for (const DimsView indices : batching.Cut(rows)) {
     const NamedTensors batch = dataset.Batch(indices);
-    NamedTensors results =
-        program->Outputs(program->Forward(batch, state.weights, SeedOf(state.seed, indices[0])));
+    NamedTensors results = program->NamedOutputs(
+        program->Forward(program->Bind(v1::Access::Wrap(batch), SeedOf(state.seed, indices[0]))));
     const auto loss = results.extract(kLoss);
     // The repeats that fill a last batch would count twice.
     if (loss && scored_rows + std::ssize(indices) <= dataset.rows()) {

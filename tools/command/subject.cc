@@ -1,7 +1,7 @@
 #include "tools/command/subject.h"
 
 #include "api/losses.h"
-#include "core/training/checkpoint.h"
+#include "core/io/checkpoint.h"
 
 namespace ortt::command {
 

@@ -75,7 +75,8 @@ class Surveyor {
                                            ? "trainable"
                                            : Name(role == Role::kWeight ? Role::kFrozen : role);
     }
-    return loaded.MakeNetwork(loaded.Weights(trainable_), ModeOf(options_.session.batch_norm));
+    return loaded.MakeNetwork(KeysOf(loaded.Weights(trainable_)),
+                              ModeOf(options_.session.batch_norm));
   }
 
   // Its parameters are inputs. Without the checkpoint, only the trainable ones can be told.
@@ -108,8 +109,9 @@ class Surveyor {
       survey_.why_no_peak = "some operators are not supported";
       return;
     }
-    const TrainingProgram program(std::move(graph), wrt, environment_);
-    ListBothDirections(program.graphs());
+    std::vector<int> positions = FindPositions(graph, graph.inputs, trainable_, "weight");
+    const TrainingStep program(std::move(graph), std::move(positions), environment_);
+    ListBothDirections(program);
     try {
       Plan(program);
     } catch (const Error& error) {
@@ -128,26 +130,24 @@ class Surveyor {
     return labels;
   }
 
-  void ListBothDirections(const TrainingGraphs& graphs) {
-    const Graph& forward = graphs.forward;
+  void ListBothDirections(const TrainingStep& program) {
+    const Graph& forward = program.graphs().forward;
     const Names labels = Labels(forward, "");
     List(forward, labels, /*is_backward=*/false);
-    ValueIds slots = forward.inputs;
-    slots.insert(slots.end(), forward.outputs.begin(), forward.outputs.end());
-    for (size_t number = graphs.stages.size(); number-- > 0;) {
-      const BackwardStage& stage = graphs.stages[number];
-      Names own = Labels(stage.graph, Format("backward{}/", number));
-      auto input = stage.graph.inputs.begin();
-      for (const int slot : stage.results) own[*input++] = labels[slots[slot]] + "_grad";
-      for (const int slot : stage.saved) {
-        const bool is_tensor =
-            slot >= std::ssize(forward.inputs) && !stage.graph.values[*input].holds_sizes;
-        if (is_tensor)
-          saved_.try_emplace(slot,
-                             Survey::Entry{labels[slots[slot]], forward.values[slots[slot]].dtype});
-        own[*input++] = labels[slots[slot]];
+    for (size_t number = program.stages().size(); number-- > 0;) {
+      const TrainingStep::Stage& stage = program.stages()[number];
+      const Graph& graph = program.graphs().stages[number].graph;
+      Names own = Labels(graph, Format("backward{}/", number));
+      auto input = graph.inputs.begin();
+      for (const Slot slot : stage.results)
+        own[*input++] = labels[program.ForwardValue(slot)] + "_grad";
+      for (const Slot slot : stage.saved) {
+        const ValueId value = program.ForwardValue(slot);
+        if (slot.kind != Slot::kInput && !graph.values[*input].holds_sizes)
+          saved_.try_emplace(slot, Survey::Entry{labels[value], forward.values[value].dtype});
+        own[*input++] = labels[value];
       }
-      List(stage.graph, own, /*is_backward=*/true);
+      List(graph, own, /*is_backward=*/true);
     }
     for (const auto& [slot, entry] : saved_) survey_.saved.push_back(entry);
   }
@@ -184,10 +184,8 @@ class Surveyor {
     return own ? *own : is_sizes ? *providers.back() : PlanningProvider(providers);
   }
 
-  void NotePlacement(const TrainingProgram& program) {
-    Placement all = program.forward().placement();
-    for (size_t stage = 0; stage < program.graphs().stages.size(); ++stage)
-      all += program.backward(stage).placement();
+  void NotePlacement(const TrainingStep& program) {
+    const Placement all = program.placement();
     const std::set<std::string> on_cpu(all.cpu_nodes.begin(), all.cpu_nodes.end());
     for (Survey::Step& node : survey_.nodes) {
       if (on_cpu.contains(node.name)) node.provider = environment_.providers.back()->name();
@@ -215,10 +213,10 @@ class Surveyor {
   }
 
   // As a step does before it runs forward.
-  void MoveEarly(const TrainingProgram& program, Tensors& examples) {
+  void MoveEarly(const TrainingStep& program, Tensors& examples) {
     const Graph& forward = program.graphs().forward;
     survey_.copies.emplace();
-    for (const int slot : program.ReadTwice(examples)) {
+    for (const int slot : program.InputsWorthMoving(examples)) {
       Tensor& example = examples[slot];
       example = Tensor(example.layout(), nullptr, environment_.memory());
       survey_.copies->push_back(Format("a copy of {} to the device for the input '{}'",
@@ -250,11 +248,10 @@ class Surveyor {
     return shape;
   }
 
-  void Plan(const TrainingProgram& program) {
+  void Plan(const TrainingStep& program) {
     Tensors examples = Examples(program.graphs().forward);
     if (environment_.memory()) MoveEarly(program, examples);
-    const std::optional<StepForecast> forecast =
-        program.Preview(examples, ThreadsOrDefault(options_.session.threads));
+    const auto forecast = program.Preview(examples, ThreadsOrDefault(options_.session.threads));
     if (!forecast) {
       survey_.copies.reset();
       survey_.why_no_peak = "some shapes are known only once the model runs";
@@ -264,13 +261,13 @@ class Surveyor {
     if (environment_.memory()) NotePlacement(program);
     survey_.saved.clear();
     for (const auto& [slot, entry] : saved_)
-      survey_.saved.push_back(EntryOf(entry.name, forecast->slots[slot]));
+      survey_.saved.push_back(EntryOf(entry.name, forecast->pass[slot]));
   }
 
   v1::TrainerOptions options_;
   Environment environment_ = MakeOnDeviceEnvironment().On(options_.session.providers);
   Names trainable_;
-  std::map<int, Survey::Entry> saved_;  // By slot.
+  std::map<Slot, Survey::Entry> saved_;
   Survey survey_;
 };
 

@@ -1,7 +1,7 @@
 // Text in aligned columns.
 #pragma once
 
-#include "core/training/weights.h"
+#include "models/names.h"
 
 namespace ortt::command {
 

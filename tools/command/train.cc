@@ -6,6 +6,7 @@
 
 #include "api/access.h"
 #include "api/trainer_state.h"
+#include "models/fingerprint.h"
 #include "tools/command/batching.h"
 #include "tools/command/nan_finder.h"
 #include "tools/command/progress.h"

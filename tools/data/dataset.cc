@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "core/io/safetensors.h"
-#include "core/training/network.h"
 #include "tools/data/numpy.h"
 
 namespace ortt {

@@ -1,7 +1,8 @@
 // The rows of data files, matched to a model's inputs.
 #pragma once
 
-#include "core/training/weights.h"
+#include "core/io/files.h"
+#include "models/names.h"
 #include "ortt/tensor.h"
 #include "tools/data/csv.h"
 

@@ -32,6 +32,7 @@ void DefineSignal(Registry& registry);
 void DefineTransformers(Registry& registry);
 
 // These add to the definitions above, so they come last.
+void DefineInputRoles(Registry& registry);
 void DefineOlderVersions(Registry& registry);
 void DefinePortableForms(Registry& registry);
 
@@ -43,7 +44,7 @@ inline void DefineOperators(Registry& registry) {
         DefineMovement,      DefineNormalization, DefinePooling,   DefineProducts,
         DefineQuantization,  DefineRandom,        DefineRecurrent, DefineRecurrentLayers,
         DefineReductions,    DefineSampling,      DefineSignal,    DefineTransformers,
-        DefineOlderVersions, DefinePortableForms}) {
+        DefineOlderVersions, DefinePortableForms, DefineInputRoles}) {
     define(registry);
   }
 }

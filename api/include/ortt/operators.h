@@ -33,7 +33,7 @@ ORTT_EXPORT std::vector<Value> Ops(int output_count, const std::string& op,
                                    const std::vector<Value>& inputs,
                                    const Attributes& attributes = {});
 
-// A constant in the graph of `beside`; and a scalar of its type.
+// These add a constant to the graph that `beside` belongs to. Scalar gives it the type of `beside`.
 ORTT_EXPORT Value Constant(Value beside, const Tensor& tensor);
 ORTT_EXPORT Value Scalar(Value beside, double number);
 
@@ -79,7 +79,7 @@ struct HostFunction {
 struct Extensions {
   // By "domain::Name".
   std::map<std::string, Operator> operators;
-  // For those operators, or in place of a built-in rule.
+  // Rules for the operators above, or replacements for built-in rules.
   std::map<std::string, GradientRule> gradients;
   // By the Function's name, with or without its module.
   std::map<std::string, HostFunction> functions;

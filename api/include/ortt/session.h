@@ -15,15 +15,16 @@ enum class BatchNorm {
 struct SessionOptions {
   // Names, or shell patterns such as "layer4.*". By default, all of Model::weights.
   std::optional<std::vector<std::string>> trainable;
-  std::vector<std::string> frozen;  // Taken out of those.
+  std::vector<std::string> frozen;  // Weights to leave out of `trainable`.
   BatchNorm batch_norm = BatchNorm::kAsExported;
   uint64_t seed = 0;  // For dropout and other random operators.
   int threads = 0;    // By default, OpenMP's number.
   // The bytes that forward and backward may take beyond the weights and the inputs, gradients
   // included. Saved tensors are recomputed until they fit. 0 sets no limit.
   int64_t memory_budget = 0;
-  // In order of preference, from "cuda", "opencl" and "cpu". The CPU takes whatever is left, and by
-  // default everything. Weights and optimizer state stay on the device between calls.
+  // In order of preference, from "cuda", "opencl" and "cpu". The CPU runs the nodes that the device
+  // cannot, and by default all of them. Weights and optimizer state stay on the device between
+  // calls.
   std::vector<std::string> providers;
 };
 
@@ -57,14 +58,15 @@ class ORTT_EXPORT Session {
 
   Pass Forward(const TensorMap& inputs);
 
-  // Takes gradients for some of the outputs. A value that they do not reach gets zeros. It uses the
-  // weights as they were in Forward.
+  // Takes gradients for some of the outputs. A weight or an input that none of them reaches gets a
+  // gradient of zeros. It uses the weights as they were in Forward.
   TensorMap Backward(const Pass& pass, const TensorMap& output_gradients) const;
 
   // Without dropout, and with running batch-norm statistics.
   TensorMap Predict(const TensorMap& inputs) const;
 
-  // Frozen weights and statistics included. SetWeights takes any of them, and sets all or none.
+  // These cover the frozen weights and the statistics too. SetWeights takes any subset, and changes
+  // nothing if one of the tensors does not fit.
   TensorMap Weights() const;
   void SetWeights(const TensorMap& weights);
 

@@ -1,4 +1,4 @@
-// A whole training loop but for the data: loss, gradients, optimizer and checkpoints.
+// Everything in a training loop except the data: loss, gradients, optimizer and checkpoints.
 #pragma once
 
 #include "ortt/session.h"
@@ -39,9 +39,9 @@ struct Schedule {
 };
 
 struct TrainerOptions {
-  // A Model as the loss has one output, of one element. Its inputs that are named like an output or
-  // an input of the trained model read that. If none is named like an output, the first reads
-  // `output`. The rest come from each batch.
+  // A Model that serves as the loss has one output, of one element. An input of it that has the
+  // name of an output or an input of the trained model reads that value. If no input has an
+  // output's name, the first reads `output`. The other inputs come from each batch.
   std::variant<Loss, Model> loss = Loss::kOutput;
   std::string output;  // What the loss reads. By default, the first output.
   std::variant<AdamW, Sgd> optimizer;

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from exports import export, mlp
+from exports import export, mlp, stock
 
 from onnxruntime_training import api, artifacts
 
@@ -126,3 +126,22 @@ def test_generate_refuses_and_writes_nothing(tmp_path, changes, message):
     with pytest.raises(RuntimeError, match=message):
         generate(tmp_path, **changes)
     assert [file.name for file in tmp_path.iterdir()] == ["model.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("loss", "oracle"),
+    [
+        (artifacts.LossType.MSELoss, torch.nn.functional.mse_loss),
+        (artifacts.LossType.L1Loss, torch.nn.functional.l1_loss),
+        (
+            artifacts.LossType.BCEWithLogitsLoss,
+            torch.nn.functional.binary_cross_entropy_with_logits,
+        ),
+    ],
+)
+def test_eval_model_gives_the_loss_in_stock_onnxruntime(tmp_path, loss, oracle):
+    state, _ = load(generate(tmp_path, loss=loss, additional_output_names=["y"]))
+    feeds = {name: parameter.data for name, parameter in state.parameters}
+    target = np.array([[0, 1, 0.25], [1, 0, 0.5]], np.float32)
+    value, y = stock(tmp_path / "eval_model.onnx", x=X, target=target, **feeds)
+    assert value == pytest.approx(oracle(torch.tensor(y), torch.tensor(target)).item(), rel=1e-5)

@@ -1,4 +1,4 @@
-#include "core/training/training_model.h"
+#include "models/training_model.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -8,16 +8,18 @@ namespace {
 
 constexpr std::string_view kFormatVersion = "1";
 
-// Inputs: the model's seeded outputs, the differentiated values, and all that backward reads.
-// Outputs: the first of those, unchanged. Its "body" takes a gradient for each output, and then
-// what backward reads; it gives the gradients of the differentiated values.
+// An identity operator whose gradient rule emits the backward nodes that the file stores.
+// Inputs: the model's seeded outputs, the differentiated values, and the values that backward
+// reads. Outputs: the seeded outputs, unchanged. The attribute "body" takes a gradient for each
+// output and then the values that backward reads, and gives the gradients of the differentiated
+// values.
 constexpr const char* kStoredBackward = "internal::StoredBackward";
 
 const Graph& BodyOf(const Call& call) {
   return *call.attributes.Get<std::shared_ptr<const Graph>>("body");
 }
 
-// Emits a node of the body. What depends on a gradient that does not exist is left out.
+// Emits a node of the body, unless it depends on a gradient that does not exist.
 Values Replay(const Node& node, const Values& known, Builder& builder) {
   const OpDef& def = builder.registry().Get(node.op);
   const size_t required = def.has_effects ? 0 : def.optional_gradients_from.value_or(INT32_MAX);
@@ -59,7 +61,8 @@ Values StoredGradient(const Backward& g) {
   return gradients;
 }
 
-// Forward is what its outputs need, and the effects that no gradient leads to.
+// A node belongs to forward if the model's outputs need it, or if it has effects and depends on no
+// gradient.
 std::vector<bool> FindForwardNodes(const Graph& graph, const ValueIds& seeds,
                                    const Registry& registry) {
   const auto any = [](const ValueIds& values, const std::vector<bool>& flags) {
@@ -89,7 +92,7 @@ std::vector<bool> FindForwardNodes(const Graph& graph, const ValueIds& seeds,
   return is_forward;
 }
 
-// Removes `count` values that are followed by `after` others.
+// Removes and returns the `count` values that come just before the last `after` values.
 ValueIds Take(ValueIds& values, size_t count, size_t after) {
   ORTT_CHECK(count + after <= values.size(), "the training model does not match its manifest");
   const auto end = values.end() - static_cast<int64_t>(after);
@@ -117,7 +120,7 @@ std::optional<Manifest> ReadManifest(const Model& model) {
 }
 
 Network MakeStoredNetwork(Model model, const Manifest& manifest, const Registry& registry) {
-  // The gradients go first for the moment, so that the updates are last.
+  // MakeNetwork expects the updates to be the last outputs, so the gradients move to the front.
   ValueIds& declared = model.graph.outputs;
   const ValueIds moved = Take(declared, manifest.differentiated.size(), 0);
   ORTT_CHECK(manifest.updates.size() <= declared.size(), "the manifest lists too many updates");

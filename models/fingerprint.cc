@@ -1,4 +1,5 @@
-// Tells whether two files hold the same computation.
+#include "models/fingerprint.h"
+
 #include <miniz.h>
 
 #include "core/graph/onnx_tensors.h"
@@ -6,7 +7,7 @@
 namespace ortt {
 namespace {
 
-// Exporters number their nodes, and note the lines of source that each came from.
+// Exporters number their nodes and record the source line of each. Neither affects the computation.
 void ClearRemarks(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes) {
   for (onnx::NodeProto& node : nodes) {
     node.clear_name();
@@ -21,8 +22,7 @@ void ClearRemarks(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes) {
 }  // namespace
 
 std::string Fingerprint(const Model& model, const NamedTensors& weights) {
-  onnx::ModelProto proto;
-  ORTT_CHECK(proto.ParseFromString(model.skeleton), "the model was not loaded from ONNX");
+  onnx::ModelProto proto = SkeletonOf(model);
   mz_ulong sum = MZ_CRC32_INIT;
   const auto add = [&](std::string_view bytes) {
     sum = mz_crc32(sum, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());

@@ -1,4 +1,4 @@
-#include "core/training/checkpoint.h"
+#include "core/io/checkpoint.h"
 
 #include <miniz.h>
 

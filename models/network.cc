@@ -1,9 +1,10 @@
-#include "core/training/network.h"
+#include "models/network.h"
 
 #include <algorithm>
 #include <set>
 
 #include "core/passes/normalize.h"
+#include "models/evaluation_mode.h"
 
 namespace ortt {
 namespace {
@@ -31,6 +32,8 @@ bool UsesBatchStatistics(const Node& norm, int opset, Mode mode) {
   return norm.attributes.Int("training_mode", opset < 14 && norm.outputs.size() > 1 ? 1 : 0) != 0;
 }
 
+// Makes the node's new mean and variance outputs of the graph. `unclaimed` holds the weights that
+// no node updates yet.
 void ExposeRunningStatistics(Graph& graph, Node& norm, std::set<std::string>& unclaimed,
                              Names& updates) {
   norm.outputs.resize(3, kNoValue);
@@ -46,7 +49,7 @@ void ExposeRunningStatistics(Graph& graph, Node& norm, std::set<std::string>& un
   }
 }
 
-// Throws if a body, at any depth, has a node that `is_refused`.
+// Throws if `is_refused` holds for a node in one of this node's bodies, at any depth.
 void CheckBodies(const Node& node, const std::function<bool(const Node&)>& is_refused,
                  std::string_view why) {
   for (const auto& [name, body] : node.attributes.Bodies()) {
@@ -69,16 +72,12 @@ void SetMode(Model& model, Mode mode, const Names& weights, Names& updates) {
   };
   for (Node& node : model.graph.nodes) {
     CheckBodies(node, is_live_norm, "cannot train with live statistics there");
-    if (node.op == "Dropout" && mode == Mode::kEvaluation && node.inputs.size() > 2) {
-      node.inputs.pop_back();
-    }
-    if (node.op != "BatchNormalization") continue;
-    const bool is_live = UsesBatchStatistics(node, model.opset, mode);
-    node.attributes.Set("training_mode", is_live ? 1 : 0);
-    if (is_live) {
+    const bool is_norm = node.op == "BatchNormalization";
+    if (is_norm && UsesBatchStatistics(node, model.opset, mode)) {
+      node.attributes.Set("training_mode", 1);
       ExposeRunningStatistics(model.graph, node, unclaimed, updates);
-    } else {
-      node.outputs.resize(1);
+    } else if (is_norm || mode == Mode::kEvaluation) {
+      SwitchToEvaluation(node);
     }
   }
 }
@@ -111,49 +110,6 @@ void BindSeeds(Graph& graph, const Registry& registry) {
     const Value offset = builder.Constant(Tensor::Integer(draws++));
     node = {"Add", {graph.inputs.back(), offset.id()}, node.outputs, {}, node.name};
   }
-}
-
-Names NamesOf(const Graph& graph, std::span<const ValueId> values) {
-  Names names;
-  for (const ValueId value : values) names.push_back(graph.values[value].name);
-  return names;
-}
-
-ValueId FindValue(const Graph& graph, std::span<const ValueId> among, const std::string& name,
-                  std::string_view what) {
-  for (const ValueId value : among) {
-    if (graph.values[value].name == name) return value;
-  }
-  Fail("the model has no {} named '{}'. It has {}", what, name, Listed(NamesOf(graph, among)));
-}
-
-ValueIds FindValues(const Graph& graph, std::span<const ValueId> among, const Names& names,
-                    std::string_view what) {
-  std::unordered_map<std::string_view, ValueId> ids;
-  for (const ValueId value : among) ids.emplace(graph.values[value].name, value);
-  ValueIds found;
-  for (const std::string& name : names) {
-    found.push_back(ids.contains(name) ? ids[name] : FindValue(graph, among, name, what));
-  }
-  return found;
-}
-
-std::string ToString(const std::vector<DeclaredSize>& shape) {
-  std::string text;
-  for (const DeclaredSize& size : shape) {
-    const std::string part = std::visit([](const auto& held) { return Format("{}", held); }, size);
-    text += (text.empty() ? "" : ", ") + (part.empty() ? "?" : part);
-  }
-  return "[" + text + "]";
-}
-
-std::string Listed(const Names& names, size_t most) {
-  std::string text;
-  for (const std::string& name : std::span(names).first(std::min(names.size(), most))) {
-    text += Format("{}'{}'", text.empty() ? "" : ", ", name);
-  }
-  if (names.size() > most) text += Format(" and {} more", names.size() - most);
-  return names.empty() ? "none" : text;
 }
 
 }  // namespace ortt

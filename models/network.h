@@ -1,10 +1,12 @@
-// A model made ready to train: its weights are inputs, and what it does to them are outputs.
+// A model made ready to train. Its weights become inputs, and the new values of the weights that
+// forward itself changes, such as running statistics, become outputs.
 #pragma once
 
 #include <span>
 
+#include "core/graph/onnx_io.h"
 #include "core/graph/registry.h"
-#include "core/training/weights.h"
+#include "models/names.h"
 
 namespace ortt {
 
@@ -30,27 +32,13 @@ enum class Mode {
   kLiveStatistics,    // The same, but batch norm uses the batch's, and updates the running ones.
 };
 
-// `weights` name initializers or inputs; the model need not have them all. The model's last outputs
-// are the new contents of `updates`.
+// `weights` name initializers or inputs, and names that the model lacks are ignored. `updates`
+// names the weights whose new contents the model returns already, as its last outputs.
 Network MakeNetwork(Model model, const Names& weights, Names updates, Mode mode,
                     const Registry& registry);
 
-// Derives what each ortt::Seed node would draw from one new, last input, so that runs repeat.
+// Appends an input for a seed, and computes each ortt::Seed node's result from it, so that a run
+// can be reproduced.
 void BindSeeds(Graph& graph, const Registry& registry);
-
-// The names of `values`.
-Names NamesOf(const Graph& graph, std::span<const ValueId> values);
-
-// The one of `among` that has this name. `what` says what it should be, as in "output".
-ValueId FindValue(const Graph& graph, std::span<const ValueId> among, const std::string& name,
-                  std::string_view what);
-ValueIds FindValues(const Graph& graph, std::span<const ValueId> among, const Names& names,
-                    std::string_view what);
-
-// "[batch, 3, ?]"
-std::string ToString(const std::vector<DeclaredSize>& shape);
-
-// "'a', 'b', 'c'", cut short if there are many.
-std::string Listed(const Names& names, size_t most = 8);
 
 }  // namespace ortt

@@ -1,4 +1,4 @@
-#include "core/training/weights.h"
+#include "models/weights.h"
 
 #include <fnmatch.h>
 
@@ -13,17 +13,8 @@ bool IsOneOf(const std::string& op, std::initializer_list<std::string_view> ops)
   return std::find(ops.begin(), ops.end(), op) != ops.end();
 }
 
-// Whether the input configures the operator, as a bound, a ratio or a scale does.
-bool IsSetting(const std::string& op, size_t input) {
-  if (IsOneOf(op, {"Range", "OneHot"})) return true;
-  if (IsOneOf(op, {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"})) return input > 1;
-  return input > 0 && IsOneOf(op, {"Clip", "DequantizeLinear", "Dropout", "Pad", "Pow",
-                                   "QuantizeLinear", "Resize", "Upsample"});
-}
-
-bool IsLayer(const std::string& op) {
-  return op.ends_with("Normalization") ||
-         IsOneOf(op, {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"});
+InputRole RoleOfInput(const OpDef* def, size_t input) {
+  return def ? def->roles[std::min(input, def->roles.size() - 1)] : InputRole::kData;
 }
 
 // Attention masks hide scores with infinities or huge numbers, which no weight holds.
@@ -49,8 +40,9 @@ struct Uses {
 
 class UseFinder {
  public:
-  UseFinder(const Graph& graph, const ValueIds& data)
+  UseFinder(const Graph& graph, const Registry& registry, const ValueIds& data)
       : graph_(graph),
+        registry_(registry),
         producers_(graph.Producers()),
         uses_(graph.values.size()),
         is_raw_(graph.values.size()) {
@@ -70,13 +62,13 @@ class UseFinder {
             return Producer(v) && IsOneOf(Producer(v)->op, {"MatMul", "Conv"});
           });
       for (size_t input = 0; input < node.inputs.size(); ++input) {
-        const bool is_setting = IsSetting(node.op, input);
-        Note(node.inputs[input],
-             {.as_statistic = node.op == "BatchNormalization" && input > 2,
-              .as_setting = is_setting,
-              .as_data = !is_setting && !standardizes,
-              .in_layer = adds_bias || IsLayer(node.op),
-              .as_matrix = input == 1 && IsOneOf(node.op, {"Conv", "Gemm", "MatMul"})});
+        using enum InputRole;
+        const InputRole role = RoleOfInput(registry_.Find(node.op), input);
+        Note(node.inputs[input], {.as_statistic = role == kStatistic,
+                                  .as_setting = role == kSetting,
+                                  .as_data = role != kSetting && !standardizes,
+                                  .in_layer = adds_bias || role == kInLayer || role == kMatrix,
+                                  .as_matrix = role == kMatrix});
       }
     }
     return std::move(uses_);
@@ -95,7 +87,7 @@ class UseFinder {
     if (value = Source(value); value != kNoValue) uses_[value].Join(uses);
   }
 
-  // As in (x - mean) / deviation, straight on an input.
+  // Whether the node is a step of (x - mean) / deviation, applied directly to a model input.
   bool Standardizes(const Node& node) {
     const bool is_step =
         IsOneOf(node.op, {"Sub", "Div"}) && node.inputs[0] != kNoValue && is_raw_[node.inputs[0]];
@@ -103,11 +95,12 @@ class UseFinder {
     return is_step;
   }
 
-  // A body's last inputs are its node's.
+  // Notes how a node's bodies use the values that they capture, which are the last inputs of both
+  // the node and each body. Returns false if the node captures nothing.
   bool NoteBodies(const Node& node) {
     const auto captured = static_cast<size_t>(node.attributes.Int(kCaptured, 0));
     for (const auto& [name, body] : node.attributes.Bodies()) {
-      const std::vector<Uses> inner = UseFinder(*body, {}).Find();
+      const std::vector<Uses> inner = UseFinder(*body, registry_, {}).Find();
       const size_t shared = std::min({captured, node.inputs.size(), body->inputs.size()});
       for (size_t back = 1; back <= node.inputs.size(); ++back) {
         Note(node.inputs[node.inputs.size() - back],
@@ -119,13 +112,14 @@ class UseFinder {
   }
 
   const Graph& graph_;
+  const Registry& registry_;
   std::vector<int> producers_;
   std::vector<Uses> uses_;
-  std::vector<bool> is_raw_;
-  std::unordered_map<ValueId, ValueId> sources_;  // What each copy or cast was first made from.
+  std::vector<bool> is_raw_;  // The model's inputs, and their shifted or scaled forms.
+  std::unordered_map<ValueId, ValueId> sources_;  // The original value behind each copy or cast.
 };
 
-// `is_parameter` is what the exporter has noted, if anything.
+// `is_parameter` comes from the exporter's records, if it left any.
 Role RoleOf(const Tensor& tensor, const Uses& uses, std::optional<bool> is_parameter) {
   if (uses.as_statistic) return Role::kStatistic;
   if (is_parameter) return *is_parameter ? Role::kWeight : Role::kConstant;
@@ -134,7 +128,7 @@ Role RoleOf(const Tensor& tensor, const Uses& uses, std::optional<bool> is_param
   return is_constant || IsMask(tensor) ? Role::kConstant : Role::kWeight;
 }
 
-std::set<std::string> Matches(const Roles& roles, const TorchNames& aliases,
+std::set<std::string> Matches(const Roles& roles, const Provenance& provenance,
                               const std::string& pattern) {
   if (roles.contains(pattern)) return {pattern};
   const auto matches = [&](const std::string& name) {
@@ -142,9 +136,9 @@ std::set<std::string> Matches(const Roles& roles, const TorchNames& aliases,
   };
   std::set<std::string> names;
   for (const auto& [name, role] : roles) {
-    const auto [first, last] = aliases.equal_range(name);
-    const bool is_named = matches(name) || std::any_of(first, last, [&](auto& alias) {
-                            return matches(alias.second);
+    const auto [first, last] = provenance.sources.equal_range(name);
+    const bool is_named = matches(name) || std::any_of(first, last, [&](auto& source) {
+                            return matches(source.second);
                           });
     if (role == Role::kWeight && is_named) names.insert(name);
   }
@@ -160,30 +154,29 @@ std::string_view Name(Role role) {
   return role == Role::kStatistic ? "statistic" : "constant";
 }
 
-Roles FindRoles(const Model& model) {
-  const Graph& graph = model.graph;
-  const std::vector<Uses> uses = UseFinder(graph, graph.inputs).Find();
+Roles FindRoles(const Graph& graph, const Registry& registry, const Provenance& provenance) {
+  const std::vector<Uses> uses = UseFinder(graph, registry, graph.inputs).Find();
   Roles roles;
   for (size_t value = 0; value < graph.values.size(); ++value) {
     const ValueInfo& info = graph.values[value];
     if (info.constant && IsFloat(info.dtype)) {
-      roles[info.name] =
-          RoleOf(info.constant, uses[value], IsParameter(model, info.name, uses[value].as_matrix));
+      roles[info.name] = RoleOf(info.constant, uses[value],
+                                provenance.IsParameter(info.name, uses[value].as_matrix));
     }
   }
   return roles;
 }
 
-Names ChooseTrainable(const Roles& roles, const TorchNames& aliases,
+Names ChooseTrainable(const Roles& roles, const Provenance& provenance,
                       const std::optional<Names>& trainable, const Names& frozen) {
   std::set<std::string> chosen;
   for (const auto& [name, role] : roles) {
     if (!trainable && role == Role::kWeight) chosen.insert(name);
   }
   for (const std::string& pattern : trainable.value_or(Names()))
-    chosen.merge(Matches(roles, aliases, pattern));
+    chosen.merge(Matches(roles, provenance, pattern));
   for (const std::string& pattern : frozen) {
-    for (const std::string& name : Matches(roles, aliases, pattern)) chosen.erase(name);
+    for (const std::string& name : Matches(roles, provenance, pattern)) chosen.erase(name);
   }
   for (const std::string& name : chosen) {
     ORTT_CHECK(roles.at(name) != Role::kStatistic,

@@ -1,11 +1,11 @@
 // Exported training models: one graph for both directions, and a manifest in its metadata.
 #pragma once
 
-#include "core/training/network.h"
+#include "models/network.h"
 
 namespace ortt {
 
-// The function, in a training model, that is its forward pass in evaluation mode.
+// The name of the function that holds a training model's forward pass in evaluation mode.
 inline constexpr const char* kEvaluationFunction = "Evaluate";
 
 // The graph's inputs are the data, then a gradient for each of `seeded`. Its outputs are the
@@ -21,11 +21,11 @@ struct Manifest {
 // Nothing for an ordinary model. Throws for a format that is newer than this library.
 std::optional<Manifest> ReadManifest(const Model& model);
 
-// The network of a training model's forward pass. Differentiating it gives the stored backward
-// nodes, whatever rules made them, instead of new ones.
+// The network of a training model's forward pass. Differentiating it reuses the backward nodes in
+// the file, so custom gradient rules that were in force at export still apply.
 Network MakeStoredNetwork(Model model, const Manifest& manifest, const Registry& registry);
 
-// Registers the operator that such a network holds its backward nodes in.
+// Registers the operator in which such a network holds its backward nodes.
 void DefineStoredBackward(Registry& registry);
 
 }  // namespace ortt

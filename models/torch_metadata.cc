@@ -1,12 +1,13 @@
-#include "core/graph/onnx_provenance.h"
+#include "models/torch_metadata.h"
 
 #include <array>
 #include <set>
 
+#include "core/graph/onnx_tensors.h"
+
 namespace ortt {
 namespace {
 
-using Names = std::vector<std::string>;
 using Properties = google::protobuf::RepeatedPtrField<onnx::StringStringEntryProto>;
 
 std::string_view Property(const Properties& properties, std::string_view key) {
@@ -27,7 +28,7 @@ Names Quoted(std::string_view text, const std::string& lead = "") {
   return found;
 }
 
-// The name that a module would give the tensor at this input of its node.
+// The name that the tensor at this input would have in the module that the node came from.
 std::string OwnName(const onnx::NodeProto& node, int input) {
   constexpr std::array kNormalization = {"", "weight", "bias", "running_mean", "running_var"};
   const Names scopes = Quoted(Property(node.metadata_props(), "pkg.torch.onnx.name_scopes"));
@@ -39,9 +40,12 @@ std::string OwnName(const onnx::NodeProto& node, int input) {
          (is_norm ? kNormalization[input] : name.substr(name.rfind('.') + 1));
 }
 
-// The exporter stores small, equal tensors once, such as the ones of two fresh layer norms.
-void RestoreMerged(onnx::GraphProto& graph, std::set<std::string> lost) {
-  std::map<std::string, std::set<std::string>> owners;  // Of each part of the state that is stored.
+// The exporter stores small, equal tensors once, such as the all-ones weights of two untrained
+// layer norms. `lost` starts as the names of all the module's parameters and buffers, and is
+// narrowed to those that the graph lacks. Returns whether any of them was restored.
+bool RestoreMerged(onnx::GraphProto& graph, std::set<std::string> lost) {
+  // For each stored parameter or buffer: the names that the modules which read it would give it.
+  std::map<std::string, std::set<std::string>> owners;
   for (const auto& initializer : graph.initializer()) {
     if (lost.erase(initializer.name()) > 0) owners[initializer.name()];
   }
@@ -72,24 +76,27 @@ void RestoreMerged(onnx::GraphProto& graph, std::set<std::string> lost) {
     *nodes.Add() = std::move(node);
   }
   graph.mutable_node()->Swap(&nodes);
+  return !restored.empty();
 }
 
 }  // namespace
 
-std::optional<Provenance> RestoreProvenance(onnx::GraphProto& graph) {
+std::optional<Provenance> ApplyTorchMetadata(Model& model) {
+  onnx::ModelProto proto = SkeletonOf(model);
+  onnx::GraphProto& graph = *proto.mutable_graph();
   const std::string_view signature =
       Property(graph.metadata_props(), "pkg.torch.export.ExportedProgram.graph_signature");
   if (signature.empty()) return std::nullopt;
   Provenance provenance{.parameters = Quoted(signature, "PARAMETER target=")};
+  std::ranges::sort(*provenance.parameters);
   for (const auto& value : graph.value_info()) {
-    const Names sources =
-        Quoted(Property(value.metadata_props(), "pkg.onnxscript.optimizer.folded_from"));
-    if (!sources.empty()) provenance.folded_from[value.name()] = sources;
+    for (const std::string& source :
+         Quoted(Property(value.metadata_props(), "pkg.onnxscript.optimizer.folded_from")))
+      provenance.sources.emplace(value.name(), source);
   }
-  std::ranges::sort(provenance.parameters);
-  std::set<std::string> state(provenance.parameters.begin(), provenance.parameters.end());
+  std::set<std::string> state(provenance.parameters->begin(), provenance.parameters->end());
   for (std::string& name : Quoted(signature, "BUFFER target=")) state.insert(std::move(name));
-  RestoreMerged(graph, std::move(state));
+  if (RestoreMerged(graph, std::move(state))) model = LoadSkeleton(std::move(proto), model);
   return provenance;
 }
 

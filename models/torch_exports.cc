@@ -1,7 +1,9 @@
-#include "core/training/torch_exports.h"
+#include "models/torch_exports.h"
 
 #include <algorithm>
 #include <sstream>
+
+#include "models/torch_metadata.h"
 
 namespace ortt {
 namespace {
@@ -20,15 +22,16 @@ std::string ModuleOf(const Node& node) {
   return path;
 }
 
-// The TorchScript exporter notes nothing, so a matrix is named after its bias, or after its node.
-TorchNames GuessNames(const Graph& graph) {
-  std::map<ValueId, std::string> modules;  // By the result of a product.
+// The TorchScript exporter records no sources, so a matrix's name is guessed from the name of its
+// bias, or else from the name of its node.
+Provenance GuessProvenance(const Graph& graph) {
+  std::map<ValueId, std::string> modules;  // Keyed by the value that the bias is added to.
   for (const Node& node : graph.nodes) {
     if (node.op != "Add" || node.inputs[0] == kNoValue) continue;
     const std::string& bias = graph.values[node.inputs[0]].name;
     if (bias.ends_with(".bias")) modules[node.inputs[1]] = bias.substr(0, bias.rfind('.') + 1);
   }
-  TorchNames names;
+  Provenance guessed;
   for (const Node& node : graph.nodes) {
     if (node.op != "MatMul" && node.op != "Conv") continue;
     const std::string module =
@@ -36,14 +39,15 @@ TorchNames GuessNames(const Graph& graph) {
     for (size_t input = 1; input < node.inputs.size() && !module.empty(); ++input) {
       if (node.inputs[input] == kNoValue || !IsAnonymous(graph.values[node.inputs[input]].name))
         continue;
-      names.emplace(graph.values[node.inputs[input]].name,
-                    module + (input == 1 ? "weight" : "bias"));
+      guessed.sources.emplace(graph.values[node.inputs[input]].name,
+                              module + (input == 1 ? "weight" : "bias"));
     }
   }
-  return names;
+  return guessed;
 }
 
-// A module's second call is in a scope of its own, such as "fc_1".
+// The exporter gives a module's later calls scopes of their own, such as "fc_1". This drops the
+// number.
 std::string WithoutCallNumbers(const std::string& name) {
   std::string plain;
   for (size_t at = 0; at < name.size(); ++at) {
@@ -54,25 +58,12 @@ std::string WithoutCallNumbers(const std::string& name) {
   return plain;
 }
 
-}  // namespace
-
-TorchNames FindTorchNames(const Model& model) {
-  if (!model.provenance) return GuessNames(model.graph);
-  TorchNames names;
-  for (const auto& [name, sources] : model.provenance->folded_from) {
-    for (const std::string& source : sources) names.emplace(name, source);
-  }
-  return names;
-}
-
-void UntieDuplicates(Model& model) {
-  if (model.producer != "pytorch") return;
-  const TorchNames names = FindTorchNames(model);
+// Turns each Identity node that copies a float initializer into an initializer of its own.
+void UntieDuplicates(Graph& graph, const Provenance& provenance) {
   const auto owner = [&](const std::string& name) {
-    const auto found = names.find(name);
-    return found == names.end() ? "" : WithoutCallNumbers(found->second);
+    const auto found = provenance.sources.find(name);
+    return found == provenance.sources.end() ? "" : WithoutCallNumbers(found->second);
   };
-  Graph& graph = model.graph;
   std::erase_if(graph.nodes, [&](const Node& node) {
     if (node.op != "Identity" || node.inputs[0] == kNoValue || node.outputs[0] == kNoValue)
       return false;
@@ -88,21 +79,28 @@ void UntieDuplicates(Model& model) {
   });
 }
 
-std::optional<bool> IsParameter(const Model& model, const std::string& name, bool is_matrix) {
-  if (!model.provenance) return std::nullopt;
-  const auto& folded_from = model.provenance->folded_from;
+}  // namespace
+
+std::optional<bool> Provenance::IsParameter(const std::string& name, bool is_matrix) const {
+  if (!parameters) return std::nullopt;
   const auto is_listed = [&](const std::string& parameter) {
-    return std::ranges::binary_search(model.provenance->parameters, parameter);
+    return std::ranges::binary_search(*parameters, parameter);
   };
-  const auto folded = folded_from.find(name);
+  const auto [first, last] = sources.equal_range(name);
   // Folding batch norm into a convolution makes a bias that is named after the weight.
   const bool is_parameter =
       is_listed(name) || (name.ends_with("_bias") && is_listed(name.substr(0, name.rfind('_')))) ||
-      (folded != folded_from.end() && std::ranges::any_of(folded->second, is_listed));
-  // Some rewrites leave no note of what they have made.
-  if (!is_parameter && is_matrix && folded == folded_from.end() && name.starts_with("val_"))
-    return std::nullopt;
+      std::any_of(first, last, [&](const auto& source) { return is_listed(source.second); });
+  // Some of the exporter's rewrites make a matrix without recording its source.
+  if (!is_parameter && is_matrix && first == last && name.starts_with("val_")) return std::nullopt;
   return is_parameter;
+}
+
+Provenance RestoreParameters(Model& model) {
+  std::optional<Provenance> provenance = ApplyTorchMetadata(model);
+  if (!provenance) provenance = GuessProvenance(model.graph);
+  if (model.producer == "pytorch") UntieDuplicates(model.graph, *provenance);
+  return std::move(*provenance);
 }
 
 }  // namespace ortt

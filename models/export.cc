@@ -1,8 +1,10 @@
-// Writes trained weights back into the file that they came from.
+#include "models/export.h"
+
 #include <algorithm>
 #include <unordered_set>
 
 #include "core/graph/onnx_tensors.h"
+#include "models/evaluation_mode.h"
 
 namespace ortt {
 namespace {
@@ -15,20 +17,13 @@ void EraseIf(Messages& messages, Predicate predicate) {
   messages.erase(std::remove_if(messages.begin(), messages.end(), predicate), messages.end());
 }
 
-void LeaveTrainingMode(Nodes& nodes) {
-  for (onnx::NodeProto& node : nodes) {
-    for (auto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_g()) LeaveTrainingMode(*attribute.mutable_g()->mutable_node());
-    }
-    if (!IsOnnxDomain(node.domain())) continue;
-    if (node.op_type() == "Dropout" && node.input_size() > 2) node.mutable_input()->RemoveLast();
-    if (node.op_type() != "BatchNormalization") continue;
-    EraseIf(*node.mutable_attribute(), [](const auto& a) { return a.name() == "training_mode"; });
-    while (node.output_size() > 1) node.mutable_output()->RemoveLast();
-  }
+onnx::ModelProto ParseModel(std::string_view bytes) {
+  onnx::ModelProto proto;
+  ORTT_CHECK(proto.ParseFromString(bytes), "this is not an ONNX model");
+  return proto;
 }
 
-void ChooseOutputs(onnx::GraphProto& graph, const std::vector<std::string>& names) {
+void ChooseOutputs(onnx::GraphProto& graph, const Names& names) {
   std::map<std::string, onnx::ValueInfoProto> known;
   for (const auto& node : graph.node()) {
     for (const std::string& name : node.output()) known[name].set_name(name);
@@ -50,7 +45,8 @@ void NoteReads(const onnx::NodeProto& node, NameSet& read) {
   }
 }
 
-// Drops the nodes that no output needs, or whose results are among `weights`. Returns what is read.
+// Drops the nodes that no output needs, or whose results are among `weights`. Returns the names of
+// the values that are still read.
 NameSet PruneNodes(onnx::GraphProto& graph, const NamedTensors& weights) {
   NameSet read;
   for (const auto& output : graph.output()) read.insert(output.name());
@@ -68,9 +64,14 @@ NameSet PruneNodes(onnx::GraphProto& graph, const NamedTensors& weights) {
 
 }  // namespace
 
+std::string InEvaluationMode(std::string_view bytes) {
+  onnx::ModelProto proto = ParseModel(bytes);
+  SwitchToEvaluation(proto);
+  return proto.SerializeAsString();
+}
+
 void SaveWithWeights(std::string_view bytes, const NamedTensors& weights, const Path& path) {
-  onnx::ModelProto proto;
-  ORTT_CHECK(proto.ParseFromString(bytes), "this is not an ONNX model");
+  onnx::ModelProto proto = ParseModel(bytes);
   onnx::GraphProto& graph = *proto.mutable_graph();
   NamedTensors tensors = weights;
   for (const auto& constant : graph.initializer()) tensors[constant.name()] = LoadTensor(constant);
@@ -80,17 +81,15 @@ void SaveWithWeights(std::string_view bytes, const NamedTensors& weights, const 
   WriteModel(proto, tensors, path);
 }
 
-void SaveForInference(const Model& model, const NamedTensors& weights,
-                      const std::vector<std::string>& outputs, const Path& path) {
-  onnx::ModelProto proto;
-  ORTT_CHECK(proto.ParseFromString(model.skeleton), "the model was not loaded from ONNX");
+void SaveForInference(const Model& model, const NamedTensors& weights, const Names& outputs,
+                      const Path& path) {
+  onnx::ModelProto proto = SkeletonOf(model);
   onnx::GraphProto& graph = *proto.mutable_graph();
   NamedTensors tensors = weights;
   for (int index = 0; index < graph.initializer_size(); ++index) {
     tensors.emplace(graph.initializer(index).name(), model.graph.values[index].constant);
   }
-  LeaveTrainingMode(*graph.mutable_node());
-  for (auto& function : *proto.mutable_functions()) LeaveTrainingMode(*function.mutable_node());
+  SwitchToEvaluation(proto);
   if (!outputs.empty()) ChooseOutputs(graph, outputs);
   const NameSet read = PruneNodes(graph, weights);
 
@@ -102,7 +101,7 @@ void SaveForInference(const Model& model, const NamedTensors& weights,
     return tensors.contains(input.name()) || (!outputs.empty() && !read.contains(input.name()));
   });
   EraseIf(*graph.mutable_value_info(), [&](const auto& v) { return !read.contains(v.name()); });
-  // Before version 4, each initializer had to be an input as well.
+  // Before IR version 4, each initializer had to be an input as well.
   proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 4));
   WriteModel(proto, tensors, path);
 }

@@ -1,0 +1,245 @@
+#include "api/training_step.h"
+
+#include <algorithm>
+#include <set>
+
+#include "api/memory_budget.h"
+#include "core/passes/normalize.h"
+#include "core/runtime/support.h"
+
+namespace ortt {
+namespace {
+
+// The caller owns the first `owned` outputs, and only hands the others back.
+std::vector<Ownership> OwnershipOf(const Graph& graph, size_t owned) {
+  std::vector ownership(graph.outputs.size(), Ownership::kPrivate);
+  std::fill_n(ownership.begin(), owned, Ownership::kOwned);
+  return ownership;
+}
+
+std::shared_ptr<Program> MakeAdder(DType dtype, const Environment& environment) {
+  Graph graph;
+  Builder builder(*environment.registry, graph);
+  graph.inputs = {graph.AddValue({"total", dtype}), graph.AddValue({"term", dtype})};
+  graph.outputs = {Op("Add", {builder.Get(0), builder.Get(1)}).id()};
+  return std::make_shared<Program>(graph, std::vector{Ownership::kOwned}, environment.registry,
+                                   environment.providers);
+}
+
+}  // namespace
+
+TrainingStep::TrainingStep(Graph graph, std::vector<int> wrt, Environment environment,
+                           int64_t memory_budget)
+    : wrt_(std::move(wrt)), environment_(std::move(environment)) {
+  ORTT_CHECK(memory_budget >= 0, "the memory budget cannot be {} bytes", memory_budget);
+  CheckSupport(graph, *environment_.registry, environment_.providers, TrainedValues(graph),
+               graph.outputs);
+  if (memory_budget > 0) budget_ = std::make_unique<MemoryBudget>(*this, graph, memory_budget);
+  Compile(std::move(graph), {});
+}
+
+TrainingStep::TrainingStep(const TrainingStep& plain, Graph graph, const ValueIds& dropped)
+    : wrt_(plain.wrt_), environment_(plain.environment_) {
+  Compile(std::move(graph), dropped);
+}
+
+TrainingStep::~TrainingStep() = default;
+
+std::shared_ptr<TrainingStep> TrainingStep::Load(std::string_view onnx_model, const Names& wrt,
+                                                 const Environment& environment,
+                                                 int64_t memory_budget) {
+  Graph graph = Normalize(LoadOnnx(onnx_model), *environment.registry);
+  std::vector<int> positions = FindPositions(graph, graph.inputs, wrt, "input");
+  return std::make_shared<TrainingStep>(std::move(graph), std::move(positions), environment,
+                                        memory_budget);
+}
+
+ValueIds TrainingStep::TrainedValues(const Graph& graph) const {
+  ValueIds values;
+  for (const int position : wrt_) values.push_back(graph.inputs.at(position));
+  return values;
+}
+
+void TrainingStep::Compile(Graph graph, const ValueIds& dropped) {
+  const ValueIds trained = TrainedValues(graph);
+  graphs_ = SplitTraining(std::move(graph), *environment_.registry, trained, dropped);
+  forward_.emplace(graphs_.forward, OwnershipOf(graphs_.forward, graphs_.output_count),
+                   environment_.registry, environment_.providers);
+  const std::vector<Slot> slots = AssignSlots();
+  const auto slots_at = [&](const std::vector<int>& numbers) {
+    std::vector<Slot> found;
+    for (const int number : numbers) found.push_back(slots[number]);
+    return found;
+  };
+  // A model that returns something from each layer, such as its keys, has equal stages for the
+  // layers. The pool lets those share their plans.
+  BlueprintPool pool;
+  for (const BackwardStage& stage : graphs_.stages) {
+    stages_.push_back({slots_at(stage.results), slots_at(stage.sources), slots_at(stage.saved),
+                       Program(stage.graph, OwnershipOf(stage.graph, stage.graph.outputs.size()),
+                               environment_.registry, environment_.providers, pool)});
+  }
+}
+
+// Returns a slot for each input of the forward graph and then for each of its outputs, which is how
+// SplitTraining numbers them.
+std::vector<Slot> TrainingStep::AssignSlots() {
+  const Graph& forward = graphs_.forward;
+  std::set<int> sizes;
+  for (const BackwardStage& stage : graphs_.stages) {
+    const auto saved = std::span(stage.graph.inputs).last(stage.saved.size());
+    for (size_t index = 0; index < saved.size(); ++index) {
+      if (stage.graph.values[saved[index]].holds_sizes) sizes.insert(stage.saved[index]);
+    }
+  }
+  std::vector<Slot> slots;
+  const auto add = [&](Slot::Kind kind, ValueId value) {
+    slots.push_back({kind, static_cast<int>(values_[kind].size())});
+    values_[kind].push_back(value);
+  };
+  const bool is_foreign = environment_.memory() && !environment_.callers_device;
+  const auto kind_of_next = [&](ValueId value) {
+    if (std::ssize(values_[Slot::kOutput]) < graphs_.output_count) return Slot::kOutput;
+    if (values_[Slot::kLink].size() < graphs_.link_types.size()) return Slot::kLink;
+    if (forward.values[value].dtype == DType::kOpaque) return Slot::kContext;
+    const bool is_size = sizes.contains(static_cast<int>(slots.size()));
+    return is_size || is_foreign ? Slot::kHidden : Slot::kSaved;
+  };
+  for (const ValueId value : forward.inputs) add(Slot::kInput, value);
+  for (const ValueId value : forward.outputs) {
+    result_kinds_.push_back(kind_of_next(value));
+    add(result_kinds_.back(), value);
+  }
+  return slots;
+}
+
+TrainingStep::Pass TrainingStep::MakePass(Tensors inputs, Tensors results) const {
+  Pass pass{this, {std::move(inputs)}};
+  for (size_t index = 0; index < results.size(); ++index)
+    pass.tensors[result_kinds_[index]].push_back(std::move(results[index]));
+  // The forward graph gives the shape of each link.
+  Tensors& links = pass.tensors[Slot::kLink];
+  for (size_t index = 0; index < links.size(); ++index) {
+    links[index] = {Layout::RowMajor(graphs_.link_types[index], links[index].ToIntegers()),
+                    nullptr};
+  }
+  return pass;
+}
+
+std::shared_ptr<const TrainingStep> TrainingStep::VariantFor(const Tensors& inputs,
+                                                             int threads) const {
+  return budget_ && !stages_.empty() ? budget_->VariantFor(inputs, threads) : nullptr;
+}
+
+int64_t TrainingStep::LeastBudgetFor(const Tensors& inputs, int threads) const {
+  ORTT_CHECK(budget_, "this step has no memory budget");
+  return stages_.empty() ? 1 : budget_->LeastFor(inputs, threads);
+}
+
+std::vector<int> TrainingStep::InputsWorthMoving(const Tensors& inputs) const {
+  if (!environment_.memory()) return {};
+  std::set<int> positions;
+  for (const Stage& stage : stages_) {
+    for (const auto [kind, index] : stage.saved) {
+      if (kind == Slot::kInput && IsFloat(inputs[index].dtype()) && !inputs[index].memory())
+        positions.insert(index);
+    }
+  }
+  return {positions.begin(), positions.end()};
+}
+
+TrainingStep::Pass TrainingStep::Forward(Tensors inputs, const RunOptions& options) const {
+  Tensors results = forward_->Run(inputs, options);
+  return MakePass(std::move(inputs), std::move(results));
+}
+
+Tensors TrainingStep::Backward(Pass pass, Tensors output_gradients, const RunOptions& options) {
+  const TrainingStep& step = *pass.step;
+  Pass gradients;
+  gradients.tensors[Slot::kInput].resize(pass.inputs().size());
+  gradients.tensors[Slot::kLink].resize(pass.tensors[Slot::kLink].size());
+  gradients.tensors[Slot::kOutput] = std::move(output_gradients);
+
+  // Each stage takes its own references, so that a tensor dies with the last stage that reads it.
+  std::vector<Tensors> saved;
+  for (const Stage& stage : step.stages_) {
+    Tensors& own = saved.emplace_back();
+    for (const Slot slot : stage.saved) own.push_back(pass[slot]);
+  }
+  pass = {};
+
+  for (size_t number = step.stages_.size(); number-- > 0;) {
+    const Stage& stage = step.stages_[number];
+    Tensors given;
+    for (const Slot slot : stage.results) given.push_back(std::exchange(gradients[slot], {}));
+    if (std::ranges::count(given, Tensor()) == std::ssize(given)) continue;
+    Tensors terms = step.RunStage(number, std::move(given), std::move(saved[number]), options);
+    for (size_t index = 0; index < terms.size(); ++index)
+      step.Accumulate(gradients[stage.sources[index]], std::move(terms[index]), options);
+  }
+
+  Tensors wanted;
+  for (const int position : step.wrt_) wanted.push_back(gradients.inputs()[position]);
+  return wanted;
+}
+
+Tensors TrainingStep::RunStage(size_t stage, Tensors gradients, Tensors saved,
+                               const RunOptions& options) const {
+  std::ranges::move(saved, std::back_inserter(gradients));
+  return stages_.at(stage).program.Run(std::move(gradients), options);
+}
+
+void TrainingStep::Accumulate(Tensor& total, Tensor term, const RunOptions& options) const {
+  if (!total) {
+    total = std::move(term);
+  } else if (term) {
+    const auto adder =
+        adders_.GetOrMake(total.dtype(), [&] { return MakeAdder(total.dtype(), environment_); });
+    total = adder->Run({total, term}, options)[0];
+  }
+}
+
+std::optional<TrainingStep::Estimate> TrainingStep::Preview(const Tensors& inputs,
+                                                            int threads) const {
+  const auto forward = forward_->Preview(inputs, std::vector<bool>(inputs.size()), threads);
+  if (!forward) return std::nullopt;
+  Estimate estimate{MakePass(inputs, forward->outputs), forward->peak_bytes};
+  int64_t held = forward->output_bytes;
+  for (size_t number = stages_.size(); number-- > 0;) {
+    const Stage& stage = stages_[number];
+    Tensors given;
+    for (const Slot slot : stage.results) {
+      const Tensor& result = estimate.pass[slot];
+      given.emplace_back(Layout::RowMajor(result.dtype(), result.shape()), nullptr);
+    }
+    std::vector<bool> is_freed(given.size());
+    int64_t freed = 0;
+    for (const Slot slot : stage.saved) {
+      const Tensor& saved = given.emplace_back(estimate.pass[slot]);
+      const bool is_callers = slot.kind == Slot::kInput || slot.kind == Slot::kOutput;
+      is_freed.push_back(!is_callers && !saved.storage());
+      freed += is_freed.back() ? saved.layout().bytes() : 0;
+    }
+    const auto backward = stage.program.Preview(given, is_freed, threads);
+    if (!backward) return std::nullopt;
+    estimate.peak_bytes = std::max(estimate.peak_bytes, held + backward->peak_bytes);
+    held += backward->output_bytes - freed;
+  }
+  return estimate;
+}
+
+std::map<std::string, int> TrainingStep::nodes_by_provider() const {
+  std::map<std::string, int> counts = forward_->nodes_by_provider();
+  for (const Stage& stage : stages_) {
+    for (const auto& [name, count] : stage.program.nodes_by_provider()) counts[name] += count;
+  }
+  return counts;
+}
+
+Placement TrainingStep::placement() const {
+  Placement all = forward_->placement();
+  for (const Stage& stage : stages_) all += stage.program.placement();
+  return all;
+}
+
+}  // namespace ortt

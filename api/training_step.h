@@ -1,0 +1,130 @@
+// The forward and backward passes of one graph. Every way of running a model goes through this.
+#pragma once
+
+#include <array>
+
+#include "api/environment.h"
+#include "core/autodiff/split.h"
+#include "core/base/lru_cache.h"
+#include "core/runtime/program.h"
+#include "models/names.h"
+
+namespace ortt {
+
+class MemoryBudget;
+
+// Identifies one tensor of a forward run.
+struct Slot {
+  enum Kind {
+    kInput,
+    kOutput,
+    kLink,     // A value whose gradient goes from one stage to another. Only its layout is kept.
+    kSaved,    // An intermediate tensor that backward reads.
+    kContext,  // What a host node keeps for its backward.
+    kHidden,   // Saved sizes, and tensors saved on a device that the caller cannot use.
+  };
+  static constexpr int kKinds = kHidden + 1;
+
+  auto operator<=>(const Slot&) const = default;
+
+  Kind kind;
+  int index;  // Among the slots of its kind.
+};
+
+// A step keeps nothing between runs, so threads may share it and many passes may be pending.
+class TrainingStep {
+ public:
+  // One part of backward. It turns the gradients of `results` into the gradients of `sources`.
+  struct Stage {
+    std::vector<Slot> results, sources, saved;
+    Program program;
+  };
+
+  // The tensors of one forward run. It must not outlive the step.
+  struct Pass {
+    Tensor& operator[](Slot slot) { return tensors[slot.kind][slot.index]; }
+    const Tensor& operator[](Slot slot) const { return tensors[slot.kind][slot.index]; }
+    const Tensors& inputs() const { return tensors[Slot::kInput]; }
+    const Tensors& outputs() const { return tensors[Slot::kOutput]; }
+
+    const TrainingStep* step = nullptr;
+    std::array<Tensors, Slot::kKinds> tensors;
+  };
+
+  // The memory that forward and backward would take together.
+  struct Estimate {
+    Pass pass;               // Only the tensors that follow from shapes alone have contents.
+    int64_t peak_bytes = 0;  // Beyond the inputs, and including the gradients.
+  };
+
+  // `graph` is normalised, and `wrt` holds the positions of the inputs that need gradients. Without
+  // any, there is only a forward pass. `memory_budget` bounds Estimate::peak_bytes, unless it is 0.
+  TrainingStep(Graph graph, std::vector<int> wrt, Environment environment,
+               int64_t memory_budget = 0);
+  ~TrainingStep();
+
+  // The same for a serialized model, whose inputs `wrt` names.
+  static std::shared_ptr<TrainingStep> Load(std::string_view onnx_model, const Names& wrt,
+                                            const Environment& environment,
+                                            int64_t memory_budget = 0);
+
+  // A variant of this step that recomputes saved tensors, so as to meet the budget on such inputs.
+  // Null if this step meets it already. Throws if no variant does. The step keeps its variants
+  // alive.
+  std::shared_ptr<const TrainingStep> VariantFor(const Tensors& inputs, int threads) const;
+
+  // The smallest budget that some variant would meet. The step must have been given a budget.
+  int64_t LeastBudgetFor(const Tensors& inputs, int threads) const;
+
+  // The positions of the float inputs that are on the host and that backward reads too. Moving them
+  // to the device before forward saves each pass from making a copy of its own.
+  std::vector<int> InputsWorthMoving(const Tensors& inputs) const;
+
+  Pass Forward(Tensors inputs, const RunOptions& options) const;
+
+  // Takes a gradient, which may be absent, for each output, and runs every stage that one reaches.
+  // Returns a gradient for each of `wrt`, absent if none arrives there. A saved tensor that only
+  // `pass` holds is freed at its last use.
+  static Tensors Backward(Pass pass, Tensors output_gradients, const RunOptions& options);
+
+  // Runs one stage, for a caller whose own autograd engine orders them and sums their gradients.
+  Tensors RunStage(size_t stage, Tensors gradients, Tensors saved, const RunOptions& options) const;
+
+  // Plans both passes without running them. Nothing if a shape depends on data or on a host node.
+  std::optional<Estimate> Preview(const Tensors& inputs, int threads) const;
+
+  // In forward order: a stage's sources are inputs, or results of the stages before it.
+  const std::vector<Stage>& stages() const { return stages_; }
+  const std::vector<int>& wrt() const { return wrt_; }
+  const Environment& environment() const { return environment_; }
+
+  // For reports. The last two cover the forward program and all the stages.
+  const TrainingGraphs& graphs() const { return graphs_; }
+  ValueId ForwardValue(Slot slot) const { return values_[slot.kind][slot.index]; }
+  std::map<std::string, int> nodes_by_provider() const;
+  Placement placement() const;
+
+ private:
+  friend MemoryBudget;
+
+  // A variant of `plain` whose backward recomputes the values in `dropped`.
+  TrainingStep(const TrainingStep& plain, Graph graph, const ValueIds& dropped);
+
+  ValueIds TrainedValues(const Graph& graph) const;
+  void Compile(Graph graph, const ValueIds& dropped);
+  std::vector<Slot> AssignSlots();
+  Pass MakePass(Tensors inputs, Tensors results) const;
+  void Accumulate(Tensor& total, Tensor term, const RunOptions& options) const;
+
+  std::vector<int> wrt_;
+  Environment environment_;
+  TrainingGraphs graphs_;
+  std::array<ValueIds, Slot::kKinds> values_;  // The forward graph's value for each slot.
+  std::vector<Slot::Kind> result_kinds_;       // For each output of the forward graph.
+  std::optional<Program> forward_;
+  std::vector<Stage> stages_;
+  std::unique_ptr<const MemoryBudget> budget_;
+  mutable LruCache<DType, Program> adders_{4};
+};
+
+}  // namespace ortt

@@ -1,0 +1,27 @@
+// PyTorch's exporters merge, transpose, fold and rename a module's parameters. That does no harm to
+// inference, but training needs the parameters back.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "core/graph/onnx_io.h"
+#include "models/names.h"
+
+namespace ortt {
+
+// What is known about the torch module that a model was exported from.
+struct Provenance {
+  // Whether an initializer comes from a parameter. Nothing if the exporter did not record that.
+  std::optional<bool> IsParameter(const std::string& name, bool is_matrix) const;
+
+  std::optional<Names> parameters;  // Sorted. Only the newer exporter lists them.
+  // For an initializer that the exporter has transposed or folded: the names of its sources.
+  std::multimap<std::string, std::string> sources;
+};
+
+// The exporters store equal parameters once. This gives each its own initializer again, so that
+// training does not tie them together. A model from elsewhere is left as it is.
+Provenance RestoreParameters(Model& model);
+
+}  // namespace ortt
