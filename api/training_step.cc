@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "api/memory_budget.h"
 #include "core/passes/normalize.h"
 #include "core/runtime/support.h"
 
@@ -31,10 +30,9 @@ std::shared_ptr<Program> MakeAdder(DType dtype, const Environment& environment) 
 TrainingStep::TrainingStep(Graph graph, std::vector<int> wrt, Environment environment,
                            int64_t memory_budget)
     : wrt_(std::move(wrt)), environment_(std::move(environment)) {
-  ORTT_CHECK(memory_budget >= 0, "the memory budget cannot be {} bytes", memory_budget);
   CheckSupport(graph, *environment_.registry, environment_.providers, TrainedValues(graph),
                graph.outputs);
-  if (memory_budget > 0) budget_ = std::make_unique<MemoryBudget>(*this, graph, memory_budget);
+  SetBudget(graph, memory_budget);
   Compile(std::move(graph), {});
 }
 
@@ -42,8 +40,6 @@ TrainingStep::TrainingStep(const TrainingStep& plain, Graph graph, const ValueId
     : wrt_(plain.wrt_), environment_(plain.environment_) {
   Compile(std::move(graph), dropped);
 }
-
-TrainingStep::~TrainingStep() = default;
 
 std::shared_ptr<TrainingStep> TrainingStep::Load(std::string_view onnx_model, const Names& wrt,
                                                  const Environment& environment,
@@ -124,16 +120,6 @@ TrainingStep::Pass TrainingStep::MakePass(Tensors inputs, Tensors results) const
                     nullptr};
   }
   return pass;
-}
-
-std::shared_ptr<const TrainingStep> TrainingStep::VariantFor(const Tensors& inputs,
-                                                             int threads) const {
-  return budget_ && !stages_.empty() ? budget_->VariantFor(inputs, threads) : nullptr;
-}
-
-int64_t TrainingStep::LeastBudgetFor(const Tensors& inputs, int threads) const {
-  ORTT_CHECK(budget_, "this step has no memory budget");
-  return stages_.empty() ? 1 : budget_->LeastFor(inputs, threads);
 }
 
 std::vector<int> TrainingStep::InputsWorthMoving(const Tensors& inputs) const {

@@ -11,8 +11,6 @@
 
 namespace ortt {
 
-class MemoryBudget;
-
 // Identifies one tensor of a forward run.
 struct Slot {
   enum Kind {
@@ -61,7 +59,6 @@ class TrainingStep {
   // any, there is only a forward pass. `memory_budget` bounds Estimate::peak_bytes, unless it is 0.
   TrainingStep(Graph graph, std::vector<int> wrt, Environment environment,
                int64_t memory_budget = 0);
-  ~TrainingStep();
 
   // The same for a serialized model, whose inputs `wrt` names.
   static std::shared_ptr<TrainingStep> Load(std::string_view onnx_model, const Names& wrt,
@@ -69,8 +66,7 @@ class TrainingStep {
                                             int64_t memory_budget = 0);
 
   // A variant of this step that recomputes saved tensors, so as to meet the budget on such inputs.
-  // Null if this step meets it already. Throws if no variant does. The step keeps its variants
-  // alive.
+  // Null if this step meets it. Throws if no variant does. Variants live as long as the step.
   std::shared_ptr<const TrainingStep> VariantFor(const Tensors& inputs, int threads) const;
 
   // The smallest budget that some variant would meet. The step must have been given a budget.
@@ -105,12 +101,13 @@ class TrainingStep {
   Placement placement() const;
 
  private:
-  friend MemoryBudget;
+  class Budget;
 
   // A variant of `plain` whose backward recomputes the values in `dropped`.
   TrainingStep(const TrainingStep& plain, Graph graph, const ValueIds& dropped);
 
   ValueIds TrainedValues(const Graph& graph) const;
+  void SetBudget(const Graph& graph, int64_t bytes);
   void Compile(Graph graph, const ValueIds& dropped);
   std::vector<Slot> AssignSlots();
   Pass MakePass(Tensors inputs, Tensors results) const;
@@ -123,7 +120,7 @@ class TrainingStep {
   std::vector<Slot::Kind> result_kinds_;       // For each output of the forward graph.
   std::optional<Program> forward_;
   std::vector<Stage> stages_;
-  std::unique_ptr<const MemoryBudget> budget_;
+  std::shared_ptr<Budget> budget_;
   mutable LruCache<DType, Program> adders_{4};
 };
 
