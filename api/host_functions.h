@@ -5,7 +5,7 @@
 
 #include "core/graph/graph.h"
 #include "ortt/operators.h"
-#include "training_ops/host/interpreter.h"
+#include "training_ops/host/host_callbacks.h"
 
 namespace ortt {
 
@@ -16,7 +16,9 @@ bool IsHostCall(const Node& node);
 // The name of the Function or the torch operator behind a host call.
 std::string CalleeOf(const Node& node);
 
-// Throws, naming each callee that has no function. Several runs may share the result.
-std::unique_ptr<Interpreter> MakeInterpreter(const Graph& graph, const HostFunctions& functions);
+// The callbacks for the graph's host nodes, which several runs may share. Throws, naming each
+// callee that `functions` lacks.
+std::unique_ptr<HostCallbacks> MakeHostCallbacks(const Graph& graph,
+                                                 const HostFunctions& functions);
 
 }  // namespace ortt

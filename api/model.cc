@@ -1,5 +1,5 @@
 #include "api/access.h"
-#include "api/training_program.h"
+#include "api/differentiate.h"
 
 namespace ortt::v1 {
 
@@ -8,7 +8,7 @@ struct Model::Inner : LoadedModel {};
 namespace {
 
 Model Adopt(ortt::Model model, const Extensions& extensions) {
-  MakeInterpreter(model.graph, extensions.functions);
+  MakeHostCallbacks(model.graph, extensions.functions);
   return Access::Wrap(
       LoadedModel(std::move(model), MakeEnvironment(extensions), extensions.functions));
 }

@@ -4,7 +4,7 @@
 #include "command/json.h"
 #include "command/survey.h"
 #include "command/table.h"
-#include "core/training/network.h"
+#include "models/names.h"
 
 namespace ortt::command {
 namespace {

@@ -13,6 +13,7 @@
 #include "command/score.h"
 #include "command/subject.h"
 #include "command/terminal.h"
+#include "models/fingerprint.h"
 
 namespace ortt::command {
 namespace {

@@ -7,7 +7,6 @@
 
 #include "command/data/numpy.h"
 #include "core/io/safetensors.h"
-#include "core/training/network.h"
 
 namespace ortt {
 namespace {

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "command/data/csv.h"
-#include "core/training/weights.h"
+#include "core/io/files.h"
+#include "models/names.h"
 #include "ortt/tensor.h"
 
 namespace ortt {

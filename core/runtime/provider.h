@@ -12,12 +12,12 @@
 
 namespace ortt {
 
-class Interpreter;
+class HostCallbacks;
 class Profile;
 
 struct RunOptions {
   int threads = 1;
-  Interpreter* interpreter = nullptr;  // What host nodes call.
+  HostCallbacks* callbacks = nullptr;  // What host nodes call.
   Profile* profile = nullptr;
 };
 

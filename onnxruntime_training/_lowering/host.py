@@ -1,4 +1,4 @@
-"""Emits the nodes that call back into Python, and describes each call for the run's interpreter."""
+"""Emits the nodes that call back into Python, and describes each call for the run's callbacks."""
 
 import dataclasses
 from collections.abc import Callable, Sequence

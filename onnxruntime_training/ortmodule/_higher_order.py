@@ -11,24 +11,29 @@ from .. import _C
 from .._differentiate import differentiate
 from .._dlpack import capsule_of, tensor_of
 from .._lowering.graph import sources_of
-from ._devices import DeviceContext as Site
+from ._devices import DeviceContext
 
 
 class Derivative:
-    """A model that gives gradients. Its own gradients are again one of these."""
+    """A model that computes gradients. Differentiating it gives another Derivative."""
 
     def __init__(
-        self, model: onnx.ModelProto, trainable: Sequence[str], seeds: int, site: Site
+        self,
+        model: onnx.ModelProto,
+        trainable: Sequence[str],
+        seeds: int,
+        device_context: DeviceContext,
     ) -> None:
         """The last `seeds` inputs are gradients, any of which may be None."""
         self._model = model
-        self._program = _C.Program(model.SerializeToString(), [], site.environment())
-        self._site = site
+        self._program = _C.Program(model.SerializeToString(), [], device_context.environment())
+        self._device_context = device_context
         self.names = [value.name for value in model.graph.input]
         seed_names = self.names[len(self.names) - seeds :]
         self._trainable = [*trainable, *seed_names]
         self.read = sources_of(model.graph, [value.name for value in model.graph.output])
-        # Where `differentiate` fills in zeros, eager has no gradient at all.
+        # `differentiate` gives zeros for an output that no incoming gradient reaches. Eager gives
+        # None there, so `run` does too.
         self._is_reached = [
             not sources_of(model.graph, [value.name]).isdisjoint(seed_names)
             for value in model.graph.output
@@ -40,7 +45,7 @@ class Derivative:
 
     def run(self, inputs: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor | None, ...]:
         capsules = [None if x is None else capsule_of(x) for x in inputs]
-        results, _ = self._site.run(
+        results, _ = self._device_context.run(
             self._program.forward, capsules, None, torch.get_num_threads(), None
         )
         pairs = zip(results, self._is_reached, strict=True)
@@ -55,7 +60,7 @@ class Derivative:
         model = differentiate(self._model, self._trainable)
         count = len(self._model.graph.output)
         del model.graph.output[:count]
-        return Derivative(model, self._trainable, count, self._site)
+        return Derivative(model, self._trainable, count, self._device_context)
 
 
 class _Call(torch.autograd.Function):

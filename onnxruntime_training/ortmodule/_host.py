@@ -157,7 +157,7 @@ class ResizeError(Exception):
 
 
 class Host:
-    """The interpreter of one forward run."""
+    """The host callbacks of one forward run."""
 
     def __init__(
         self,

@@ -47,7 +47,7 @@ def verify(
         twins = copied(objects, copies)  # A Function may train a module that it is passed.
         return capture.result(capture.executable.run(copies, twins, Journal(), Meter()), twins)[0]
 
-    device = capture.executable.site.device
+    device = capture.executable.device_context.device
     with fork_rng(device):
         state = rng_state(device)
         expected = {} if capture.executable.is_random else _step(eager, inputs, capture.input_names)

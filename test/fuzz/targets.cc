@@ -9,8 +9,8 @@
 #include "api/access.h"
 #include "command/data/csv.h"
 #include "command/data/numpy.h"
+#include "core/io/checkpoint.h"
 #include "core/runtime/interrupts.h"
-#include "core/training/checkpoint.h"
 #include "on_device/odtc.h"
 #include "ortt/trainer.h"
 

@@ -326,7 +326,9 @@ MODELS = {
 class Encoder(nn.Module):
     def __init__(self, name, implementation):
         super().__init__()
-        config = transformers.AutoConfig.for_model(name, **SIZES, **MODELS[name][0], use_cache=False)
+        config = transformers.AutoConfig.for_model(
+            name, **SIZES, **MODELS[name][0], use_cache=False
+        )
         self.model = transformers.AutoModel.from_config(config, attn_implementation=implementation)
         self.model.get_input_embeddings().padding_idx = None  # An export does not keep it.
         for parameter in self.parameters():  # An export would merge those that are equal.

@@ -5,8 +5,8 @@
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/loop_nest.h"
 #include "training_ops/cpu/tile_program.h"
-#include "training_ops/passes/fuse_elementwise.h"
 #include "training_ops/definitions/primitives.h"
+#include "training_ops/passes/fuse_elementwise.h"
 
 namespace ortt::cpu {
 namespace {

@@ -20,7 +20,7 @@ Registry MakeRegistry() {
         DefineLosses,      DefineMovement,        DefineNormalization, DefinePooling,
         DefineProducts,    DefineQuantization,    DefineRandom,        DefineRecognized,
         DefineRecurrent,   DefineRecurrentLayers, DefineReductions,    DefineSampling,
-        DefineSignal,      DefineTransformers,    DefineOlderVersions}) {
+        DefineSignal,      DefineTransformers,    DefineOlderVersions, DefineInputRoles}) {
     define(registry);
   }
   return registry;

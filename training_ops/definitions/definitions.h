@@ -33,7 +33,8 @@ void DefineSampling(Registry& registry);
 void DefineSignal(Registry& registry);
 void DefineTransformers(Registry& registry);
 
-// This adds to the definitions above, so it comes last.
+// These add to the definitions above, so they come last.
+void DefineInputRoles(Registry& registry);
 void DefineOlderVersions(Registry& registry);
 
 // A registry with all of the above.

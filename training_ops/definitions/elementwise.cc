@@ -70,7 +70,8 @@ void DefineCasts(Registry& registry) {
         return {Cast(Cast(c[0], DType::kFloat64), TargetType(c, 0))};
       },
       .gradient = [](const Backward& g) { return Values{Cast(g.dy, g.x.dtype())}; },
-      .saving = [](const Attributes&, DType from) { return IsHalf(from) ? Saving::kInputInstead : Saving::kIfNeeded; },
+      .saving = [](const Attributes&,
+                   DType from) { return IsHalf(from) ? Saving::kInputInstead : Saving::kIfNeeded; },
       .copies = true,
       .elementwise = true,
   });

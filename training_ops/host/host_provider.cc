@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "training_ops/host/interpreter.h"
+#include "training_ops/host/host_callbacks.h"
 
 namespace ortt {
 namespace {
@@ -14,8 +14,8 @@ class HostCall {
       : name_(node.attributes.Get<std::string>("func_name")),
         types_(node.attributes.Get<Dims>("output_tensor_types")) {}
 
-  Interpreter& InterpreterOf(const RunOptions& options) const {
-    if (options.interpreter) return *options.interpreter;
+  HostCallbacks& CallbacksOf(const RunOptions& options) const {
+    if (options.callbacks) return *options.callbacks;
     Fail<ErrorKind::kUnsupported>("{} needs a Python interpreter, and this run has none", name_);
   }
 
@@ -37,7 +37,7 @@ class HostCall {
 DynamicKernel PrepareForward(const Node& node) {
   return [call = HostCall(node), id = node.attributes.Get<int64_t>("call_id")](
              std::span<const Tensor> inputs, const RunOptions& options) {
-    Tensors results = call.InterpreterOf(options).Forward(id, inputs);
+    Tensors results = call.CallbacksOf(options).Forward(id, inputs);
     call.Check(std::span(results).subspan(1), /*may_be_absent=*/false);
     return results;
   };
@@ -50,7 +50,7 @@ DynamicKernel PrepareBackward(const Node& node) {
     if (std::none_of(gradients.begin(), gradients.end(), [](const Tensor& t) { return !!t; })) {
       return Tensors(count);
     }
-    Tensors results = call.InterpreterOf(options).Backward(inputs[0], gradients);
+    Tensors results = call.CallbacksOf(options).Backward(inputs[0], gradients);
     call.Check(results, /*may_be_absent=*/true);
     return results;
   };

@@ -1,4 +1,4 @@
-// The provider that runs PythonOp, ATen and PythonOpGrad through the run's interpreter.
+// The provider that runs PythonOp, ATen and PythonOpGrad through the run's callbacks.
 #pragma once
 
 #include "core/runtime/provider.h"

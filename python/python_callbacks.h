@@ -1,19 +1,19 @@
-// The interpreter behind host nodes, when the caller is Python.
+// What host nodes call when the caller is Python.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 #include "python/dlpack.h"
-#include "training_ops/host/interpreter.h"
+#include "training_ops/host/host_callbacks.h"
 
 namespace ortt::python {
 
 // It takes the GIL for each call.
-class PythonInterpreter final : public Interpreter {
+class PythonCallbacks final : public HostCallbacks {
  public:
   // `forward(call_id, capsules)` returns a context and a list of capsules. The context is itself
   // called for backward, from a list of capsules to another. The caller keeps `forward` alive.
-  PythonInterpreter(nanobind::handle forward, Crossing& crossing)
+  PythonCallbacks(nanobind::handle forward, Crossing& crossing)
       : forward_(forward), crossing_(crossing) {}
 
   Tensors Forward(int64_t call_id, std::span<const Tensor> inputs) override;

@@ -1,4 +1,4 @@
-#include "python/interpreter.h"
+#include "python/python_callbacks.h"
 
 #include "python/conversions.h"
 
@@ -6,7 +6,7 @@ namespace nb = nanobind;
 
 namespace ortt::python {
 
-Tensors PythonInterpreter::Forward(int64_t call_id, std::span<const Tensor> inputs) {
+Tensors PythonCallbacks::Forward(int64_t call_id, std::span<const Tensor> inputs) {
   const nb::gil_scoped_acquire gil;
   const nb::object result = forward_(call_id, crossing_.GiveAll(inputs));
   Tensors outputs = crossing_.TakeAll(result[1]);
@@ -14,7 +14,7 @@ Tensors PythonInterpreter::Forward(int64_t call_id, std::span<const Tensor> inpu
   return outputs;
 }
 
-Tensors PythonInterpreter::Backward(const Tensor& context, std::span<const Tensor> gradients) {
+Tensors PythonCallbacks::Backward(const Tensor& context, std::span<const Tensor> gradients) {
   const nb::gil_scoped_acquire gil;
   return crossing_.TakeAll(Unwrap(context)(crossing_.GiveAll(gradients)));
 }

@@ -1,4 +1,4 @@
-// What host nodes call. One run has one interpreter, which holds all the state of its calls.
+// What host nodes call. Each run has one such object, which holds all the state of its calls.
 #pragma once
 
 #include <span>
@@ -7,11 +7,11 @@
 
 namespace ortt {
 
-class Interpreter {
+class HostCallbacks {
  public:
-  virtual ~Interpreter() = default;
+  virtual ~HostCallbacks() = default;
 
-  // Makes the call at `call_id` in the interpreter's table. Returns an opaque context, and then the
+  // Makes the call at `call_id` in its table. Returns an opaque context, and then the
   // call's tensors. An exception passes through the runtime unchanged.
   virtual Tensors Forward(int64_t call_id, std::span<const Tensor> inputs) = 0;
 
