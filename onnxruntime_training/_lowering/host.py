@@ -8,7 +8,7 @@ import torch
 
 from .._capture.functions import Outcome, qualified_name
 from .._capture.markers import FunctionSite
-from .._capture.tape import signature_of
+from .._capture.tape import leaves_of, map_leaves, signature_of
 from .._capture.template import Filling
 from .._device_types import Autocast, autocast_type
 from .._element_types import ONNX_TYPES, carrier_of
@@ -129,7 +129,7 @@ class HostCalls:
         grad_mode: bool,
     ) -> list[Value]:
         """`examples` are the operator's tensor results, and then its `changed` arguments."""
-        leaves = list(flat_values(arguments))
+        leaves = flat_values(arguments)
         order = sorted(range(len(leaves)), key=lambda i: leaves[i].reference is None)
         inputs = [leaves[i] for i in order]
         operands = [_operand(v, grad_mode, is_changed=any(v is c for c in changed)) for v in inputs]
@@ -138,10 +138,12 @@ class HostCalls:
         outline = map_values(arguments, lambda _: _HOLE)
 
         def rebuild(filling: Filling) -> Any:
-            return signature_of(op).split(_fill(outline, (filling.leaves[i] for i in sources)))
+            given = (filling.leaves[i] for i in sources)
+            filled = map_leaves(outline, lambda leaf: next(given) if leaf is _HOLE else leaf)
+            return signature_of(op).split(filled)
 
         call = HostCall(str(op), op, rebuild, operands, tensor_count, grad_mode, self.is_random)
-        self._is_random |= torch.Tag.nondeterministic_seeded in op.tags
+        self._is_random |= signature_of(op).is_random
         flags = [
             flag and carrier_of(example.dtype).is_floating_point
             for example, flag in zip(examples, differentiable, strict=True)
@@ -203,21 +205,9 @@ def _operand(value: Value, grad_mode: bool, *, is_changed: bool) -> Operand:
 _HOLE = object()
 
 
-def flat_values(structure: Any) -> Any:
-    if isinstance(structure, Value):
-        yield structure
-    elif isinstance(structure, list | tuple):
-        for item in structure:
-            yield from flat_values(item)
+def flat_values(structure: Any) -> list[Value]:
+    return [leaf for leaf in leaves_of(structure) if isinstance(leaf, Value)]
 
 
 def map_values(structure: Any, change: Callable[[Value], Any]) -> Any:
-    if isinstance(structure, list | tuple):
-        return [map_values(item, change) for item in structure]
-    return change(structure) if isinstance(structure, Value) else structure
-
-
-def _fill(outline: Any, values: Any) -> Any:
-    if isinstance(outline, list):
-        return [_fill(item, values) for item in outline]
-    return next(values) if outline is _HOLE else outline
+    return map_leaves(structure, lambda leaf: change(leaf) if isinstance(leaf, Value) else leaf)

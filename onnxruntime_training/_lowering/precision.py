@@ -1,6 +1,5 @@
 """Half types. As in eager, an operator computes in float32 and rounds its result."""
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -39,9 +38,7 @@ def widened(op: Any, arguments: list[Any], example: Any) -> list[Any]:
         narrow = value.to(result) if result and is_rounded else value
         if narrow.dtype not in HALVES:
             return value
-        return dataclasses.replace(
-            narrow.to(torch.float32), example=value.example, reference=value.reference
-        )
+        return narrow.to(torch.float32).shown_as(value.example, value.reference)
 
     return list(map_values(arguments, widen))
 

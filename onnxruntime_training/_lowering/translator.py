@@ -55,7 +55,7 @@ def _differentiable_results(
     mode: Any, op: Any, arguments: list[Any], examples: list[Any]
 ) -> list[bool]:
     """Which results are differentiable. Some operators also return statistics, which are not."""
-    leaves = list(flat_values(arguments))
+    leaves = flat_values(arguments)
     floats = sum(example.is_floating_point() for example in examples)
     if floats < 2 or op.namespace != "aten" or not any(leaf.requires_grad for leaf in leaves):
         return [True] * len(examples)
@@ -183,7 +183,7 @@ class Translator:
             return self._call_function(arguments, example)
         signature = signature_of(op)
         key = signature.key
-        changed = list(flat_values([arguments[index] for index in signature.written]))
+        changed = flat_values([arguments[index] for index in signature.written])
         if signature.is_in_place_view:
             return self._reshape_in_place(key, arguments, example)
         for target, after in zip(
@@ -191,11 +191,8 @@ class Translator:
         ):
             _check_target(signature.name, target, after if signature.may_reshape else None)
         rule = RULES.get(key) or (RULES.get(_out_of_place(key)) if changed else None)
-        examples = [
-            e
-            for e in (example if _is_sequence(example) else [example])
-            if isinstance(e, torch.Tensor)
-        ]
+        shown = example if _is_sequence(example) else [example]
+        examples = [item for item in shown if isinstance(item, torch.Tensor)]
         self._check_results(op, examples)
         device = examples[0].device if examples else self.device
         tensors = [*examples, *(v.example for v in flat_values(arguments) if v.reference)]
@@ -337,7 +334,7 @@ class Translator:
 
     def _definition(self, op: Any, arguments: list[Any], key: object) -> Tape | None:
         """A tape of torch's decomposition of the operator, which has the right gradient too."""
-        leaves = list(flat_values(arguments))
+        leaves = flat_values(arguments)
         if any(leaf.example is None for leaf in leaves):
             return None
         key = key and (key, tuple(leaf.requires_grad for leaf in leaves))
