@@ -93,9 +93,9 @@ class _Evaluator:
         is_float = any(
             isinstance(t, float) or getattr(t, "dtype", None) == torch.float64 for t in terms
         )
-        example: object = 0.0 if name in ("truediv", "sym_float") or is_float else 0
+        dtype = torch.float64 if name in ("truediv", "sym_float") or is_float else torch.int64
         if name in ("floor", "ceil", "trunc", "round", "sym_int"):
-            example = 0
+            dtype = torch.int64
         if name in ("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_", "not_"):
-            example = False
-        return lower_scalar(self.graph, name, list(terms), example)
+            dtype = torch.bool
+        return lower_scalar(self.graph, name, list(terms), dtype)

@@ -50,7 +50,6 @@ _OPERATIONS: dict[str, tuple[str, torch.dtype | None]] = {
 _GROWING = ("Add", "Mul", "Pow", "PowByNatural")
 # Arithmetic that cannot overflow with sizes of this many bits is not checked.
 _BITS_OF_A_SIZE = 24
-_EXAMPLES = {_INT: 0, _FLOAT: 0.0, _BOOL: False}
 
 
 class UnknownNumberError(CaptureError):
@@ -68,7 +67,7 @@ class Numbers:
         """Notes that the sizes of a tensor, or a number, can be read from `value`."""
         if isinstance(example, torch.Tensor):
             for axis, size in enumerate(example.shape):
-                self._add(size, functools.partial(self._size, value, axis))
+                self._add(size, functools.partial(value.shown_as(None).size, axis))
         elif isinstance(example, torch.SymBool):
             for symbol in private.expression_of(example).free_symbols:
                 self._sources.setdefault(symbol, lambda: value.to(_INT))
@@ -82,9 +81,6 @@ class Numbers:
             expression = private.expression_of(number)
             if not expression.free_symbols <= self._sources.keys():
                 self._sources.setdefault(expression, source)
-
-    def _size(self, tensor: Value, axis: int) -> Value:
-        return tensor.shape().apply("Gather", self._graph.tensor(axis, _INT))
 
     def of(self, number: Any) -> Any:
         """The traced number as a Value, or as a Python number if it is constant."""
@@ -142,7 +138,7 @@ class Numbers:
 
     def _apply(self, name: str, dtype: torch.dtype | None, *terms: Any) -> Value:
         dtype = dtype or (_FLOAT if _FLOAT in map(type_of, terms) else _INT)
-        return lower_scalar(self._graph, name, list(terms), _EXAMPLES[dtype])
+        return lower_scalar(self._graph, name, list(terms), dtype)
 
 
 def _literal(atom: Any) -> bool | int | float:

@@ -46,10 +46,10 @@ def type_of(number: object) -> torch.dtype:
     return number.dtype if isinstance(number, Value) else _TYPES[type(number)]
 
 
-def lower_scalar(graph: Graph, name: str, arguments: list[Any], example: object) -> Value:
+def lower_scalar(graph: Graph, name: str, arguments: list[Any], dtype: torch.dtype) -> Value:
     if name not in _RULES or (name == "round" and len(arguments) > 1):
         raise CaptureError(f"forward applies {name}() to a size or to a tensor's value")
     common = functools.reduce(torch.promote_types, map(type_of, arguments))
     if name == "pow" or (name in ("add", "sub", "mul") and common == torch.bool):
-        common = torch.promote_types(common, type_of(example))
-    return _RULES[name](*(graph.tensor(x, common) for x in arguments)).to(type_of(example))
+        common = torch.promote_types(common, dtype)
+    return _RULES[name](*(graph.tensor(x, common) for x in arguments)).to(dtype)
