@@ -1,7 +1,7 @@
 """Translates a trace's ATen operators into an ONNX graph with the same gradients."""
 
 # Importing a family enters its rules in the table.
-from . import (
+from . import (  # noqa: F401
     branches,
     convolution,
     creation,
@@ -18,20 +18,4 @@ from . import (
 )
 from .model import Lowered, lower
 
-__all__ = [
-    "Lowered",
-    "branches",
-    "convolution",
-    "creation",
-    "elementwise",
-    "indexing",
-    "losses",
-    "lower",
-    "movement",
-    "network",
-    "recurrent",
-    "reductions",
-    "resampling",
-    "segments",
-    "special",
-]
+__all__ = ["Lowered", "lower"]

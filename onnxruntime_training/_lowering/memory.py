@@ -72,15 +72,8 @@ class Reference:
     def fresh(
         cls, value: Value, example: torch.Tensor, input_index: int | None = None
     ) -> Reference:
-        return cls(
-            Storage(
-                value,
-                example,
-                input_index,
-                is_differentiated=value.requires_grad and input_index is None,
-            ),
-            value,
-        )
+        is_differentiated = value.requires_grad and input_index is None
+        return cls(Storage(value, example, input_index, is_differentiated=is_differentiated), value)
 
     def steps(self) -> list[ViewStep]:
         return [*self.view[0].steps(), self.view[1]] if self.view else []

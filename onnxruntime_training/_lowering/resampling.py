@@ -17,6 +17,8 @@ def _targets(
     dtype: torch.dtype,
 ) -> list[tuple[int, Value, Value, Value]]:
     """For each spatial axis: the axis, its old and new lengths, and the input step per output."""
+    # With a fractional factor, torch's forward and backward round differently from each other.
+    decline_unless(x.dtype.is_floating_point and all(f == int(f) for f in factors or ()))
     targets = []
     for index in range(x.rank - 2):
         old = c.graph.tensor(x.size(index + 2), torch.int64)
@@ -34,8 +36,6 @@ def _targets(
 def _nearest(
     offset: float, c: Call, x: Value, sizes: Sequence[Size] | None, factors: Sequence[float] | None
 ) -> Value:
-    # With a fractional factor, torch's forward and backward round differently from each other.
-    decline_unless(x.dtype.is_floating_point and all(f == int(f) for f in factors or ()))
     result = x
     for axis, old, new, step in _targets(c, x, sizes, factors, torch.float32):
         source = (
@@ -58,7 +58,6 @@ def _linear(
     aligns_corners: bool,
     factors: Sequence[float] | None,
 ) -> Value:
-    decline_unless(x.dtype.is_floating_point and all(f == int(f) for f in factors or ()))
     result = x
     for axis, old, new, step in _targets(c, x, sizes, factors, c.dtype):
         cell = c.promoted(c.graph.arange(new))
@@ -83,7 +82,6 @@ def _bicubic(
     aligns_corners: bool,
     factors: Sequence[float] | None,
 ) -> Value:
-    decline_unless(x.dtype.is_floating_point and all(f == int(f) for f in factors or ()))
     new = [new for _, _, new, _ in _targets(c, x, sizes, factors, c.dtype)]
     return x.apply(
         "Resize",
