@@ -13,26 +13,14 @@ from .functions import Habits, Outcome
 from .template import Template
 
 _LIBRARY = torch.library.Library("ortt", "DEF")
-_LIBRARY.define("function(int site, Tensor[] tensors, SymInt[] sizes) -> Tensor[]")
-_LIBRARY.define(
-    "recurrent(str cell, Tensor x, Tensor? lengths, Tensor[] initial, Tensor[] weights,"
-    " bool has_biases, int layers, float dropout, bool train, bool bidirectional,"
-    " bool batch_first) -> Tensor[]"
-)
-
-_LIBRARY.define(
-    "batch_norm(Tensor x, Tensor? weight, Tensor? bias, Tensor? mean, Tensor? variance,"
-    " bool training, float momentum, float eps) -> Tensor"
-)
-_LIBRARY.define(
-    "ctc_loss(Tensor scores, Tensor targets, Tensor frames, Tensor lengths, int blank,"
-    " bool zero_infinity) -> Tensor"
-)
-_LIBRARY.define("grouped_mm(Tensor x, Tensor weights, Tensor ends) -> Tensor")
-_LIBRARY.define("branch(Tensor condition) -> Tensor")
-_LIBRARY.define("merge(Tensor condition, Tensor[] branches, Tensor[] yes, Tensor[] no) -> Tensor[]")
-
 MARKERS = torch.ops.ortt
+
+
+def _marker(schema: str) -> Callable[[Callable[..., Any]], Any]:
+    """Defines a marker. The decorated function makes its fake results."""
+    _LIBRARY.define(schema)
+    name = schema.partition("(")[0]
+    return torch.library.register_fake(f"ortt::{name}", lib=_LIBRARY)
 
 
 @dataclasses.dataclass
@@ -58,11 +46,17 @@ class _Pending(threading.local):
 pending = _Pending()
 
 
+@_marker("function(int site, Tensor[] tensors, SymInt[] sizes) -> Tensor[]")
 def _function(*_: Any) -> list[torch.Tensor]:
     return pending.make_results()
 
 
 # torch's own rule for GRU and LSTM unrolls the sequence, which is slow and fixes its length.
+@_marker(
+    "recurrent(str cell, Tensor x, Tensor? lengths, Tensor[] initial, Tensor[] weights,"
+    " bool has_biases, int layers, float dropout, bool train, bool bidirectional,"
+    " bool batch_first) -> Tensor[]"
+)
 def _recurrent(
     _cell: str, x: torch.Tensor, _lengths: Any, initial: list[torch.Tensor], *options: Any
 ) -> list[torch.Tensor]:
@@ -73,6 +67,21 @@ def _recurrent(
     return [sequence.transpose(0, 1) if batch_first else sequence, *finals]
 
 
+_marker(
+    "batch_norm(Tensor x, Tensor? weight, Tensor? bias, Tensor? mean, Tensor? variance,"
+    " bool training, float momentum, float eps) -> Tensor"
+)(lambda x, *_: torch.empty_like(x))
+_marker(
+    "ctc_loss(Tensor scores, Tensor targets, Tensor frames, Tensor lengths, int blank,"
+    " bool zero_infinity) -> Tensor"
+)(lambda x, *_: x.new_empty(x.shape[1]))
+_marker("grouped_mm(Tensor x, Tensor weights, Tensor ends) -> Tensor")(
+    lambda x, w, _: x.new_empty(x.shape[0], w.shape[2])
+)
+_marker("branch(Tensor condition) -> Tensor")(lambda x: x.new_empty((), dtype=torch.int64))
+
+
+@_marker("merge(Tensor condition, Tensor[] branches, Tensor[] yes, Tensor[] no) -> Tensor[]")
 def _merge(_condition: Any, _branches: Any, yes: list[Any], no: list[Any]) -> list[torch.Tensor]:
     def size(a: Any, b: Any) -> Any:
         return a if str(a) == str(b) else torch.library.get_ctx().new_dynamic_size()
@@ -97,17 +106,3 @@ def mark_cond(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any
             "the branches of torch.cond must give tensors of the same types and ranks"
         )
     return structure.unflatten(MARKERS.merge(condition, tokens, yes, no))
-
-
-torch.library.register_fake(
-    "ortt::branch", lambda x: x.new_empty((), dtype=torch.int64), lib=_LIBRARY
-)
-torch.library.register_fake("ortt::merge", _merge, lib=_LIBRARY)
-torch.library.register_fake("ortt::function", _function, lib=_LIBRARY)
-torch.library.register_fake("ortt::recurrent", _recurrent, lib=_LIBRARY)
-
-torch.library.register_fake("ortt::batch_norm", lambda x, *_: torch.empty_like(x), lib=_LIBRARY)
-torch.library.register_fake("ortt::ctc_loss", lambda x, *_: x.new_empty(x.shape[1]), lib=_LIBRARY)
-torch.library.register_fake(
-    "ortt::grouped_mm", lambda x, w, _: x.new_empty(x.shape[0], w.shape[2]), lib=_LIBRARY
-)
