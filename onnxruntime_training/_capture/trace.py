@@ -143,14 +143,13 @@ class _Attempt:
         self.objects: list[object] = []
         self.observer = Observer(self.state)
         self.effects = Effects(self.observer, self.argument_state)
-        self.tracer = Tracer(self.observer)
         self.precedents: Precedents = (
             earlier.precedents
             if earlier and earlier.can_share()
             else Precedents(private.fakes().Fakes())
         )
         self.placeholders = _placeholders(self.precedents.fakes, self.inputs, terms)
-        self.tracer.bind(self.inputs, self.placeholders)
+        self.tracer = Tracer(self.observer, self.inputs, self.placeholders)
         self.recorder = ForwardRecorder(
             self.precedents, self.inputs, self.placeholders, self.tracer, terms
         )

@@ -54,14 +54,16 @@ _SETS_REQUIRES_GRAD = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
 class Tracer(TorchFunctionMode):
     """Replaces each real tensor in a torch call by its placeholder, wherever forward found it."""
 
-    def __init__(self, observer: Observer) -> None:
+    def __init__(
+        self, observer: Observer, reals: list[torch.Tensor], placeholders: tuple[torch.Tensor, ...]
+    ) -> None:
         super().__init__()
         self.observer = observer
-        self.used: set[int] = set()  # Ids of real tensors, which also key the next two.
+        self.used: set[int] = set()  # Ids of real tensors, which also key the next three.
         self.strangers: dict[int, torch.Tensor] = {}  # Real tensors with no placeholder.
-        self._placeholders: dict[int, torch.Tensor] = {}
-        self._reals: dict[int, torch.Tensor] = {}
-        self._versions: dict[int, int] = {}
+        self._placeholders = dict(zip(map(id, reals), placeholders, strict=True))
+        self._versions = {key: private.version(fake) for key, fake in self._placeholders.items()}
+        self._reals = dict(zip(map(id, placeholders), reals, strict=True))
         self.reads_data = False
         # The last error from a torch call. It is kept because forward may catch it and continue.
         self.raised: Exception | None = None
@@ -69,12 +71,6 @@ class Tracer(TorchFunctionMode):
         # `grad_mode` follows what Python code sets. torch's own flag is off inside a Function.
         self._had_grad_mode = self.grad_mode = torch.is_grad_enabled()
         self._had_cudnn = torch.backends.cudnn.enabled
-
-    def bind(self, reals: list[torch.Tensor], placeholders: tuple[torch.Tensor, ...]) -> None:
-        for real, placeholder in zip(reals, placeholders, strict=True):
-            self._placeholders[id(real)] = placeholder
-            self._versions[id(real)] = private.version(placeholder)
-            self._reals[id(placeholder)] = real
 
     def has_placeholder(self, real: torch.Tensor) -> bool:
         return id(real) in self._placeholders
