@@ -207,29 +207,16 @@ class ORTModule(nn.Module):
     def __getitem__(self, key: Any) -> Any:
         return self.module[key]  # type: ignore[index]
 
-    # A module may override any of these.
     __setitem__ = _delegated("__setitem__")
-    train = _delegated("train")
-    eval = _delegated("eval")
-    parameters = _delegated("parameters")
-    get_submodule = _delegated("get_submodule")
-    apply = _delegated("apply")
-    to = _delegated("to")
-    to_empty = _delegated("to_empty")
-    cpu = _delegated("cpu")
-    cuda = _delegated("cuda")
-    type = _delegated("type")
-    float = _delegated("float")
-    double = _delegated("double")
-    half = _delegated("half")
-    bfloat16 = _delegated("bfloat16")
-    requires_grad_ = _delegated("requires_grad_")
-    zero_grad = _delegated("zero_grad")
-    buffers = _delegated("buffers")
-    state_dict = _delegated("state_dict")
-    load_state_dict = _delegated("load_state_dict")
-    named_parameters = _delegated("named_parameters")
-    named_buffers = _delegated("named_buffers")
+
+
+# A module may override any of these.
+for _name in (
+    *("train", "eval", "apply", "requires_grad_", "zero_grad", "state_dict", "load_state_dict"),
+    *("parameters", "named_parameters", "buffers", "named_buffers", "get_submodule"),
+    *("to", "to_empty", "cpu", "cuda", "type", "float", "double", "half", "bfloat16"),
+):
+    setattr(ORTModule, _name, _delegated(_name))
 
 
 def _refuse_replication(_wrapper: ORTModule) -> NoReturn:
