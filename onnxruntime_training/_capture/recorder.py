@@ -188,7 +188,7 @@ def record_definition(precedents: Precedents, op: Any, arguments: list[Any]) -> 
     args, kwargs = signature_of(op).split(arguments)
     try:
         with recorder.recording(), private.without_modes():
-            tape = recorder.finish(private.decompose(op, args, kwargs))
+            tape = recorder.finish(op.decompose(*args, **kwargs))
     except (RuntimeError, NotImplementedError):
         return None
     return None if any(step.op is op for step in tape.steps()) else tape

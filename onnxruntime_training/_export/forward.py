@@ -174,10 +174,7 @@ def _results(result: Any) -> dict[str, Value]:
     found = dict(named_tensors(result, "output"))
     if not found:
         raise CaptureError("forward returns no tensor")
-    if any(
-        value.example is not None and getattr(value.example, "is_complex", bool)()
-        for value in found.values()
-    ):
+    if any(torch.is_tensor(v.example) and v.example.is_complex() for v in found.values()):
         raise CaptureError("forward returns a complex tensor")
     return {
         name.removeprefix("output.") if is_keyed else name: value for name, value in found.items()

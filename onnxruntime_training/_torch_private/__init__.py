@@ -25,7 +25,6 @@ from .functions import (
 from .names import LACKING, SharedPatch, find, lacks
 
 __all__ = [
-    "OpOverload",
     "SharedPatch",
     "bare_apply",
     "clear_saved_tensors",
@@ -223,10 +222,6 @@ def schema_of(op: OpOverload) -> Any:
 def is_composite(op: OpOverload) -> bool:
     """Whether the operator decomposes before autograd, and so has no derivative of its own."""
     return op.namespace == "aten" and bool(op._can_decompose())
-
-
-def decompose(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return op.decompose(*args, **kwargs)
 
 
 def expression_of(number: Any) -> Any:

@@ -228,13 +228,10 @@ class Layout:
         self.shape, self.strides, self.offset = fake.shape, fake.stride(), fake.storage_offset()
         self.dtype, self.device = fake.dtype, fake.device
         self._bytes = fake.untyped_storage().nbytes()
-        self._capacity: Any = None
 
-    @property
+    @functools.cached_property
     def capacity(self) -> Any:
-        if self._capacity is None:
-            self._capacity = self._bytes // self.dtype.itemsize
-        return self._capacity
+        return self._bytes // self.dtype.itemsize
 
 
 def has_known_contents(fake: Any) -> bool:

@@ -22,12 +22,6 @@ _MOST_DEFERRALS = 32
 # A data-dependent branch that has needed more extra captures than this is left to Python.
 _MOST_VARIANTS = 3
 
-_Shapes = tuple[torch.Size, ...]
-
-
-def _shapes(arguments: Arguments) -> _Shapes:
-    return tuple([tensor.shape for tensor in arguments.tensors])
-
 
 class Specialization:
     """Chooses which sizes and branches each trace may fix, from what earlier traces have shown."""
@@ -158,6 +152,6 @@ class Deferral:
 def _kinds(arguments: Arguments, is_training: bool, branch: object) -> tuple[object, object]:
     """Two keys for a call: one by which of its sizes are 0 or 1, and one by all its sizes."""
     modes = is_training, torch.is_grad_enabled(), tuple(arguments.kwargs), branch
-    shapes = _shapes(arguments)
+    shapes = tuple(tensor.shape for tensor in arguments.tensors)
     pattern = tuple(tuple(min(size, 2) for size in shape) for shape in shapes)
     return (modes, pattern), (modes, pattern, shapes)

@@ -156,20 +156,14 @@ class ResizeError(Exception):
     """An operator resized a buffer, as a quantiser does on first use. A trace cannot show this."""
 
 
+@dataclasses.dataclass(eq=False)
 class Host:
     """The host callbacks of one forward run."""
 
-    def __init__(
-        self,
-        calls: list[HostCall],
-        inputs: list[torch.Tensor],
-        objects: list[object],
-        journal: Journal,
-    ) -> None:
-        self._calls = calls
-        self._inputs = inputs
-        self._objects = objects
-        self._journal = journal
+    _calls: list[HostCall]
+    _inputs: list[torch.Tensor]
+    _objects: list[object]
+    _journal: Journal
 
     def __call__(self, call_id: int, capsules: list[Any]) -> tuple[Context, list[Any]]:
         call, finished = self._calls[call_id], self._journal.finished
