@@ -17,10 +17,10 @@ MARKERS = torch.ops.ortt
 
 
 def _marker(schema: str) -> Callable[[Callable[..., Any]], Any]:
-    """Defines a marker. The decorated function makes its fake results."""
+    """Defines a marker, and returns a decorator for the function that makes its fake results."""
     _LIBRARY.define(schema)
     name = schema.partition("(")[0]
-    return torch.library.register_fake(f"ortt::{name}", lib=_LIBRARY)
+    return torch.library.register_fake(f"ortt::{name}", lib=_LIBRARY)  # type: ignore[no-any-return]
 
 
 @dataclasses.dataclass

@@ -17,7 +17,7 @@ def _targets(
     dtype: torch.dtype,
 ) -> list[tuple[int, Value, Value, Value]]:
     """For each spatial axis: the axis, its old and new lengths, and the input step per output."""
-    # With a fractional factor, torch's forward and backward round differently from each other.
+    # With a fractional factor, torch's nearest mode rounds differently in forward and backward.
     decline_unless(x.dtype.is_floating_point and all(f == int(f) for f in factors or ()))
     targets = []
     for index in range(x.rank - 2):

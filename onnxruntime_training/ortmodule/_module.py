@@ -1,6 +1,5 @@
 """The wrapper, which looks like its module in everything but how forward runs."""
 
-import builtins
 import contextlib
 import inspect
 import os
@@ -155,12 +154,12 @@ class ORTModule(nn.Module):
         return value
 
     @property
-    def __class__(self) -> builtins.type:
+    def __class__(self) -> type:
         """Libraries ask `isinstance`, and read the class's name, to decide how to treat a model."""
         return self.module.__class__ if _OWN in vars(self) else type(self)
 
     @__class__.setter
-    def __class__(self, kind: builtins.type) -> None:
+    def __class__(self, kind: type) -> None:
         self.module.__class__ = kind
 
     def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
