@@ -1,6 +1,5 @@
 """The wrapper, which looks like its module in everything but how forward runs."""
 
-import builtins
 import contextlib
 import inspect
 import os
@@ -155,12 +154,12 @@ class ORTModule(nn.Module):
         return value
 
     @property
-    def __class__(self) -> builtins.type:
+    def __class__(self) -> type:
         """Libraries ask `isinstance`, and read the class's name, to decide how to treat a model."""
         return self.module.__class__ if _OWN in vars(self) else type(self)
 
     @__class__.setter
-    def __class__(self, kind: builtins.type) -> None:
+    def __class__(self, kind: type) -> None:
         self.module.__class__ = kind
 
     def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
@@ -207,29 +206,16 @@ class ORTModule(nn.Module):
     def __getitem__(self, key: Any) -> Any:
         return self.module[key]  # type: ignore[index]
 
-    # A module may override any of these.
     __setitem__ = _delegated("__setitem__")
-    train = _delegated("train")
-    eval = _delegated("eval")
-    parameters = _delegated("parameters")
-    get_submodule = _delegated("get_submodule")
-    apply = _delegated("apply")
-    to = _delegated("to")
-    to_empty = _delegated("to_empty")
-    cpu = _delegated("cpu")
-    cuda = _delegated("cuda")
-    type = _delegated("type")
-    float = _delegated("float")
-    double = _delegated("double")
-    half = _delegated("half")
-    bfloat16 = _delegated("bfloat16")
-    requires_grad_ = _delegated("requires_grad_")
-    zero_grad = _delegated("zero_grad")
-    buffers = _delegated("buffers")
-    state_dict = _delegated("state_dict")
-    load_state_dict = _delegated("load_state_dict")
-    named_parameters = _delegated("named_parameters")
-    named_buffers = _delegated("named_buffers")
+
+
+# A module may override any of these.
+for _name in (
+    *("train", "eval", "apply", "requires_grad_", "zero_grad", "state_dict", "load_state_dict"),
+    *("parameters", "named_parameters", "buffers", "named_buffers", "get_submodule"),
+    *("to", "to_empty", "cpu", "cuda", "type", "float", "double", "half", "bfloat16"),
+):
+    setattr(ORTModule, _name, _delegated(_name))
 
 
 def _refuse_replication(_wrapper: ORTModule) -> NoReturn:
