@@ -6,9 +6,10 @@ namespace ortt {
 std::vector<Schema> RecognizedSchemas() {
   using enum AttributeType;
   using enum Arity;
-  const std::vector<Parameter> with_saved = {{"y", "The result."},
-                                             {"saved", "The kernel's result, for backward."},
-                                             {"statistics", "The kernel's statistics, likewise."}};
+  const std::vector<Parameter> with_saved = {
+      {"y", "The result."},
+      {"saved", "For backward. No gradient passes through it."},
+      {"statistics", "The same."}};
   const auto sizes = [](std::string_view name, std::string_view doc) {
     return Parameter{name, doc, kOne, "int64"};
   };
@@ -21,13 +22,13 @@ std::vector<Schema> RecognizedSchemas() {
         {"value", ""},
         {"scale", "Multiplies the scores.", kOne, "any"},
         {"ratio", "As for Attention.", kOne, "any"},
-        {"mask", "Added to the scores.", kOptional},
-        {"seed", "As for Attention.", kOptional, "int64"},
-        {"keep", "False replaces a score by `fill`.", kOptional, "bool"}},
+        {"mask", "A float is added to the scores. False replaces a score by `fill`.", kOptional,
+         "any"},
+        {"seed", "As for Attention.", kOptional, "int64"}},
        with_saved,
        {{"axis", kInt, "As for Softmax."},
         {"flattens", kInt, "1 if the softmax is over all axes from `axis` on."},
-        {"fill", kFloat, "-inf by default. Otherwise at most -1e9, and there is no `mask`."},
+        {"fill", kFloat, "-inf by default."},
         {"zeroes_nan", kInt, "1 if a query that sees no key gets zeros and not NaN."},
         {"stream", kInt, "As for Uniform."}}},
       {"GatherLogSoftmax",

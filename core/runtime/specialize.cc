@@ -140,6 +140,7 @@ class Translation {
       mapped_[value] = input.constant()
                            ? builder_.Constant(*input.constant())
                            : builder_.Get(result_.AddValue(outer.result_.values[input.id()]));
+      if (!input.constant()) result_.inputs.push_back(mapped_[value].id());
     }
     for (int index = repeat.first_node; index < repeat.end_node; ++index)
       AddNode(source_.nodes[index], std::to_string(index - repeat.first_node));
@@ -151,6 +152,7 @@ class Translation {
     }
     Prune(result_, target_.registry);
     target_.device->Optimize(result_, target_.registry);
+    result_.inputs.clear();
     const std::vector<int> uses = result_.UseCounts();
     for (size_t index = 0; index < repeat.inputs.size(); ++index) {
       const Value input = mapped_[repeat.inputs[index]];

@@ -74,6 +74,13 @@ def test_every_rule_has_a_case():
     covered |= {"If", "Loop", "Scan", "ortt::FunctionResult"}  # These have files of their own.
     covered |= {"internal::StoredBackward"}  # The backward graph stored in a model.
     covered |= {"ortt::CtcLoss"}  # Its gradient is torch's, and holds only behind a log-softmax.
+    # These are in test_recognition.py.
+    covered |= {
+        "ortt::GeneralAttention",
+        "ortt::GatherLogSoftmax",
+        "ortt::Rotary",
+        "internal::Saved",
+    }
     for (case,) in (param.values for param in CASES):
         # The second derivative runs the rules of the backward nodes.
         for model in (case.model, differentiate(case.model, case.wrt, case.seeded)):

@@ -41,17 +41,18 @@ def heads(*batch, key_batch=None, width=8):
     return make
 
 
+def with_a_blind_query(length):
+    *operands, keep = heads(2, 3)(length)
+    keep[2] = False
+    return [*operands, keep]
+
+
 def additive(keep, like, hidden=-1e4):
     return torch.zeros_like(keep, dtype=like.dtype).masked_fill(~keep, hidden)
 
 
 def plain(q, k, v, keep):
     return (q @ k.mT * 0.3 + additive(keep, q)).softmax(-1) @ v
-
-
-def guarded(q, k, v, keep):
-    weights = (q @ k.mT + additive(keep, q, -math.inf)).softmax(-1)
-    return torch.where(weights.isnan(), 0.0, weights) @ v
 
 
 def filled(fill):
@@ -66,11 +67,6 @@ SPELLINGS = {
     "filled with -inf": filled(-math.inf),
     "filled with -1e9": filled(-1e9),
     "where": lambda q, k, v, keep: torch.where(keep, q @ k.mT, -1e30).softmax(-1) @ v,
-    "two masks": lambda q, k, v, keep: (q @ k.mT + keep * 2 + additive(keep, q)).softmax(-1) @ v,
-    "filled, then added": lambda q, k, v, keep: (
-        ((q @ k.mT).masked_fill(~keep, -math.inf) + keep.cumsum(1) / 9).softmax(-1) @ v
-    ),
-    "guarded": guarded,
 }
 
 
@@ -89,9 +85,15 @@ def test_attention_of_other_ranks_and_with_shared_keys(inputs):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_attention_in_half_types_with_a_float32_softmax(dtype):
     def function(q, k, v, keep):
-        return (q @ k.mT * 0.3 + additive(keep, q)).softmax(-1, torch.float32).to(dtype) @ v
+        return (q @ k.mT * 0.3 + additive(keep, q.float())).softmax(-1).to(dtype) @ v
 
     assert compare(function, heads(2, 3), dtype) >= ATTENTION
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_mask_that_is_added_in_a_half_type_still_absorbs_the_scores(rewrites, dtype):
+    compare(plain, with_a_blind_query, dtype)
+    rewrites.assert_left("attention", "not added in a half type")
 
 
 @pytest.mark.parametrize(
@@ -101,10 +103,19 @@ def test_attention_in_half_types_with_a_float32_softmax(dtype):
         (plain, heads(1, key_batch=(2, 3))),
         (plain, heads(2, 2, width=300)),
         (filled(-1e9), heads(1, 1)),
+        (lambda q, k, v, keep: plain(q[:, :, :1], k, v, keep[:1]), heads(2, 3)),
         (lambda q, k, v, _: (q @ k.mT).softmax(-2) @ v, heads(2, 3)),
         (lambda q, k, v, keep: plain(q, k, v, keep.expand(4, 1, 1, -1, -1)), heads(2, 3)),
     ],
-    ids=["keys broadcast", "queries broadcast", "wide", "one head", "other axis", "larger mask"],
+    ids=[
+        "keys broadcast",
+        "queries broadcast",
+        "wide",
+        "one head",
+        "one query",
+        "other axis",
+        "larger mask",
+    ],
 )
 def test_attention_keeps_its_meaning_at_shapes_that_the_kernel_declines(rewrites, function, inputs):
     assert not compare(function, inputs) & ATTENTION
@@ -117,7 +128,9 @@ def test_attention_keeps_its_meaning_at_shapes_that_the_kernel_declines(rewrites
         (lambda q, k, v, _: ((w := (q @ k.mT).softmax(-1)) @ v, w), "also read elsewhere"),
         (lambda q, k, v, _: (q @ k.mT + v[..., None, :, 0]).softmax(-1) @ v, "needs no gradient"),
         (lambda q, k, v, _: (q @ k[0, 0].T).softmax(-1) @ v, "transposed batch"),
-        (filled(-2.0), "at most -1e9"),
+        (filled(-2.0), "-1e9 or less"),
+        (lambda q, k, v, keep: (q @ k.mT + keep * 2 + keep).softmax(-1) @ v, "is expected"),
+        (lambda q, k, v, _: (q.detach() @ k.detach().mT).softmax(-1) @ v, "more than one operand"),
         (lambda q, k, v, _: (q @ k.mT).double().softmax(-1).float() @ v, "precision"),
         (lambda q, k, v, _: (q @ k.mT).softmax(-1).half().float() @ v, "precision"),
         (lambda q, k, v, _: ((q @ k.mT).tanh() * 2).softmax(-1) @ v, "there is node"),
@@ -142,12 +155,18 @@ def test_near_misses_of_attention(rewrites, function, reason):
     ids=["-1e9", "lowest", "lowest added", "-inf added"],
 )
 def test_a_query_that_sees_no_key_gives_what_eager_gives(provider, function):
-    def inputs(length):
-        *operands, keep = heads(2, 3)(length)
-        keep[2] = False
-        return [*operands, keep]
+    assert compare(function, with_a_blind_query, torch.float32) >= ATTENTION
 
-    assert compare(function, inputs, torch.float32) >= ATTENTION
+
+def test_replaced_scores_spread_no_nan(provider):
+    def function(q, k, v, keep):
+        y = filled(-math.inf)(q, k, v.detach(), keep)
+        return y.nan_to_num(), y.isnan()
+
+    assert compare(function, with_a_blind_query, torch.float32) >= ATTENTION
+    q, k, v, keep = (x.detach() for x in heads(2, 3)(7))
+    k[:, :, 0], keep[:, 0] = math.nan, False
+    Twins(stateless(function)).step(q, k, v, keep)
 
 
 def test_attention_drops_the_weights_that_dropout_would(monkeypatch):
@@ -167,7 +186,7 @@ def test_tensors_that_eager_does_not_save_may_change_before_backward():
     def function(x, q, k, v, mask):
         centred = x - x.mean(-1, keepdim=True)
         normalized = centred / (centred.pow(2).mean(-1, keepdim=True) + 1e-5).sqrt()
-        return (q @ k.mT + mask).softmax(-1) @ v, normalized
+        return (q @ k.mT + mask).softmax(-1) @ v, normalized + x * 0.5 * (1 + (x / 2**0.5).erf())
 
     gradients = []
     leaves = [variable(4, 6), *heads(2, 3)(7)[:3]]
@@ -297,15 +316,18 @@ def test_log_probabilities_that_are_returned_stay(rewrites):
     rewrites.assert_left("cross-entropy", "also read elsewhere")
 
 
-def test_second_derivatives_through_every_layer(rewrites):
+@pytest.mark.parametrize("rows", [3, 1], ids=["kernel", "formula"])
+def test_second_derivatives_through_every_layer(rewrites, rows):
     def function(x, labels):
         q = rotary(tanh_gelu(layer_norm(x)), *tables(x))
         attended = (q @ x.mT).masked_fill(labels[:, None] == 1, -1e9).softmax(-1) @ x
-        return attended.log_softmax(-1).gather(2, labels[..., None]).square().sum()
+        return (
+            attended.log_softmax(-1 if rows > 1 else 1).gather(2, labels[..., None]).square().sum()
+        )
 
     twins = Twins(stateless(function))
     for length in (7, 9):
-        x, labels = variable(3, length, 8, dtype=torch.float64), torch.randint(8, (3, length))
+        x, labels = variable(rows, length, 8, dtype=torch.float64), torch.randint(8, (rows, length))
         results = []
         for module in twins:
             (first,) = torch.autograd.grad(module(x, labels), x, create_graph=True)

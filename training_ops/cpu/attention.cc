@@ -120,11 +120,10 @@ struct Scores {
 
   void ApplyMask(const KernelArgs& args, const Block& block, int64_t row, T* line) const {
     const bool is_bool = mask_type == DType::kBool;
-    if (mask.strides[3] == 0) {
-      const T bias = !is_bool                           ? *MaskRow<T>(args, block, row)
-                     : *MaskRow<bool>(args, block, row) ? 0
-                                                        : -INFINITY;
-      loops.affine(line, block.keys, 0, 1, bias, line);
+    if (mask.strides[3] == 0 && is_bool) {
+      if (!*MaskRow<bool>(args, block, row)) std::fill_n(line, block.keys, -INFINITY);
+    } else if (mask.strides[3] == 0) {
+      loops.affine(line, block.keys, 0, 1, *MaskRow<T>(args, block, row), line);
     } else if (is_bool) {
       loops.hide(line, MaskRow<bool>(args, block, row), block.keys);
     } else {

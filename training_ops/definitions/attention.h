@@ -8,6 +8,9 @@ namespace ortt::attention {
 // ortt::AttentionGrad adds the last three.
 enum Input { kQuery, kKey, kValue, kScale, kRatio, kMask, kSeed, kResult, kStatistics, kGradient };
 
+// A score of this or less has the weight 0 beside any score that float32 can resolve.
+inline constexpr double kLargestFill = -1e9;
+
 // An attribute that planning may set: a query that sees no key gets NaN, as from a plain softmax.
 // Otherwise it gets zeros.
 inline constexpr const char* kHiddenRowsAreNan = "hidden_rows_are_nan";

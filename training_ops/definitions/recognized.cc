@@ -9,10 +9,11 @@
 namespace ortt {
 namespace {
 
-// An operator around a kernel with two results. It returns them after its own result, and backward
-// hands them back as two more inputs, so that differentiating its formula repeats no kernel.
-OpDef AroundKernel(const char* name, Decomposition formula, size_t inputs,
-                   std::vector<int> size_inputs, const std::vector<int>& trained) {
+// An operator whose formula has one costly call, with up to two results. The operator returns those
+// after its own result, and backward hands them back as its last inputs. So differentiating the
+// formula does not repeat that call.
+OpDef AroundCall(const char* name, Decomposition formula, size_t inputs,
+                 std::vector<int> size_inputs, const std::vector<int>& trained) {
   OpDef def = Composite(name, std::move(formula), std::move(size_inputs));
   def.gradient = [inputs](Backward g) {
     g.inputs.resize(inputs);
@@ -25,20 +26,20 @@ OpDef AroundKernel(const char* name, Decomposition formula, size_t inputs,
   return def;
 }
 
-// Calls the kernel, unless `c` has its results from `first_saved` on.
-Values KernelResults(const Call& c, size_t first_saved, const char* op, Values operands,
-                     const Attributes& attributes) {
-  if (!c[first_saved]) return Ops(2, op, std::move(operands), attributes);
-  operands.insert(operands.end(), {c[first_saved], c[first_saved + 1]});
-  return Ops(2, "internal::Saved", std::move(operands), attributes.With("op", op));
+// Makes the costly call, unless `c` has its results from the input `first_saved` on.
+Values CallOnce(const Call& c, size_t first_saved, int results, const char* op, Values operands,
+                const Attributes& attributes) {
+  if (!c[first_saved]) return Ops(results, op, std::move(operands), attributes);
+  for (int index = 0; index < results; ++index) operands.push_back(c[first_saved + index]);
+  return Ops(results, "internal::Saved", std::move(operands), attributes.With("op", op));
 }
 
-// A call of "op" whose two results are known, and are its last inputs. It has that call's gradient.
+// A call of "op" whose results are known, and are its last inputs. It has that call's gradient.
 OpDef SavedCall() {
   const auto original = [](auto call) {
     call.op = call.attributes.template Get<std::string>("op");
     call.attributes.Erase("op");
-    call.inputs.resize(call.inputs.size() - 2);
+    call.inputs.resize(call.inputs.size() - call.output_count);
     return call;
   };
   const auto definition = [=](const Call& c) -> const OpDef& {
@@ -46,40 +47,40 @@ OpDef SavedCall() {
   };
   return {
       .name = "internal::Saved",
-      .lower = [](const Call& c) { return Values(c.inputs.end() - 2, c.inputs.end()); },
+      .lower =
+          [](const Call& c) { return Values(c.inputs.end() - c.output_count, c.inputs.end()); },
       .gradient = [=](const Backward& g) { return definition(g).gradient(original(g)); },
       .passes =
           [=](const Call& c, int input, int output) {
-            return input < std::ssize(c.inputs) - 2 && definition(c).passes(c, input, output);
+            const auto& passes = definition(c).passes;
+            return input < std::ssize(c.inputs) - c.output_count &&
+                   (!passes || passes(c, input, output));
           },
   };
-}
-
-// In the slow form there are no results of a kernel to return.
-Values WithoutKernel(Value result) {
-  return {result, ScalarLike(result, 0), ScalarLike(result, 0)};
 }
 
 namespace general_attention {
 
 using attention::kKey, attention::kMask, attention::kQuery, attention::kRatio, attention::kScale,
     attention::kSeed, attention::kValue;
-constexpr size_t kKeep = kSeed + 1, kInputs = kKeep + 1;
+constexpr size_t kInputs = kSeed + 1;
 
-Value Plainly(const Call& c) {
+bool Selects(const Call& c) { return c[kMask] && c[kMask].dtype() == DType::kBool; }
+
+Values Plainly(const Call& c) {
   const Attributes& a = c.attributes;
   const int64_t axis = a.Int("axis", -1);
   Value scores = MatMul(c[kQuery], c[kKey]) * Cast(c[kScale], c[kQuery].dtype());
-  if (c[kMask]) scores = scores + c[kMask];
-  if (c[kKeep]) scores = Where(c[kKeep], scores, a.Get("fill", -INFINITY));
-  Value weights =
-      a.Flag("flattens")
-          ? Reshape(Unary("Softmax", Op("Flatten", {scores}, {{"axis", axis}})), scores.shape())
-          : Op("Softmax", {scores}, {{"axis", axis}});
+  if (c[kMask])
+    scores = Selects(c) ? Where(c[kMask], scores, a.Get("fill", -INFINITY)) : scores + c[kMask];
+  const Value rows = a.Flag("flattens") ? Op("Flatten", {scores}, {{"axis", axis}}) : scores;
+  const Value softmax =
+      CallOnce(c, kInputs, 1, "Softmax", {rows}, {{"axis", a.Flag("flattens") ? 1 : axis}})[0];
+  Value weights = Reshape(softmax, scores.shape());
   if (a.Flag("zeroes_nan")) weights = Where(Unary("IsNaN", weights), 0, weights);
   if (c[kSeed])
     weights = Op("ortt::Dropout", {weights, c[kRatio], c[kSeed]}, {{"stream", a.Int("stream", 0)}});
-  return MatMul(weights, c[kValue]);
+  return {MatMul(weights, c[kValue]), softmax, ScalarLike(softmax, 0)};
 }
 
 // Whether `mask` is left out, or broadcasts to the scores along the kernel's four axes.
@@ -91,9 +92,10 @@ bool FitsScores(Value mask, const Dims& scores) {
                             [](int64_t own, int64_t full) { return own == 1 || own == full; });
 }
 
-// The kernel gives each thread whole heads, and its loops are made for narrow ones.
+// The kernel gives each thread whole heads, and its loops are made for narrow ones. It transposes
+// each head's keys, which pays only if enough queries read them.
 bool SuitsKernel(const Call& c) {
-  constexpr int64_t kWidestHead = 256;
+  constexpr int64_t kWidestHead = 256, kMostKeysForAQuery = 8;
   const Dims q = c[kQuery].shape(), k = c[kKey].shape(), v = c[kValue].shape();
   const int64_t rank = std::ssize(q), axis = c.attributes.Int("axis", -1);
   if (rank < 3 || k.size() != q.size() || v.size() != q.size()) return false;
@@ -102,37 +104,41 @@ bool SuitsKernel(const Call& c) {
                           SubDims(k, 0, -3) == SubDims(q, 0, -3) && k[rank - 2] == q.back() &&
                           (k[rank - 3] == q[rank - 3] || k[rank - 3] == 1);
   return multiplies && (axis == -1 || axis == rank - 1) && KnownScalar(c[kScale]) &&
-         c[kScale].rank() <= rank && FitsScores(c[kMask], scores) && FitsScores(c[kKeep], scores) &&
-         Product(SubDims(k, 0, -2)) > 1 && std::min(Product(q), Product(v)) > 0 &&
-         std::max(q.back(), v.back()) <= kWidestHead;
+         c[kScale].rank() <= rank && FitsScores(c[kMask], scores) &&
+         c.attributes.Get("fill", -INFINITY) <= attention::kLargestFill &&
+         k.back() <= kMostKeysForAQuery * q[rank - 2] && Product(SubDims(k, 0, -2)) > 1 &&
+         std::min(Product(q), Product(v)) > 0 && std::max(q.back(), v.back()) <= kWidestHead;
 }
 
 Values Lower(const Call& c) {
-  if (!SuitsKernel(c)) return WithoutKernel(Plainly(c));
-  Value query = c[kQuery], keep = c[kKeep];
-  if (keep && c.attributes.Has("fill")) {
-    // A query that sees no key has equal scores and no gradient, as has a query of zeros.
-    const Value seen = Reduce("ReduceMax", Cast(keep, query.dtype()), c.builder->Integers({-1}));
-    query = Where(seen > 0, query, 0);
-    keep = keep | (seen <= 0);
+  if (!SuitsKernel(c)) return Plainly(c);
+  Value query = c[kQuery], mask = c[kMask], sees_a_key;
+  if (Selects(c)) {
+    sees_a_key = Reduce("ReduceMax", Cast(mask, query.dtype()), c.builder->Integers({-1})) > 0;
   }
-  const Value mask = keep && c[kMask] ? Where(keep, c[kMask], -INFINITY) : keep ? keep : c[kMask];
+  if (sees_a_key && c.attributes.Get("fill", -INFINITY) != -INFINITY) {
+    // A query that sees no key has equal scores and no gradient, as has a query of zeros.
+    query = Where(sees_a_key, query, 0);
+    mask = mask | Not(std::exchange(sees_a_key, {}));
+  }
+  const bool keeps_nan = !c.attributes.Flag("zeroes_nan");
   const auto heads = [](Value x) {
     return Reshape(x, Join(Dims{Product(SubDims(x.shape(), 0, -3))}, SubDims(x.shape(), -3)));
   };
-  const Values results =
-      KernelResults(c, kInputs, "ortt::Attention",
-                    {heads(query), Transpose(heads(c[kKey]), {0, 1, 3, 2}), heads(c[kValue]),
-                     c[kScale], c[kRatio], mask, c[kSeed]},
-                    {{"stream", c.attributes.Int("stream", 0)},
-                     {attention::kHiddenRowsAreNan, !c.attributes.Flag("zeroes_nan")}});
+  const Values results = CallOnce(c, kInputs, 2, "ortt::Attention",
+                                  {heads(query), Transpose(heads(c[kKey]), {0, 1, 3, 2}),
+                                   heads(c[kValue]), c[kScale], c[kRatio], mask, c[kSeed]},
+                                  {{"stream", c.attributes.Int("stream", 0)},
+                                   {attention::kHiddenRowsAreNan, keeps_nan && !Selects(c)}});
   const Dims shape = Join(SubDims(query.shape(), 0, -1), Dims{c[kValue].shape().back()});
-  return {Reshape(results[0], shape), results[0], results[1]};
+  const Value y = Reshape(results[0], shape);
+  // Scores that were replaced pass no gradient, so their NaN must stay out of the kernel.
+  return {sees_a_key && keeps_nan ? Where(sees_a_key, y, NAN) : y, results[0], results[1]};
 }
 
 OpDef Definition() {
-  OpDef def = AroundKernel("ortt::GeneralAttention", Lower, kInputs, {kScale, kRatio},
-                           {kQuery, kKey, kValue, kMask});
+  OpDef def = AroundCall("ortt::GeneralAttention", Lower, kInputs, {kScale, kRatio},
+                         {kQuery, kKey, kValue, kMask});
   def.depth = [](const Dims&, const Dims& keys) { return 4 * keys.back(); };
   return def;
 }
@@ -163,15 +169,16 @@ Values GatherLogSoftmax(const Call& c) {
                                                          Product(SubDims(logits.shape(), axis + 1));
   }
   if (!picks_from_rows) {
-    const Value all = arranged(Op("LogSoftmax", {logits}, {{"axis", axis}}));
-    return WithoutKernel(Op("GatherElements", {all, indices}, {{"axis", along}}));
+    const Value all = CallOnce(c, 4, 1, "LogSoftmax", {logits}, {{"axis", axis}})[0];
+    return {Op("GatherElements", {arranged(all), indices}, {{"axis", along}}), all,
+            ScalarLike(all, 0)};
   }
   CheckIndexType(indices);
   const Value labels = Flat(Cast(indices, DType::kInt64));
-  const Values results = KernelResults(c, 4, "ortt::CrossEntropy",
-                                       {Reshape(MoveAxis(rows, along, -1), {-1, classes}),
-                                        Where(labels < 0, labels + classes, labels)},
-                                       {{"ignore_index", INT64_MIN}});
+  const Values results = CallOnce(c, 4, 2, "ortt::CrossEntropy",
+                                  {Reshape(MoveAxis(rows, along, -1), {-1, classes}),
+                                   Where(labels < 0, labels + classes, labels)},
+                                  {{"ignore_index", INT64_MIN}});
   return {Reshape(-results[0], one_each), results[0], results[1]};
 }
 
@@ -215,7 +222,7 @@ Values RotaryGradient(Backward g) {
 void DefineRecognized(Registry& registry) {
   registry.Add(SavedCall());
   registry.Add(general_attention::Definition());
-  registry.Add(AroundKernel("ortt::GatherLogSoftmax", GatherLogSoftmax, 4, {2, 3}, {0}));
+  registry.Add(AroundCall("ortt::GatherLogSoftmax", GatherLogSoftmax, 4, {2, 3}, {0}));
   registry.Add({.name = "ortt::Rotary",
                 .size_inputs = {3, 4, 5, 6},
                 .lower = Rotary,

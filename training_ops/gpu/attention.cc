@@ -71,8 +71,8 @@ class Block {
       launch.Pointer("mask", Operand::Input(context_, kMask)).Size("mask_stride", strides[3]);
       code += walk.code;
       const std::string mask = Format("mask[{} + j * mask_stride]", walk.offsets[0]);
-      score += call[kMask].dtype() == DType::kBool ? Format(" + ({} != 0 ? 0 : -ENDLESS)", mask)
-                                                   : " + " + mask;
+      score = call[kMask].dtype() == DType::kBool ? Format("({} != 0 ? {} : -ENDLESS)", mask, score)
+                                                  : score + " + " + mask;
     }
     if (call.attributes.Flag("is_causal")) score = "j > q % queries ? -ENDLESS : " + score;
     launch.Define("SCORE(j)", "(" + score + ")");

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "training_ops/definitions/attention.h"
 #include "training_ops/passes/rules.h"
 
 namespace ortt {
@@ -21,17 +22,16 @@ struct Spelling {
           return x.constant() ? KnownScalar(x) && x.rank() <= 1 : facts.IsDataFree(x);
         })) {}
 
-  Pattern query, keys, value, scale, mask, late_mask, keep, hide;
+  Pattern query, keys, value, scale, mask, keep, hide;
   Pattern query_scale = AnyNumber(), key_scale = AnyNumber(), fill = AnyNumber(1);
 
   Pattern product = Converted(Apply("MatMul", Either(Converted(query* query_scale), query),
                                     Either(Converted(keys* key_scale), keys)));
   Pattern divided = product / scale;
   Pattern scaled = Converted(Either(product * scale, divided, product));
-  Pattern added = Converted(Either(scaled + mask, scaled));
-  Pattern filled = Converted(
-      Either(Apply("Where", keep, added, fill), Apply("Where", hide, fill, added), added));
-  Pattern scores = Converted(Either(filled + late_mask, filled));
+  Pattern added = scaled + mask;
+  Pattern scores = Converted(Either(added, Apply("Where", keep, scaled, fill),
+                                    Apply("Where", hide, fill, scaled), scaled));
 
   // Before opset 13, Softmax worked on all the axes from its `axis` on.
   Pattern flattened = Apply("Flatten", scores);
@@ -39,8 +39,7 @@ struct Spelling {
   Pattern restored = Apply("Reshape", softmax, Apply("Shape", scores));
   Pattern weights = Converted(Either(restored, softmax));
   // torch exports scaled_dot_product_attention with this guard.
-  Pattern is_nan = Either(Apply("IsNaN", weights), Apply("Not", Apply("Equal", weights, weights)));
-  Pattern guard = Apply("Where", is_nan, Number(0, 1), weights);
+  Pattern guard = Apply("Where", Apply("IsNaN", weights), Number(0, 1), weights);
   Pattern guarded = Converted(Either(guard, weights));
   Pattern dropout = Apply("ortt::Dropout", guarded);
   Pattern result = Apply("MatMul", Converted(Either(dropout, guarded)), value);
@@ -69,12 +68,14 @@ bool KeepsPrecision(M m, Value query) {
          });
 }
 
-// A finite fill of this size has a weight of 0 beside any score that float32 can resolve. That does
-// not hold beside a score to which another mask has added as much.
-bool FillHides(M m, const Spelling& s) {
-  constexpr double kLargestFill = -1e9;
-  const double fill = KnownScalar(m[s.fill]).value_or(-INFINITY);
-  return fill == -INFINITY || (fill <= kLargestFill && !m[s.mask] && !m[s.late_mask]);
+// Rounded to a half type, a score plus a large mask loses the score. That decides the weights of a
+// query that sees no key, such as one in left padding, and the kernel does not round.
+bool RoundsAfterMask(M m, const Spelling& s) {
+  if (!m[s.added]) return false;
+  for (Value x = m[s.scores]; !IsHalf(x.dtype()); x = m.Producer(x).value()[0]) {
+    if (x.id() == m[s.added].id()) return false;
+  }
+  return true;
 }
 
 Value Scale(M m, const Spelling& s) {
@@ -111,12 +112,8 @@ class AttentionWriter {
 
   Value operator()(M m) {
     const Value query = Widened(Saved(m[s_.query]));
-    const auto operand = [&](const Pattern& part) {
-      return m[part] ? Cast(Saved(m[part]), query.dtype()) : Value();
-    };
-    const Value first = operand(s_.mask), second = operand(s_.late_mask);
-    const Value mask = first && second ? first + second : first ? first : second;
-    const Value keep = m[s_.hide] ? Not(m[s_.hide]) : m[s_.keep];
+    const auto operand = [&](const Pattern& part) { return Cast(Saved(m[part]), query.dtype()); };
+    const Value mask = m[s_.mask] ? operand(s_.mask) : m[s_.hide] ? Not(m[s_.hide]) : m[s_.keep];
     const Value scale = Scale(m, s_);
     const Call dropout = m[s_.dropout] ? m.call(s_.dropout) : Call();
     const Values inputs = {query,
@@ -125,8 +122,7 @@ class AttentionWriter {
                            scale,
                            dropout[1] ? dropout[1] : ScalarLike(scale, 0),
                            mask,
-                           dropout[2],
-                           keep};
+                           dropout[2]};
     return Cast(Ops(3, "ortt::GeneralAttention", inputs, SettingsOf(m, s_))[0],
                 m[s_.result].dtype());
   }
@@ -159,12 +155,20 @@ Rules AttentionRules(const PassContext& context) {
                       [=](M m) { return IsTransposedBatch(m, m[s.keys]); }},
                      {"the scores keep their shape around the softmax", is_old_softmax_or_none},
                      {"the mask needs no gradient, for which the kernel would store the scores",
+                      [=](M m) { return !facts->NeedsGradient(m[s.mask]); }},
+                     {"more than one operand needs a gradient, since the kernel computes all three",
                       [=](M m) {
-                        return !facts->NeedsGradient(m[s.mask]) &&
-                               !facts->NeedsGradient(m[s.late_mask]);
+                        return facts->NeedsGradient(m[s.query]) + facts->NeedsGradient(m[s.keys]) +
+                                   facts->NeedsGradient(m[s.value]) !=
+                               1;
                       }},
-                     {"hidden scores become -inf, or at most -1e9 with no other mask",
-                      [=](M m) { return FillHides(m, s); }},
+                     {"hidden scores become -1e9 or less",
+                      [=](M m) {
+                        return KnownScalar(m[s.fill]).value_or(-INFINITY) <=
+                               attention::kLargestFill;
+                      }},
+                     {"the mask is not added in a half type",
+                      [=](M m) { return !RoundsAfterMask(m, s); }},
                      {"every step has the query's precision",
                       [=](M m) { return KeepsPrecision(m, m[s.query]); }}},
       .replacement = AttentionWriter(s, *facts),

@@ -53,7 +53,8 @@ Rule LayerNorm(const PassContext& context, bool has_bias) {
 }
 
 // x * (1 + gate(argument)) / 2, in any order.
-Rule Gelu(const Pattern& x, const char* gate, const Pattern& argument, const char* approximation) {
+Rule Gelu(const ValueFacts* facts, const Pattern& x, const char* gate, const Pattern& argument,
+          const char* approximation) {
   const Pattern sum = Apply(gate, argument) + Number(1), half = Number(0.5);
   const auto halved = [&](const Pattern& y) { return Either(y * half, y / Number(2)); };
   return {
@@ -61,7 +62,7 @@ Rule Gelu(const Pattern& x, const char* gate, const Pattern& argument, const cha
       .conditions = {IsFloating(x)},
       .replacement =
           [=](M m) {
-            return Op("Gelu", {m[x]}, {{"approximate", approximation}});
+            return Op("Gelu", {facts->SafeToSave(m[x])}, {{"approximate", approximation}});
           },
       .landmark = gate,
   };
@@ -142,14 +143,15 @@ Rules RmsNormRules(const PassContext&) {
   }};
 }
 
-Rules GeluRules(const PassContext&) {
+Rules GeluRules(const PassContext& context) {
   using std::numbers::sqrt2;
   const Pattern x, cubic = Number(0.044715), slope = Number(std::sqrt(2 / std::numbers::pi));
   const Pattern cube = Either(Apply("Pow", x, Number(3)), Square(x) * x);
   const Pattern factored = Either(x * cubic * x, Square(x) * cubic) + Number(1);
   return {
-      Gelu(x, "Erf", Either(x / Number(sqrt2), x * Number(1 / sqrt2)), "none"),
-      Gelu(x, "Tanh", Either((x + cube * cubic) * slope, x * slope * factored), "tanh"),
+      Gelu(context.facts, x, "Erf", Either(x / Number(sqrt2), x * Number(1 / sqrt2)), "none"),
+      Gelu(context.facts, x, "Tanh", Either((x + cube * cubic) * slope, x * slope * factored),
+           "tanh"),
   };
 }
 

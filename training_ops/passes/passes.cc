@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 
 #include "core/base/switches.h"
 #include "core/passes/prune.h"
@@ -81,7 +82,11 @@ void Run(Phase phase, Graph& graph, const PassContext& context) {
 
 void Recognize(Graph& graph, const Registry& registry, const ValueIds& wrt) {
   // A user's rule must be applied to exactly the nodes that the model has.
-  if (registry.has_replaced_gradients()) return;
+  if (registry.has_replaced_gradients()) {
+    if (IsDebugging("log"))
+      std::fputs("ortt: nothing is recognised: a gradient is replaced\n", stderr);
+    return;
+  }
   const ValueFacts facts(graph, registry, wrt);
   Run(Phase::kRecognition, graph, {.registry = registry, .facts = &facts});
   for (Node& node : graph.nodes) {

@@ -71,7 +71,7 @@ void Drop(const T* x, const float* uniform, int64_t count, double ratio, T* y) {
 template <typename T>
 void Hide(T* x, const bool* keep, int64_t count) {
   ForEachVector<T>(count, [=](auto at) HWY_ATTR {
-    at.Store(hn::Add(at.Load(x), hn::IfThenZeroElse(at.LoadMask(keep), Splat(kLowest<T>))), x);
+    at.Store(hn::IfThenElse(at.LoadMask(keep), at.Load(x), Splat(kLowest<T>)), x);
   });
 }
 

@@ -22,7 +22,7 @@ struct RowLoops {
   // y = x * (uniform >= ratio ? 1 / (1 - ratio) : 0)
   void (*drop)(const T* x, const float* uniform, int64_t count, double ratio, T* y);
 
-  // `hide` adds -infinity to x where `keep` is false, and `add` adds a bias to x.
+  // `hide` sets x to -infinity where `keep` is false, and `add` adds a bias to x.
   void (*hide)(T* x, const bool* keep, int64_t count);
   void (*add)(T* x, const T* bias, int64_t count);
 
