@@ -19,7 +19,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${ORTT_WERROR})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # It takes each file of a batch for a header.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # GCC treats unity sources as headers.
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
@@ -48,18 +48,18 @@ include(cmake/Layers.cmake)
 ortt_layer(onnx_schemas)
 
 ortt_layer(core ABOVE onnx_schemas)
-# It includes all of fmt, which cannot follow a use of the small part that the other files include.
+# error.cc needs all of fmt, which must not be included after other files have used fmt's base API.
 set_source_files_properties(core/base/error.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(ortt_core PUBLIC fmt::fmt PRIVATE Eigen3::Eigen ONNX::onnx
   protobuf::libprotobuf miniz::miniz nlohmann_json::nlohmann_json)
 
 ortt_layer(training_ops ABOVE core)
-# Highway includes it in itself, once for each instruction set.
+# Highway makes this file include itself, once for each instruction set.
 set_source_files_properties(training_ops/definitions/primitives.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(ortt_training_ops PRIVATE DNNL::dnnl Eigen3::Eigen hwy::hwy OpenCL::Headers
   ${CMAKE_DL_LIBS})
-# The process has one OpenMP runtime, GCC's. Clang cannot call that, and runs our loops in turn.
+# The process uses only GCC's OpenMP runtime. Clang cannot target it, so runs our loops serially.
 set(openmp $<IF:$<CXX_COMPILER_ID:GNU>,-fopenmp,-fopenmp=libgomp>)
 # conda's libraries need their own, newer libstdc++, which a program finds through its run path.
 target_link_options(ortt_training_ops INTERFACE ${openmp} LINKER:--allow-shlib-undefined)

@@ -37,7 +37,7 @@ demo: build
 PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q --dist worksteal --numprocesses $(JOBS) \
   --maxprocesses 4
 STAND_IN = LD_PRELOAD=$(CURDIR)/build/test/mock_cuda/libcuda.so.1
-# pytest's status when ARGS leave a part no test.
+# pytest exits with 5 if ARGS select no test in one of the runs, which is not a failure.
 OR_NONE = $(if $(ARGS),|| test $$? = 5)
 
 test: build .upstream/.ortt-ready opencl
@@ -70,7 +70,7 @@ fuzz: build build/sanitize/build.ninja
 	cmake --build build/sanitize --parallel $(JOBS) --target ortt_fuzzer
 	$(PYTHON) test/fuzz/run.py build/sanitize $(ARGS)
 
-# Where there is no OpenCL device, PoCL makes the CPU one.
+# Where there is no OpenCL device, PoCL provides one that runs on the CPU.
 OPENCL_PACKAGES := pocl-opencl-icd libclblast1
 opencl: build
 	@$(PYTHON) -c 'from onnxruntime_training import _C; _C.Environment().on(["opencl"])' 2> /dev/null \
@@ -91,7 +91,7 @@ lint: types tidy
 types: $(VENV)/.ortt-ready
 	$(BIN)/mypy
 
-# It reads the batches that the compiler does, so each header is parsed once for several files.
+# clang-tidy reads the compiler's unity batches, so each header is parsed once for several files.
 tidy: build/build.ninja
 	MAKEFLAGS= cmake --build build --target ortt_generated
 	sed -n 's/^ *"file": "\(.*\)",\?$$/\1/p' build/compile_commands.json | sort -u \
@@ -125,7 +125,7 @@ $(VENV)/.ortt-ready: requirements/python.txt
 	echo $(CURDIR) > "$$($(PYTHON) $(SITE))/ort_training.pth"
 	@touch $@
 
-# onnxruntime-training, as an oracle and a peer. Its import needs torch, which it borrows.
+# onnxruntime-training, the reference for tests and benchmarks. It imports torch from $(VENV).
 SITE = -c 'import site; print(site.getsitepackages()[0])'
 .upstream/.ortt-ready: requirements/upstream.txt $(VENV)/.ortt-ready
 	rm -rf .upstream

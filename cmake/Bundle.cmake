@@ -10,7 +10,7 @@ function(_ortt_patch binary)
   set(printed "${printed}" PARENT_SCOPE)
 endfunction()
 
-# Takes what `source` needs from the folder LIBRARIES, and puts it in `private_folder`.
+# Copies `source` to `target`, and its dependencies in the folder LIBRARIES to `private_folder`.
 function(ortt_bundle source target private_folder)
   if(NOT "${source}" IS_NEWER_THAN "${target}")
     return()
@@ -25,7 +25,7 @@ function(ortt_bundle source target private_folder)
     WORLD_READ WORLD_EXECUTE)
 
   set(from_system libgcc_s.so.1 libz.so.1)
-  # oneDNN needs a symbol that older systems' libstdc++ lacks, and that one may be loaded already.
+  # oneDNN needs a symbol that an older system's libstdc++, which may be loaded already, lacks.
   if(NOT name MATCHES "dnnl")
     list(APPEND from_system libstdc++.so.6)
   endif()

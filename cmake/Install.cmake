@@ -31,7 +31,7 @@ function(ortt_install_licences folder component)
         COMPONENT ${component})
     endif()
   endforeach()
-  if(records)  # GCC's libraries put theirs in the prefix.
+  if(records)  # GCC's libraries put their licences in the prefix.
     install(DIRECTORY "${prefix}/share/licenses/" DESTINATION "${folder}" COMPONENT ${component}
       OPTIONAL)
   endif()

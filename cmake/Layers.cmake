@@ -12,7 +12,7 @@ endfunction()
 function(ortt_compile_in_batches target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
-  list(FILTER sources EXCLUDE REGEX "/simd/")  # Highway includes each of these in itself.
+  list(FILTER sources EXCLUDE REGEX "/simd/")  # Highway makes these files include themselves.
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME folder)

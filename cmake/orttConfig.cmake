@@ -1,4 +1,4 @@
-# The library brings all that it depends on, so there is nothing else to find.
+# The library bundles its dependencies, so there is nothing else to find.
 if(NOT TARGET ortt::ortt)
   get_filename_component(_ortt_root "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
   add_library(ortt::ortt SHARED IMPORTED)

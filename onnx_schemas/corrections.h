@@ -23,7 +23,7 @@ inline constexpr auto kAdditions = std::to_array<Addition>({
     {29, "MeanVarianceNormalization", "epsilon"},
 });
 
-// The same for outputs: whether the last of `count` is new.
+// Whether the last of a node's `count` outputs is one that the library does not know yet.
 constexpr bool HasAddedOutput(std::string_view op, int opset, int count) {
   return op == "LinearAttention" && opset >= 29 && count == 3;
 }

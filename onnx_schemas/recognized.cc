@@ -1,4 +1,4 @@
-// The operators that stand for layers which a model has spelled out.
+// The operators that replace layers which a model spells out in simpler operators.
 #include "onnx_schemas/schemas.h"
 
 namespace ortt {

@@ -21,7 +21,7 @@ struct Parameter {
   std::string_view name;
   std::string_view doc;
   Arity arity = Arity::kOne;
-  // An element type such as "int64". Those marked "T" share one type, and "any" is free.
+  // An element type such as "int64". Parameters marked "T" share one type, and "any" allows any.
   std::string_view type = "T";
 };
 

@@ -3,14 +3,14 @@
 namespace ortt {
 namespace {
 
-// Calls `visit(input index, output value)` for each way that a gradient can take through a node.
+// Calls `visit(input index, output value)` for each pair that a gradient can pass between.
 template <typename Visitor>
 void ForEachPath(Builder& builder, const Node& node, const std::vector<bool>& varies,
                  Visitor visit) {
   const OpDef* def = builder.registry().Find(node.op);
   const Call call = builder.CallOf(node);
   for (int output = 0; output < std::ssize(node.outputs); ++output) {
-    // What an unknown operator writes may be a float, so the gradients behind it are asked for too.
+    // An unknown operator's output may be a float, so gradients are assumed to pass through it.
     const DType dtype = builder.Get(node.outputs[output]).dtype();
     if (!IsFloat(dtype) && dtype != DType::kUnknown) continue;
     for (int input = 0; input < std::ssize(node.inputs); ++input) {

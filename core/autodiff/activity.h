@@ -15,8 +15,8 @@ class Activity {
 
   bool IsActive(ValueId value) const { return value != kNoValue && active_[value]; }
 
-  // For each input of the node at `index`, whether the node owes it a gradient. The list is empty
-  // for a node that no gradient passes through.
+  // For each input of the node at `index`, whether backward must compute its gradient. The list is
+  // empty for a node that no gradient passes through.
   const std::vector<bool>& Needs(int index) const { return needs_[index]; }
 
  private:

@@ -22,9 +22,9 @@ double CostOf(const Node& node, const std::vector<Dims>& shapes, const Registry&
 struct Candidate {
   ValueId value;
   double bytes;
-  double cost = 0;  // Its own; once it is dropped and leads a group, the group's.
+  double cost = 0;  // Of recomputing it, or its whole group if it is a group's leader.
   std::set<size_t> neighbours;
-  std::optional<size_t> leader;  // Set once it is dropped.
+  std::optional<size_t> leader;  // Set once dropped. Adjacent dropped tensors form a group.
 };
 
 class Ranker {

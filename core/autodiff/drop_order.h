@@ -5,11 +5,11 @@
 
 namespace ortt {
 
-// `shapes` has one for each value of `forward`. Returns those of `saved` that can be recomputed,
-// with the least work for each byte first.
+// `shapes` has an entry for each value of `forward`. Returns the values in `saved` that can be
+// recomputed, with the least work per byte first.
 //
-// A tensor's work includes that of the dropped tensors next to it, since they all come back
-// together. So the order leaves some saved at even distances, as checkpoints.
+// A tensor's work includes that of adjacent dropped tensors, since they are recomputed together. So
+// a prefix of the order leaves evenly spaced tensors saved, like activation checkpoints.
 ValueIds OrderByCostOfDropping(const Graph& forward, const std::vector<Dims>& shapes,
                                const ValueIds& saved, const Registry& registry);
 

@@ -46,7 +46,7 @@ Recomputation::Recomputation(const Graph& forward, const Registry& registry, con
     return is_enabled && node.outputs.size() == 1 && repeatable.Producer(node.outputs[0]) >= 0;
   };
 
-  // Where backward needs a view, or a float32 copy of a half tensor, the node's inputs are saved.
+  // Mark what backward will have. For a view or a cast from a half type, the inputs are saved.
   std::vector<bool> at_hand(forward.values.size());
   for (const ValueId value : needed) at_hand[value] = true;
   for (auto node = forward.nodes.rbegin(); node != forward.nodes.rend(); ++node) {

@@ -17,7 +17,7 @@ class Repeatable {
   // The index of the node that writes `value`, or -1 if there is none or it may not be repeated.
   int Producer(ValueId value) const { return value == kNoValue ? -1 : producers_[value]; }
 
-  // The nodes that compute `value` from values that `is_kept`, or that cannot be recomputed.
+  // The nodes that recompute `value`, back to values that are kept or cannot be recomputed.
   std::set<int> Chain(ValueId value, const std::function<bool(ValueId)>& is_kept) const;
 
  private:
@@ -25,8 +25,8 @@ class Repeatable {
   std::vector<int> producers_;
 };
 
-// A rearrangement is always repeated. An element-wise node is repeated where all its inputs are at
-// hand anyway, so recomputation never saves a tensor that the gradient rules did not ask for.
+// Views are always recomputed. An element-wise node is recomputed if backward has all its inputs
+// anyway, so recomputation never saves a tensor that the gradient rules did not ask for.
 class Recomputation {
  public:
   // `needed` are the values of `forward` that the gradient rules read. The first `output_count`

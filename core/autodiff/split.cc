@@ -63,7 +63,7 @@ class Splitter {
  private:
   bool IsForward(ValueId value) const { return value != kNoValue && value < forward_value_count_; }
 
-  // From the last stage, since what a stage is asked for is what the later ones have read.
+  // Starts at the last stage, since a stage's seeds are the gradients that later stages produce.
   std::vector<Draft> SweepStages(const ValueIds& wrt) {
     const Activity activity(graph_, registry_, wrt, graph_.outputs);
     const std::vector<std::vector<int>> stages = FindStages(graph_, activity);
@@ -132,7 +132,7 @@ class Splitter {
     return entry->second;
   }
 
-  // Forward takes the shapes that backward asks for, so that no tensor is saved for its shape.
+  // Moves backward's Shape nodes into forward, so that no tensor is saved only for its shape.
   void HoistShapes(Draft& draft) {
     for (Node& node : draft.nodes) {
       if (node.op != registry_.glue().shape || !IsForward(node.inputs[0])) continue;
@@ -223,7 +223,7 @@ Graph JoinWithForward(const TrainingGraphs& graphs, size_t stage, const Registry
     joint.nodes.push_back(
         {registry.glue().identity, {mapped[value]}, {joint.outputs.back()}, {}, "gradient"});
   }
-  // Forward has already made the checks, which are the planned nodes with effects.
+  // Drop the run-time checks (the non-dynamic nodes with effects), since forward has made them.
   std::erase_if(joint.nodes, [&](const Node& node) {
     return registry.Get(node.op).has_effects && !registry.Get(node.op).dynamic;
   });

@@ -7,7 +7,7 @@
 
 namespace ortt {
 
-// A "slot" numbers the forward graph's inputs, and then its outputs.
+// A "slot" is an index into the forward graph's inputs followed by its outputs.
 struct BackwardStage {
   // Inputs: the gradient of each of `results`, then each of `saved`.
   // Outputs: the gradient of each of `sources`.
@@ -19,7 +19,7 @@ struct BackwardStage {
 
 struct TrainingGraphs {
   // Outputs: the model's; then the links; then the intermediates that backward needs.
-  // A link stands for a value that one stage hands to another, and holds that value's shape.
+  // A link stands for a value whose gradient one stage passes to another, and holds its shape.
   Graph forward;
   int output_count = 0;
   std::vector<DType> link_types;
@@ -32,8 +32,8 @@ struct TrainingGraphs {
 TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt,
                              const ValueIds& dropped = {});
 
-// One stage as a function of the model's inputs and then the stage's gradients, which computes what
-// it needs of forward again. It can therefore be differentiated in turn.
+// One backward stage as a graph over the model's inputs and then the stage's incoming gradients. It
+// recomputes the forward values that it needs, so it can be differentiated in turn.
 Graph JoinWithForward(const TrainingGraphs& graphs, size_t stage, const Registry& registry);
 
 }  // namespace ortt

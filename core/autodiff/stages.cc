@@ -6,7 +6,7 @@
 namespace ortt {
 namespace {
 
-// Outputs, each named by the index of the node that writes it.
+// The graph outputs that a value reaches, each given by the index of the node that writes it.
 using Reach = std::set<int>;
 
 // A stage that feeds another reaches either an earlier output, or a superset of the same ones.

@@ -1,4 +1,4 @@
-// Divides the backward pass so that each output's gradient can be asked for, and seen, on its own.
+// Divides backward into stages, so that each output's gradient can be given and seen separately.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,7 @@ namespace ortt {
 
 // Groups the nodes that gradients pass through by the set of outputs that they reach without
 // crossing another output. So independent outputs share no stage, and an output that feeds another
-// ends one. Returns node indices; each stage reads only from the stages before it.
+// ends a stage. Returns node indices; each stage reads only from the stages before it.
 std::vector<std::vector<int>> FindStages(const Graph& graph, const Activity& activity);
 
 }  // namespace ortt

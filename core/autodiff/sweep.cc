@@ -7,7 +7,7 @@
 namespace ortt {
 namespace {
 
-// Whether another input of an element-wise call can have stretched the one at `index`.
+// Whether the input at `index` of an element-wise call may have been broadcast against another.
 bool MayBeBroadcast(const Call& call, size_t index) {
   for (size_t other = 0; other < call.inputs.size(); ++other) {
     if (!call[other] || call[other].id() == call[index].id()) continue;
@@ -84,7 +84,7 @@ Gradients Sweep(Builder& builder, const Activity& activity, std::span<const int>
   Sweeper sweeper(builder, seeds);
   for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
     if (activity.Needs(*index).empty()) continue;
-    const Node node = builder.graph().nodes[*index];  // A copy: the list grows under the rule.
+    const Node node = builder.graph().nodes[*index];  // A copy, since the rule appends nodes.
     try {
       sweeper.Reverse(node, activity.Needs(*index));
     } catch (const Error& error) {

@@ -7,8 +7,8 @@
 namespace ortt {
 namespace {
 
-// Passes each call on to the planner's builder, and keeps it as it was written. That builder folds,
-// merges and lowers, so its own graph no longer shows what depends on what.
+// Forwards each call to the planner's builder, and records it unchanged. That builder folds, merges
+// and lowers nodes, so its own graph no longer shows the dependencies to differentiate.
 class Tape final : public Builder {
  public:
   Tape(Builder& planner, Graph& graph) : Builder(planner.registry(), graph), planner_(planner) {}

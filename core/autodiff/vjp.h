@@ -5,8 +5,8 @@
 
 namespace ortt {
 
-// The gradients of the call's inputs at the indices `wrt`, given that of one of its outputs. It
-// sweeps over what `decomposition` emits; the forward values that no rule reads are left unused.
+// The gradients of the call's inputs at the indices `wrt`, given the gradient of one output. It
+// differentiates the nodes that `decomposition` emits; those that no rule reads become dead code.
 Values VectorJacobianProduct(const Call& call, const Decomposition& decomposition, int64_t output,
                              Value gradient, DimsView wrt);
 

@@ -1,4 +1,4 @@
-// Casts between element types that are defined for every value.
+// Casts between element types, with a defined result for every value.
 #pragma once
 
 #include <concepts>

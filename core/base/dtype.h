@@ -12,7 +12,7 @@ namespace ortt {
 
 // The numbers are ONNX's.
 enum class DType : int32_t {
-  kOpaque = -1,  // A handle that only host nodes look into.
+  kOpaque = -1,  // A handle whose contents only host nodes read.
   kUnknown = 0,
   kFloat32 = 1,
   kUInt8 = 2,
@@ -34,14 +34,14 @@ DType DTypeFromOnnx(int64_t number);
 std::string_view Name(DType dtype);
 int64_t SizeOf(DType dtype);
 
-// These are stored, moved and cast. They have no C++ type, and arithmetic on them is in float32.
+// The half types are storage only: they have no C++ type, and arithmetic on them is in float32.
 inline bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 
 inline bool IsFloat(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat64 || IsHalf(dtype);
 }
 
-// Between the bits of a half type and the number. Rounding is to the nearest, with ties to even.
+// Convert between a half type's bits and a number. Rounding is to nearest, with ties to even.
 float FromHalf(DType dtype, uint16_t bits);
 uint16_t ToHalf(DType dtype, double number);
 

@@ -5,25 +5,25 @@
 
 namespace ortt::limits {
 
-// Of any tensor, those between two nodes included.
+// The rank of any tensor, intermediates included.
 inline constexpr int64_t kAxes = 64;
 
-// Of bodies inside bodies, and of functions that call functions. Only this depth is recursed into.
+// The depth of nested subgraphs and of nested function calls, which bounds our recursion.
 inline constexpr int64_t kNesting = 32;
 
-// In a model with its functions inlined, and in each graph that is made from it.
+// The nodes in a model with its functions inlined, and in each graph that is made from it.
 inline constexpr int64_t kNodes = 2'000'000;
 
-// Of a model with its functions inlined, less its initializers.
+// The size of a model with its functions inlined, not counting its initializers.
 inline constexpr int64_t kInlinedBytes = int64_t{1} << 31;
 
-// Of one node.
+// The attributes of one node.
 inline constexpr int64_t kAttributes = 1000;
 
-// The numbers in an input that planning reads, such as a shape or the sizes of a Split.
+// The elements of an input that planning reads, such as a shape or the sizes of a Split.
 inline constexpr int64_t kSizes = 1'000'000;
 
-// What the compressed arrays of one file unpack to.
+// The total unpacked size of the compressed arrays in one file.
 inline constexpr int64_t kUnpackedBytes = int64_t{1} << 33;
 
 }  // namespace ortt::limits

@@ -1,4 +1,4 @@
-// A small, thread-safe map that forgets what was used longest ago.
+// A small, thread-safe map that evicts the least recently used entry.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// Tells AddressSanitizer which bytes of a block that we divide ourselves may be touched.
+// Tells AddressSanitizer which bytes may be accessed in a block that we sub-allocate.
 #pragma once
 
 #include <cstdint>

@@ -15,8 +15,8 @@ namespace ortt {
 
 struct Graph;
 
-// The body of a node. It reads nothing from outside: what it needs of the enclosing graph are its
-// last inputs, and the node's.
+// The body of a node. It reads nothing from outside: the values that it uses from the enclosing
+// graph are passed as the last inputs of both the body and the node.
 using Subgraph = std::shared_ptr<const Graph>;
 
 // std::monostate stands for a kind of attribute that the IR cannot hold.

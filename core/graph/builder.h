@@ -11,7 +11,7 @@ namespace ortt {
 class Builder;
 class Registry;
 
-// A value of the graph under construction. The default one is an input that is left out.
+// A value of the graph under construction. A default-constructed Value is an omitted input.
 class Value {
  public:
   Value() = default;
@@ -40,7 +40,7 @@ class Value {
 
 using Values = std::vector<Value>;
 
-// An operator applied to values: what a rule is asked about.
+// An operator applied to values. It is the argument of the rules in an OpDef.
 struct Call {
   Builder* builder = nullptr;
   std::string op;
@@ -48,7 +48,7 @@ struct Call {
   Attributes attributes;
   int output_count = 1;
 
-  // The input at `index`, which is false if it is left out.
+  // The input at `index`, or an empty Value if it is omitted.
   Value operator[](size_t index) const { return index < inputs.size() ? inputs[index] : Value(); }
 
   // An input has no type if it comes from an unknown operator. The model is then refused anyway.

@@ -21,7 +21,7 @@ struct CatalogEntry {
 
   std::string op;  // As a node names it.
   std::string doc;
-  std::vector<int> versions;  // The opsets that changed it. The rest describes the last of them.
+  std::vector<int> versions;  // The opsets that changed it. Other fields describe the newest.
   bool is_deprecated = false;
   std::vector<Port> inputs, outputs;
   std::vector<Setting> attributes;

@@ -13,7 +13,7 @@ constexpr std::string_view kBeforeNodeName = "node '";
 }  // namespace
 
 ValueId Graph::AddValue(ValueInfo info) {
-  // What is folded away leaves no node, so counting those is not enough.
+  // Constant folding adds values without nodes, so the limit on nodes is not enough.
   ORTT_CHECK(std::ssize(values) < 4 * limits::kNodes, "the graph grows to over {} values",
              4 * limits::kNodes);
   if (info.constant) {

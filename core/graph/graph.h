@@ -19,7 +19,7 @@ using ValueIds = std::vector<ValueId>;
 // An optional input or output that is left out.
 inline constexpr ValueId kNoValue = -1;
 
-// On a node with bodies: how many of its last inputs, and theirs, ONNX leaves implicit.
+// Attribute: how many trailing inputs of a node and its bodies are implicitly captured in ONNX.
 inline constexpr const char* kCaptured = "captured";
 
 // In a specialised graph: a node that stands for one of a model's repeated layers. Its attribute
@@ -40,7 +40,7 @@ struct ValueInfo {
   bool is_donated = false;   // On a graph input: a run may write over it. It overlaps no other.
 };
 
-// Such constants are compared by their contents, so that equal ones can be one value.
+// Constants up to this size are compared by their contents, so that equal ones can be merged.
 inline constexpr int64_t kMostElementsToCompare = 16;
 inline bool IsSmallConstant(const ValueInfo& info) {
   return info.constant && info.constant.count() <= kMostElementsToCompare;
@@ -59,7 +59,7 @@ struct Graph {
   std::vector<Node> nodes;  // Each comes after the nodes that it reads from.
   ValueIds inputs;
   ValueIds outputs;
-  int opset = 0;  // Of the model that it came from, whose newest operators it may still have.
+  int opset = 0;  // The source model's opset, whose newest operators the graph may still have.
 
   ValueId AddValue(ValueInfo info);
   const Dims& shape(ValueId value) const { return values[value].shape.value(); }
@@ -77,8 +77,8 @@ void Verify(const Graph& graph);
 // "node 'fc1' (MatMul of float32[2, 3], float32[3, 4])", with the shapes that are known.
 std::string Describe(const Graph& graph, const Node& node);
 
-// Where layers share a plan, its nodes are named by numbers. This puts the name from `names` in
-// place of the number, in a text that has such a description.
+// Nodes in a shared plan are named by numbers. In a text that contains a result of Describe, this
+// replaces the node's number with that entry of `names`.
 std::string WithNodeName(std::string text, std::span<const std::string> names);
 
 // Copies nodes into a new graph, which gets only the values that they mention.
@@ -88,8 +88,8 @@ class GraphExtractor {
 
   void AddNode(Node node);
 
-  // Sets the outputs. The inputs are the values that were read but neither written nor constant,
-  // after those in `inputs`, which is extended with them. Both lists are in the source's terms.
+  // Sets the outputs and the inputs. Values that were read, but are neither written nor constant,
+  // are first appended to `inputs` if it lacks them. Both lists hold ids of the source graph.
   Graph Finish(ValueIds& inputs, const ValueIds& outputs);
 
  private:

@@ -7,7 +7,7 @@ namespace ortt {
 
 inline constexpr int kNewestOpset = 29;
 
-// Its numbers of inputs and outputs, and its attributes. An operator with no schema passes.
+// Checks the attributes and the numbers of inputs and outputs. An operator with no schema passes.
 void CheckAgainstSchema(const onnx::NodeProto& node, int opset);
 
 }  // namespace ortt

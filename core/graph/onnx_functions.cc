@@ -18,12 +18,12 @@ std::string Qualified(const std::string& domain, const std::string& name) {
   return IsOnnxDomain(domain) ? name : domain + "::" + name;
 }
 
-// What a part of a model grows to by inlining. The counts are floats, which cannot wrap around.
+// The size of a part of a model after inlining. The counts are floats, which cannot wrap around.
 struct Extent {
   double nodes = 0;
   double bytes = 0;
   int64_t depth = 0;
-  std::map<std::string, double> references;  // To each attribute of the function around it.
+  std::map<std::string, double> references;  // Uses of the enclosing function's attributes.
 
   void Add(const Extent& part, double copies, int64_t deeper_by) {
     nodes += copies * part.nodes;
@@ -108,7 +108,7 @@ class Surveyor {
   std::map<const onnx::FunctionProto*, Extent> extents_;
 };
 
-// Follows each call of a function with a node that a gradient rule for it can attach to.
+// Adds a marker node after each call of a function, for a custom gradient rule to attach to.
 void MarkCalls(Nodes& nodes, const std::set<std::string>& functions) {
   Nodes marked;
   for (onnx::NodeProto& node : nodes) {

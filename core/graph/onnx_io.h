@@ -22,15 +22,15 @@ struct Model {
   int opset = kOnnxOpset;
   std::string producer;
   Metadata metadata;
-  std::string skeleton;       // The file, less the contents of its initializers.
-  std::set<Path> data_files;  // Those that hold its external data.
+  std::string skeleton;       // The serialized model without its initializers' contents.
+  std::set<Path> data_files;  // The files that hold its external data.
 };
 
 // Inlines the model's own functions, and checks each node against its schema, where it has one.
 // Initializers become constants. External data must lie inside `folder`.
 Model LoadOnnx(std::string_view bytes, const std::optional<Path>& folder = std::nullopt);
 
-// The same for a file. Errors name it.
+// The same for a file. Errors include its path.
 Model LoadOnnxFile(const Path& path);
 
 // A function that the model defines, as a model with the same inputs and initializers.

@@ -45,12 +45,12 @@ onnx::ModelProto Parse(std::string_view bytes) {
   onnx::ModelProto proto;
   ORTT_CHECK(bytes.size() <= INT32_MAX && proto.ParseFromString(bytes) && proto.has_graph(),
              "this is not an ONNX model, or it is truncated");
-  // The list comes late in a file, so a cut between two fields can lose it and still parse.
+  // The opsets come late in a file, so one that is truncated between fields may parse without them.
   ORTT_CHECK(proto.opset_import_size() > 0, "the model names no opset, so it may be truncated");
   return proto;
 }
 
-// Brings into the message the external data of all tensors but the main graph's initializers.
+// Loads external data into the message, for all tensors except the main graph's initializers.
 void EmbedTensors(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes,
                   const std::function<Tensor(const onnx::TensorProto&)>& load) {
   const auto embed = [&](onnx::TensorProto& proto) {
@@ -114,7 +114,7 @@ class Loader {
     graph_.inputs.push_back(Define(std::move(info)));
   }
 
-  // All the bodies of a node get the same further inputs, as the node does.
+  // The node and each of its bodies gain the same inputs: the outer values that any body reads.
   void LoadBodies(const onnx::NodeProto& proto, Node& node) {
     struct Body {
       std::string name;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kIrVersion = 11;
 
-// Gives each name once, with a suffix where it has been taken.
+// Makes names unique, by adding a suffix to one that is already taken.
 class UniqueNames {
  public:
   std::string Claim(const std::string& wanted) {
@@ -74,7 +74,7 @@ struct Shared {
 
 class GraphSaver {
  public:
-  // A body's last inputs are `captured`, and have those names in the graph around it.
+  // For a body, `captured` has the names that its last inputs have in the enclosing graph.
   GraphSaver(const Graph& graph, Shared& shared, onnx::GraphProto& proto,
              const std::optional<std::vector<std::string>>& captured)
       : graph_(graph),

@@ -35,7 +35,7 @@ int64_t ParseCount(const std::string& text) {
   return count;
 }
 
-// Links are followed first, so that none leads out.
+// Resolves symbolic links before the check, so that none can lead out of `folder`.
 Path Inside(const Path& folder, const std::string& location) {
   std::error_code error;
   const Path root = std::filesystem::canonical(folder, error);

@@ -1,5 +1,5 @@
-// Tensors in ONNX's messages and beside them. It exposes protobuf, so only the source
-// files that read or edit those messages may include it.
+// Reads and writes tensors in ONNX's messages and external data files. This header exposes
+// protobuf, so only the source files that read or edit those messages may include it.
 #pragma once
 
 #include <onnx/onnx_pb.h>

@@ -15,14 +15,14 @@ namespace ortt {
 // What a gradient rule is given: the forward call, its outputs, and their gradients.
 struct Backward : Call {
   Values outputs;
-  Values gradients;         // False for an output that the loss does not reach.
+  Values gradients;         // Empty for an output that the loss does not reach.
   std::vector<bool> needs;  // For each input, whether its gradient is wanted.
   Value x, y, dy;           // The first input, output and gradient.
 };
 
-// Returns a gradient for each input, which may be false or cut short where none is needed. The
-// sweep undoes an element-wise operator's broadcasting. A gradient can turn out absent at run time,
-// and then so does all that is computed from it; so join the terms that come from different
+// Returns a gradient for each input. Unneeded ones may be empty, or left off the end of the list.
+// The sweep undoes an element-wise operator's broadcasting. A gradient can turn out absent at run
+// time, and then so is everything computed from it. So sum the terms that come from different
 // outputs with ortt::Accumulate, never with Add.
 using GradientRule = std::function<Values(const Backward&)>;
 
@@ -33,7 +33,7 @@ using Decomposition = std::function<Values(const Call&)>;
 enum class Saving {
   kIfNeeded,
   kAlways,       // It is so small that backward may count on having it.
-  kInputInstead  // It is larger than its input, and as good as free to compute again.
+  kInputInstead  // It is larger than its input, and almost free to recompute.
 };
 
 // What an input is to its operator. It helps to tell a model's weights from its other constants.
@@ -49,10 +49,10 @@ struct OpDef {
   std::string name;
   int since = 1;  // The opset from which the operator has the form defined here.
 
-  // Writes a call from a model whose opset is older than `since` in today's operators.
+  // Rewrites a call from an opset older than `since` in terms of current operators.
   std::function<Values(const Call&, int opset)> lift;
 
-  // By default, that of the first input.
+  // The element type of an output. By default, that of the first input.
   std::function<DType(const Call&, int output)> type;
 
   // Checks the inputs, and gives the outputs' shapes. Kernels rely on these checks.
@@ -62,7 +62,7 @@ struct OpDef {
   std::vector<int> size_inputs;
 
   // For an operator that only rearranges its first input: the result as a view of that input, or
-  // nothing if strides cannot express it. A row-major input must always do.
+  // nothing if strides cannot express it. It must succeed for a row-major input.
   std::function<std::optional<View>(const Call&, const Layout& input, const Dims& shape)> view;
 
   // Applied before differentiation, so it may not look at shapes.
@@ -71,26 +71,26 @@ struct OpDef {
   Decomposition simplify;
   // Applied when planning, if no provider takes the call.
   Decomposition lower;
-  // For an operator of ours: the same in standard ones. It may not look at shapes.
+  // For an ortt operator: its equivalent in standard ONNX operators. It may not look at shapes.
   Decomposition portable;
   // For an operator that is differentiated through `lower`: the gradient of one input in standard
-  // operators, or false if there is no such form.
+  // operators, or an empty Value if there is no such form.
   std::function<Value(const Call&, Value dy, int64_t input)> portable_gradient;
 
   GradientRule gradient;
   // Whether a gradient passes from an output to an input, given that both are floats. Default: yes.
   std::function<bool(const Call&, int input, int output)> passes;
 
-  // From this input on, all are gradients that may be absent, so long as one is present.
+  // The inputs from this index on are gradients, which may be absent so long as one is present.
   std::optional<int> optional_gradients_from;
 
   // The multiplications behind each element of the result, given the shapes of the first two
   // inputs. A memory budget drops the results that are cheapest to compute again.
   std::function<int64_t(const Dims& first, const Dims& second)> depth;
-  // By default, kIfNeeded.
+  // Whether forward should save the result for backward. By default, kIfNeeded.
   std::function<Saving(const Attributes&, DType first_input)> saving;
-  // For a view: the order of axes in which its input should lie in memory, given the one that
-  // its readers prefer. An empty order stands for no preference.
+  // For a view: the best memory order for its input, given the order that the readers of its output
+  // prefer. An empty order means no preference.
   std::function<Dims(const Attributes&, int64_t input_rank, const Dims& preferred)> input_order;
 
   // For control flow, which has bodies: the types that a body's leading inputs get where the node
@@ -99,14 +99,14 @@ struct OpDef {
 
   bool copies = false;       // Its result is its first input, if their types are equal.
   bool elementwise = false;  // Its inputs broadcast, and each result needs one element of each.
-  bool rearranges = false;   // It costs nothing, so backward repeats it instead of saving it.
+  bool rearranges = false;   // It is a view, so backward repeats it instead of saving it.
   bool reads_shape_only = false;  // Its result does not depend on its input's contents.
   bool dynamic = false;           // Its outputs' shapes or presence are known only once it has run.
   bool has_effects = false;       // It is never dropped, merged or repeated.
-  bool expands_late = false;      // `expand` waits for planning, so that `gradient` sees it whole.
+  bool expands_late = false;      // `expand` waits for planning, so that `gradient` is used.
   bool prefers_cpu = false;  // `lower` is so slow that a GPU does better to leave it to the CPU.
 
-  // By input. The last role also holds for any further inputs.
+  // The role of each input. The last role also holds for any further inputs.
   std::vector<InputRole> roles = {InputRole::kData};
 
   bool IsSizeInput(int index) const {
@@ -118,7 +118,7 @@ struct OpDef {
   }
 };
 
-// The few nodes that the core's own passes write. The layer above says which operators they are.
+// The few operators that core's own passes emit. training_ops says which they are.
 struct Glue {
   std::string identity;
   std::string shape;
@@ -140,7 +140,7 @@ class Registry {
   const OpDef& Get(const std::string& op) const;
   OpDef& Edit(const std::string& op);
 
-  // Replaces the rule of an operator, or gives one to the models' functions of that name.
+  // Replaces an operator's gradient rule, or gives a rule to the models' functions of that name.
   void SetGradient(const std::string& op, GradientRule rule);
 
   // Whether SetGradient has changed an operator that was already defined.

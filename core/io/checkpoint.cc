@@ -9,7 +9,7 @@ constexpr const char* kVersionField = "ortt.checkpoint_version";
 constexpr const char* kChecksumField = "ortt.crc32";
 constexpr std::string_view kVersion = "1";
 
-// Over every other field and every tensor, in order of their names, with a zero after each part.
+// A CRC-32 of all other fields and all tensors, in order of name, with a zero after each part.
 std::string Checksum(const Checkpoint& checkpoint) {
   mz_ulong sum = MZ_CRC32_INIT;
   const auto add = [&](std::initializer_list<std::string_view> parts) {

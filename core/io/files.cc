@@ -21,7 +21,7 @@ Path DraftFor(const Path& path) {
   return Format("{}.{}-{}.partial", path.string(), getpid(), serial++);
 }
 
-// Such a file vanishes with a process that is killed. -1 where the system has none.
+// Opens an unnamed file, which vanishes if the process is killed. Returns -1 if unsupported.
 int OpenNameless(const Path& folder) {
   const int descriptor = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
   if (descriptor < 0 || access(LinkTo(descriptor).c_str(), F_OK) == 0) return descriptor;
@@ -108,7 +108,7 @@ void AtomicFile::Write(std::string_view bytes) {
 
 void AtomicFile::Commit() {
   if (fsync(descriptor_) != 0) FailWithErrno();
-  if (draft_.empty()) {  // A link cannot replace a file.
+  if (draft_.empty()) {  // linkat cannot overwrite a file, so link to a draft name and rename.
     draft_ = DraftFor(path_);
     unlink(draft_.c_str());
     if (linkat(AT_FDCWD, LinkTo(descriptor_).c_str(), AT_FDCWD, draft_.c_str(),

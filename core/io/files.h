@@ -1,4 +1,4 @@
-// Reading files, and replacing them without ever leaving half of one.
+// Reading files, and replacing them atomically.
 #pragma once
 
 #include <filesystem>
@@ -12,7 +12,7 @@ namespace ortt {
 
 using Path = std::filesystem::path;
 
-// A regular file, open for reading. Its errors do not name it: see AtFile.
+// A regular file, open for reading. Its errors omit the path, which AtFile adds.
 class InputFile {
  public:
   explicit InputFile(const Path& path);
@@ -34,7 +34,7 @@ class InputFile {
 
 std::string ReadFile(const Path& path);
 
-// Writes beside `path`, and takes its place on Commit. Without that, nothing changes.
+// Writes a temporary file that replaces `path` on Commit. Without a Commit, nothing changes.
 class AtomicFile {
  public:
   explicit AtomicFile(const Path& path);

@@ -13,7 +13,7 @@ struct Safetensors {
 
 Safetensors ReadSafetensors(const Path& path);
 
-// Atomically.
+// Replaces the file atomically.
 void WriteSafetensors(const Path& path, const Safetensors& contents);
 
 }  // namespace ortt

@@ -5,8 +5,8 @@
 
 namespace ortt {
 
-// Makes one value of equal small constants, and one node of those that compute the same thing.
-// The graph has no dynamic node.
+// Merges equal small constants, and nodes that compute the same thing. The graph must have no
+// dynamic node.
 void MergeDuplicates(Graph& graph, const Registry& registry);
 
 }  // namespace ortt

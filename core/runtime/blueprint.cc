@@ -38,7 +38,7 @@ Blueprint::Blueprint(Graph graph, std::vector<Ownership> ownership,
       registry_(std::move(registry)),
       providers_(std::move(providers)),
       is_size_(FindSizeValues(graph_, *registry_)) {
-  // A GPU's plan shares its copies from the host among all layers, so it is made whole.
+  // A GPU plan shares its uploads among all layers, so its repeated layers are not planned apart.
   if (IsEnabled("share-plans") && !PlanningProvider(providers_).device()->memory())
     repeats_ = FindRepeats(graph_, *registry_);
 }
@@ -81,7 +81,7 @@ std::shared_ptr<const Blueprint> BlueprintPool::For(Graph graph, std::vector<Own
                                                     std::vector<std::string>& names) {
   // A longer search would be quadratic in a graph of many unequal segments.
   constexpr size_t kMostCandidates = 32;
-  // Otherwise each layer would repeat what they all compute from the same values.
+  // Merge first, or each repeated layer would compute its own copy of what they have in common.
   MergeDuplicates(graph, *registry);
   for (Node& node : graph.nodes)
     names.push_back(std::exchange(node.name, std::to_string(names.size())));

@@ -1,4 +1,4 @@
-// What a segment's plans are made from. Equal segments share one, and so their plans.
+// A segment's graph with its cache of plans. Equal segments share a blueprint, and so share plans.
 #pragma once
 
 #include <map>
@@ -18,7 +18,7 @@ class Blueprint {
   Blueprint(Graph graph, std::vector<Ownership> ownership, std::shared_ptr<const Registry> registry,
             Providers providers);
 
-  // Whether the two differ at most in their names.
+  // Whether `graph` and `ownership` equal this blueprint's, apart from names.
   bool Matches(const Graph& graph, const std::vector<Ownership>& ownership) const;
 
   // Whether planning reads the contents of an input.
@@ -27,7 +27,7 @@ class Blueprint {
   // Everything that a plan depends on.
   Dims Key(const Tensors& inputs, int threads) const;
 
-  // Its labels and errors give each node by number: see WithNodeName.
+  // The plan's labels and errors name each node by its number: see WithNodeName.
   std::shared_ptr<const Plan> PlanFor(const Dims& key, const Tensors& inputs, int threads) const;
 
  private:
@@ -44,7 +44,7 @@ class Blueprint {
 // The programs that are built with one pool have the same registry and providers.
 class BlueprintPool {
  public:
-  // `names` receives those of the nodes, by number.
+  // Returns an equal blueprint, or a new one. `names` receives the nodes' names, by number.
   std::shared_ptr<const Blueprint> For(Graph graph, std::vector<Ownership> ownership,
                                        const std::shared_ptr<const Registry>& registry,
                                        const Providers& providers, std::vector<std::string>& names);

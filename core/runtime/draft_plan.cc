@@ -26,7 +26,7 @@ std::vector<Placed> Splice(const DraftPlan& block, std::span<const Placed> input
     step.label.description = WithNodeName(std::move(step.label.description), names);
     steps.push_back(std::move(step));
   }
-  // The block took its inputs to be whole buffers, and distinct ones.
+  // The block's in-place offers assumed that its inputs are whole, distinct buffers, so recheck.
   for (const auto& [step, output, input] : block.offers) {
     const Place host = relocated({input});
     const auto readers =

@@ -1,4 +1,4 @@
-// A plan whose memory is not yet placed, and how one becomes part of another.
+// A plan whose memory is not yet assigned, and splicing such a plan into another.
 #pragma once
 
 #include <span>

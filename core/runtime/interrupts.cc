@@ -5,7 +5,7 @@
 namespace ortt {
 namespace {
 
-// A check may have to wait for a lock, such as Python's.
+// Checks are spaced out, since one may have to wait for a lock such as Python's GIL.
 constexpr std::chrono::milliseconds kInterval{100};
 
 thread_local Interruptible* innermost = nullptr;

@@ -5,7 +5,7 @@
 
 namespace ortt {
 
-// While it exists, this thread's runs call `check` now and then. It stops them by throwing.
+// While it exists, this thread's runs call `check` periodically, which throws to stop them.
 class Interruptible {
  public:
   explicit Interruptible(void (*check)());

@@ -11,8 +11,8 @@ namespace {
 
 using Kind = Buffer::Kind;
 
-// An arena is held whole for the run. A temporary this large is worth a block of its own, so that
-// it can have memory that was, or will be, a saved tensor's. A device's blocks cannot be recut so.
+// The arena stays allocated for the whole run. A host temporary this large gets its own block, so
+// it can share memory with saved tensors. A device's allocator cannot split and join blocks.
 constexpr int64_t kLeastOwnBlock = 1 << 20;
 
 template <typename Visitor>
@@ -38,7 +38,7 @@ void FindLifetimes(Plan& plan) {
   });
 }
 
-// The nth donated input is the first choice of the nth output, so an update leaves state in place.
+// Prefers to write the nth output over the nth donated input, so that state is updated in place.
 void PutHeirsFirst(const Plan& plan, std::vector<InPlaceOffer>& offers) {
   std::vector<int> heir(plan.buffers.size(), -1);
   for (size_t buffer = 0, next = 0; buffer < heir.size() && next < plan.outputs.size(); ++buffer) {
@@ -57,7 +57,7 @@ void TakeOffers(Plan& plan, std::vector<InPlaceOffer> offers) {
   for (const auto& [step, output, input] : offers) {
     Buffer& host = plan.buffers[home[input]];
     const Buffer& guest = plan.buffers[output];
-    // A guest that dies where it is written must not make its host look free again.
+    // An output that is never read must not make the buffer that it overwrites look free again.
     if (home[output] != output || guest.last_step == step) continue;
     if (host.last_step != step || host.bytes != guest.bytes) continue;
     if (host.kind != Kind::kArena && !host.is_donated) continue;
@@ -73,7 +73,7 @@ int64_t RoomFor(const Buffer& buffer) {
   return RoundUp(std::max<int64_t>(buffer.bytes, 1), kAlignment);
 }
 
-// Returns its size.
+// Gives each arena buffer an offset, and returns the arena's size.
 int64_t LayOutArena(Plan& plan, bool is_on_device) {
   std::vector<std::vector<Buffer*>> born(plan.steps.size());
   std::vector<std::vector<Buffer*>> dying(plan.steps.size());

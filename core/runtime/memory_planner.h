@@ -7,7 +7,7 @@
 
 namespace ortt {
 
-// A step's permission to write one buffer over another.
+// Says that a step can write an output buffer over an input buffer.
 struct InPlaceOffer {
   int step = 0;
   int output_buffer = 0;

@@ -6,11 +6,11 @@
 
 namespace ortt {
 
-// It counts the nodes that compute: neither views, nor shape arithmetic, which planning folds.
+// Only nodes that compute are counted, not views or the shape arithmetic that planning folds.
 struct Placement {
   int device_nodes = 0;
   std::vector<std::string> cpu_nodes;  // By name.
-  std::vector<std::string> copies;     // Between the device and the host, each described.
+  std::vector<std::string> copies;     // A description of each host-device copy.
 
   Placement& operator+=(const Placement& other) {
     device_nodes += other.device_nodes;

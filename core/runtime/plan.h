@@ -10,9 +10,9 @@
 
 namespace ortt {
 
-// What the receiver of an output may count on.
+// What the receiver of an output may assume about its memory.
 enum class Ownership {
-  kBorrowed,  // Nothing: it may be any view, of an input too.
+  kBorrowed,  // Nothing. It may be any view, even of an input.
   kPrivate,   // It has no negative stride, and shares no memory with an input or an owned output.
   kOwned,     // It is row-major, and shares its memory with no other owned or private output.
 };
@@ -26,12 +26,12 @@ struct Buffer {
   int last_step = -1;
   int64_t arena_offset = 0;
   Tensor constant;
-  bool is_donated = false;  // An input that a result may take the place of.
+  bool is_donated = false;  // An input that a result may overwrite.
   bool is_on_device = false;
 };
 
 struct Place {
-  int buffer = -1;     // None, for an input that is left out.
+  int buffer = -1;     // -1 for an omitted input.
   int64_t offset = 0;  // In bytes.
 };
 
@@ -40,8 +40,8 @@ struct Step {
   std::vector<Place> inputs;
   std::vector<Place> outputs;
   Place scratch;
-  std::vector<int> allocates;  // The buffers with blocks of their own that come to life here.
-  std::vector<int> releases;   // Those, and the inputs, that are last read here.
+  std::vector<int> allocates;  // The kOwnBlock buffers to allocate before this step.
+  std::vector<int> releases;   // The kOwnBlock and input buffers that are last used here.
   StepLabel label;
 };
 
@@ -58,7 +58,7 @@ struct Plan {
   int64_t device_arena_bytes = 0;
   DeviceMemory* device = nullptr;
   Placement placement;          // Empty if there is no device.
-  bool changes_inputs = false;  // Then it must not be stopped halfway.
+  bool changes_inputs = false;  // If so, a run must not be interrupted.
 
   // Drops each input after its last use, which frees it unless the caller holds it too.
   // `allocator` is for the host's memory. The device may still be at work on the results.
@@ -69,7 +69,7 @@ struct Plan {
   // What Run would return. Only the constants among these tensors have memory.
   Tensors PreviewOutputs() const;
 
-  // The most that a run holds at once beyond its inputs. It gives back the inputs in `is_freed`.
+  // A run's peak memory beyond its inputs. Inputs marked in `is_freed` are freed after last use.
   int64_t PeakBytes(const std::vector<bool>& is_freed) const;
   int64_t OutputBytes() const;
 };

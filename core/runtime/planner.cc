@@ -117,7 +117,7 @@ class Planner final : public KernelContext {
     return to;
   }
 
-  // From the host to the device, or back. All views of the same bytes share one copy.
+  // Copies a value from the host to the device, or back. Views of the same bytes share one copy.
   Placed Move(Placed from) {
     if (const Tensor& constant = plan_.buffers[from.place.buffer].constant) {
       const View view = {from.layout, from.place.offset / SizeOf(from.layout.dtype)};
@@ -152,7 +152,7 @@ class Planner final : public KernelContext {
     return target;
   }
 
-  // Decides where the node runs, and brings its inputs there. Kernels do not read sizes.
+  // Decides where the node runs, and moves its inputs there, except sizes, which no kernel reads.
   bool ChooseDevice(const OpDef& def) {
     if (!plan_.device) return false;
     const bool is_on_device = target_.device->Takes(call_);
@@ -212,7 +212,7 @@ class Planner final : public KernelContext {
       placed_[graph_.inputs[index]] = {{AddBuffer({Kind::kInput})}, inputs[index].layout};
     AddNodes();
     for (const ValueId value : graph_.outputs) draft_.outputs.push_back(Find(value));
-    // Each layer copies the steps, but not the tables that their kernels hold.
+    // Each layer gets a copy of the steps, so share the kernels, which may hold large tables.
     for (Step& step : plan_.steps) {
       step.kernel = [shared = std::make_shared<const Kernel>(std::move(step.kernel))](
                         const KernelArgs& args) { (*shared)(args); };
@@ -264,7 +264,7 @@ class Planner final : public KernelContext {
     plan_.steps.push_back(std::move(step));
   }
 
-  // The elements must coincide, and the kernel must read that memory through no other input.
+  // Both must have the same layout, and the kernel must read that memory through no other input.
   bool MayOverwrite(const Placed& input, const Layout& output) const {
     const auto readers = std::count_if(inputs_.begin(), inputs_.end(), [&](const Placed& other) {
       return other.place.buffer == input.place.buffer;

@@ -23,7 +23,7 @@ struct Target {
 
   const Registry& registry;
   const Device* device;
-  const Device* cpu;  // Takes what `device` declines, unless it is the same.
+  const Device* cpu;  // Runs the nodes that `device` declines. It may be `device` itself.
   int threads;
 };
 

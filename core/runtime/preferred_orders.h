@@ -8,12 +8,12 @@
 
 namespace ortt {
 
-// Carries the orders wanted for a specialised graph's outputs back through the nodes that may keep
-// a layout. Returns one for each value. An empty one means that any will do.
+// Propagates the orders wanted for a specialised graph's outputs back through the nodes that may
+// keep a layout. Returns an order for each value. An empty order means no preference.
 std::vector<Dims> FindPreferredOrders(const Graph& graph, const Registry& registry,
                                       std::span<const Dims> of_outputs);
 
-// Those of some values.
+// The entries of `orders` for `values`.
 std::vector<Dims> OrdersOf(const ValueIds& values, const std::vector<Dims>& orders);
 
 }  // namespace ortt

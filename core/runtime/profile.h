@@ -14,7 +14,7 @@ struct StepLabel {
   std::string description;
 };
 
-// For one thread's runs.
+// Not thread-safe: a profile records the runs of one thread.
 class Profile {
  public:
   struct Event {
@@ -23,7 +23,7 @@ class Profile {
     double start = 0;  // On the steady clock.
   };
 
-  // For another profiler. It is called before each step, and what it returns is kept until after.
+  // A hook for an external profiler, called before each step. Its result lives until the step ends.
   using Annotate = std::function<std::shared_ptr<void>(const StepLabel&)>;
 
   explicit Profile(Annotate annotate = nullptr, bool is_timed = true)
@@ -43,7 +43,7 @@ class Profile {
         {label, elapsed.count(), std::chrono::duration<double>(start.time_since_epoch()).count()});
   }
 
-  // Then a device must finish each step before the next begins.
+  // If true, a device must finish each step before the next begins.
   bool is_timed() const { return is_timed_; }
   const std::vector<Event>& events() const { return events_; }
 

@@ -9,8 +9,8 @@
 namespace ortt {
 namespace {
 
-// Makes each output, and each constant that a dynamic node reads, a value of its own that a planned
-// node writes, since only a plan can honour an Ownership.
+// Passes each output, and each constant that a dynamic node reads, through an Identity node. A plan
+// then produces the value, and only a plan can enforce an Ownership.
 void IsolateHandedValues(Graph& graph, const Registry& registry) {
   const std::vector<int> producers = graph.Producers();
   const auto isolate = [&](ValueId& value) {
@@ -39,7 +39,7 @@ void IsolateHandedValues(Graph& graph, const Registry& registry) {
   graph.nodes = std::move(nodes);
 }
 
-// What is asked of each value when it leaves its segment, and which node reads it last.
+// For each value, the Ownership that it needs when it leaves its segment, and its last reader.
 struct Demands {
   Demands(const Graph& graph, const std::vector<Ownership>& of_outputs, const Registry& registry)
       : ownership(graph.values.size(), Ownership::kBorrowed), last_reader(graph.values.size(), -1) {
@@ -50,7 +50,7 @@ struct Demands {
         last_reader[value] = index;
         if (is_dynamic) ownership[value] = Ownership::kOwned;
       }
-      // Only a view may go on sharing memory with what a host node can reach, and so change.
+      // A host node may change its inputs in place, so only a view may share memory with them.
       if (registry.Get(graph.nodes[index].op).rearranges) continue;
       for (const ValueId value : graph.nodes[index].outputs) ownership[value] = Ownership::kPrivate;
     }
@@ -184,7 +184,7 @@ class Program::CompiledSegment {
 
   std::shared_ptr<const Blueprint> blueprint_;
   std::vector<std::string> names_;
-  // Its own, since the other users of the blueprint may all have other shapes.
+  // A cache for this segment alone, since others with other shapes may evict the blueprint's plans.
   mutable LruCache<Dims, Plan> plans_{kPlansPerSegment};
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const Plan> latest_;

@@ -10,7 +10,7 @@
 
 namespace ortt {
 
-// What a run would take and give.
+// The memory that a run would use, and the outputs that it would return.
 struct Forecast {
   Tensors outputs;  // Only those that follow from shapes alone have memory.
   int64_t output_bytes = 0;
@@ -32,15 +32,15 @@ class Program {
   // An absent input makes the outputs that depend on it absent.
   Tensors Run(Tensors inputs, const RunOptions& options) const;
 
-  // Plans without running, for inputs that need have no memory. `is_freed` marks those that the
-  // caller does not hold on to. Nothing if a shape depends on data or on a host node.
+  // Plans without running, so the inputs need no memory. `is_freed` marks the inputs that the
+  // caller does not keep. Returns nothing if a shape depends on data or on a host node.
   std::optional<Forecast> Preview(const Tensors& inputs, const std::vector<bool>& is_freed,
                                   int threads) const;
 
   // How many nodes each provider runs. With a device, these are the nodes of `placement`.
   std::map<std::string, int> nodes_by_provider() const;
 
-  // That of the plans which ran, or were previewed, last. The bodies of control flow are left out.
+  // The placement of the plans last run or previewed, without the bodies of control flow.
   Placement placement() const;
 
  private:
@@ -50,7 +50,7 @@ class Program {
   std::shared_ptr<const Registry> registry_;
   Providers providers_;
   std::vector<std::unique_ptr<CompiledSegment>> segments_;
-  std::map<std::string, int> nodes_by_provider_;  // Those that need no plan to tell.
+  std::map<std::string, int> nodes_by_provider_;  // The counts known without planning.
 };
 
 }  // namespace ortt

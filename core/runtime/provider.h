@@ -62,7 +62,7 @@ class KernelContext {
   // The order that would spare the output's readers a copy; empty if they do not care.
   virtual Dims PreferredOrder(int index) const = 0;
 
-  // Declares that the kernel is right if the output and the input are the same memory.
+  // Declares that the kernel is correct even if the output and the input share memory.
   virtual void AllowInPlace(int output, int input) = 0;
 
   // Reserves working memory, and returns its offset from KernelArgs::scratch.
@@ -72,7 +72,7 @@ class KernelContext {
   virtual void NameMethod(std::string_view method) = 0;
 };
 
-// Runs the nodes whose shapes are known ahead, as plans.
+// Prepares the kernels of plans, for the nodes whose shapes are known before they run.
 class Device {
  public:
   virtual ~Device() = default;
@@ -88,7 +88,7 @@ class Device {
   virtual Kernel PrepareCopy(const Layout& from, const Layout& to, int threads) const = 0;
   virtual Allocator& allocator() const = 0;
 
-  // The same allocator; or null if the device works in the host's memory.
+  // allocator() as a DeviceMemory, or null if the device works in the host's memory.
   DeviceMemory* memory() const { return dynamic_cast<DeviceMemory*>(&allocator()); }
 };
 
@@ -118,7 +118,7 @@ class Provider {
   virtual const Device* device() const = 0;
 };
 
-// The first that has a device. It is offered every node whose shapes are known ahead.
+// The first provider with a device. It is offered every node that is not dynamic.
 inline const Provider& PlanningProvider(const Providers& providers) {
   return **std::ranges::find_if(providers, [](const auto& provider) { return provider->device(); });
 }

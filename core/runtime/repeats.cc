@@ -13,7 +13,7 @@ namespace {
 constexpr int kShortestPeriod = 100;
 constexpr int kFewestPeriods = 3;
 
-// Nodes whose operators come again after `period` nodes.
+// A range of nodes in which the sequence of operators repeats every `period` nodes.
 struct Stretch {
   int begin, end, period;
 
@@ -37,11 +37,11 @@ std::vector<int> Signatures(const Graph& graph) {
   return signatures;
 }
 
-// A stretch of several periods has a multiple of its period inside, so only those are tried.
+// A stretch of several periods covers a multiple of its period, so only those starts are tried.
 std::vector<Stretch> FindStretches(const std::vector<int>& signatures) {
   const int count = static_cast<int>(signatures.size());
   std::vector<Stretch> found;
-  std::vector<int> known_until(count);  // The end of a stretch that a node is in.
+  std::vector<int> known_until(count);  // For each node, the end of a stretch that has it.
   for (int period = kShortestPeriod; period * kFewestPeriods <= count; ++period) {
     const auto recurs = [&](int at) {
       return at >= 0 && at + period < count && signatures[at] == signatures[at + period];
@@ -62,7 +62,7 @@ std::vector<Stretch> FindStretches(const std::vector<int>& signatures) {
   return found;
 }
 
-// Those that save the most come first, and the others give way to them.
+// Keeps the stretches that save the most planning, and trims or drops those that overlap them.
 std::vector<Stretch> WithoutOverlaps(std::vector<Stretch> stretches) {
   std::ranges::stable_sort(stretches, std::greater(), &Stretch::saving);
   std::vector<Stretch> chosen;
@@ -112,8 +112,8 @@ class RepeatFinder {
  private:
   int node_count() const { return static_cast<int>(graph_.nodes.size()); }
 
-  // For each node, what a cut before it would lose: two for each tensor that crosses, and one if
-  // the next to compute is an element-wise node, which might have fused with an earlier one.
+  // For each node, the cost of a cut before it: 2 for each tensor that crosses the cut, plus 1 if
+  // the next computing node is element-wise, since it might have fused with an earlier node.
   std::vector<int> CutCosts(const Registry& registry) const {
     const std::vector<bool> data_free = FindDataFreeValues(graph_, registry);
     std::vector<int> costs(node_count() + 1);
@@ -147,7 +147,7 @@ class RepeatFinder {
     return repeats;
   }
 
-  // Its kind follows from a description of everything that specialising its nodes looks at.
+  // Two ranges get the same kind if they agree in everything that specialisation looks at.
   Repeat Between(int first_node, int end_node) {
     Repeat repeat{first_node, end_node};
     Dims description;
@@ -179,8 +179,8 @@ class RepeatFinder {
     return repeat;
   }
 
-  // Whether one node reads from many of them, as the sum of the gradients of a shared weight does.
-  // A device may merge such a sum with what computes its terms, which is worth more than a plan.
+  // Whether one node reads from many of the repeats, as the sum of a shared weight's gradients
+  // does. A device may fuse such a sum with its terms, which gains more than sharing a plan does.
   bool AreGathered(const std::vector<Repeat>& repeats) const {
     std::unordered_map<ValueId, int> sources;
     for (const Repeat& repeat : repeats) {

@@ -1,4 +1,4 @@
-// Finds a model's repeated layers, so that a new shape plans one of them for all.
+// Finds a model's repeated layers, so that for each new shape only one of them is planned.
 #pragma once
 
 #include <vector>
@@ -12,12 +12,12 @@ struct Repeat {
   int first_node = 0;
   int end_node = 0;
   int kind = 0;
-  ValueIds inputs;   // With the constants, in the order of first use.
+  ValueIds inputs;   // Constants included, in the order of first use.
   ValueIds outputs;  // What later nodes or the graph's caller read.
 };
 
-// In the order of the nodes. Nothing fuses across a repeat's ends, so they lie where the fewest
-// tensors cross, and short layers are taken several at a time.
+// Returns the repeats in node order. Nothing fuses across a repeat's ends, so the ends lie where
+// the fewest tensors cross, and one repeat spans several layers if they are short.
 std::vector<Repeat> FindRepeats(const Graph& graph, const Registry& registry);
 
 }  // namespace ortt

@@ -27,10 +27,10 @@ bool IsAbsent(const Node& node, const Call& call, const OpDef& def) {
 struct Block {
   Subgraph body;
   std::vector<size_t> inputs;      // Which of the repeat's inputs the body takes.
-  std::vector<ValueInfo> outputs;  // Of the repeat. The body has those that are not constants.
+  std::vector<ValueInfo> outputs;  // All the repeat's outputs. The body has the non-constant ones.
 };
 
-// Takes nodes of one graph to a specialised graph.
+// Translates the nodes of a source graph into a specialised graph.
 class Translation {
  public:
   Translation(const Graph& source, const std::vector<bool>& is_size, const Target& target)

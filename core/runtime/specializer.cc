@@ -109,7 +109,7 @@ Value Specializer::FoldView(const OpDef& def, const Call& call, const Dims& shap
 
 void Specializer::FoldLastNode() {
   Node node = std::move(graph().nodes.back());
-  node.name = "folded";  // An error gets the name of the node that it came from in front.
+  node.name = "folded";  // The caller prefixes any error with the original node's name.
   graph().nodes.pop_back();
   GraphExtractor extractor(graph());
   extractor.AddNode(node);

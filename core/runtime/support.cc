@@ -16,7 +16,7 @@ namespace {
 
 using NodesByGap = std::map<std::tuple<std::string, bool, bool>, std::vector<std::string>>;
 
-// What a body's gradient lacks shows only when it is differentiated.
+// A missing gradient rule inside a body is not found here, but when the body is differentiated.
 void Collect(const Graph& graph, const Registry& registry, const Providers& providers,
              const Activity& activity, NodesByGap& nodes_by_gap) {
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {

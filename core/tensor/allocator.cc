@@ -16,7 +16,7 @@
 namespace ortt {
 namespace {
 
-// It is held across a fork, or a child could inherit it from a thread that will never let go.
+// Locked across a fork, or the child could inherit it locked by a thread that the child lacks.
 std::mutex& CacheMutex() {
   static std::mutex mutex;
   [[maybe_unused]] static const int registration =
@@ -62,7 +62,7 @@ class CachingAllocator final : public Allocator,
   int64_t Take(int64_t size) {
     const std::scoped_lock lock(CacheMutex());
     if (const auto start = free_.Take(size)) return *start;
-    // Under a limit on address space, the exact size may still be had.
+    // Under a limit on address space, a mapping of the exact size may still succeed.
     if (!Map(RoundUp(size, kMappingBytes)) && !Map(size)) {
       throw OutOfMemory(Format("out of memory: the system refuses {} bytes more", size));
     }

@@ -27,7 +27,7 @@ Tensor TensorOfBytes(DType dtype, const Dims& shape, std::string_view bytes);
 // The memory of a row-major tensor.
 std::string_view BytesOf(const Tensor& tensor);
 
-// Rounds to a float type. Throws for an element that `dtype` cannot hold otherwise.
+// Conversion to a float type rounds. Throws on overflow, or on a fraction for an integer type.
 Tensor Converted(const Tensor& tensor, DType dtype);
 
 // The position of the first element, in row-major order, for which `test` holds; or -1.
@@ -35,7 +35,7 @@ int64_t FindElement(const Tensor& tensor, bool (*test)(double));
 
 bool IsFinite(const Tensor& tensor);
 
-// The type that Name gives this name. Throws if there is none.
+// The inverse of Name(DType). Throws for an unknown name.
 DType DTypeNamed(std::string_view name);
 
 }  // namespace ortt

@@ -13,14 +13,14 @@ namespace ortt {
 // the order in which it was given, so a block may be freed while a queued kernel still uses it.
 class DeviceMemory : public Allocator, public std::enable_shared_from_this<DeviceMemory> {
  public:
-  // Both return once the host's side may be used again.
+  // Both return once the host buffer may be used again.
   virtual void Write(const void* host, void* device, int64_t bytes) = 0;
   virtual void Read(const void* device, void* host, int64_t bytes) = 0;
 
   // Waits for all that is queued.
   virtual void Synchronize() = 0;
 
-  // A copy of a host tensor that never changes, shared by all who hold one at the same time.
+  // A device copy of an immutable host tensor. Callers share one copy for as long as any holds it.
   Tensor CopyOfConstant(const Tensor& constant);
 
  private:

@@ -67,7 +67,7 @@ Dims Layout::BroadcastStrides(DimsView target) const {
 std::optional<Layout> Layout::Reshaped(const Dims& target) const {
   Layout result = RowMajor(dtype, target);
   if (count() <= 1) return result;
-  // From the innermost axis outwards, target axes are cut from runs of evenly spaced elements.
+  // From the innermost axis out, each target axis is split off a run of evenly spaced elements.
   int64_t source = rank();
   int64_t run = 1;
   int64_t stride = 1;

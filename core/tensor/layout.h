@@ -29,12 +29,12 @@ struct Layout {
   };
   Range Span() const;
 
-  // The axes by falling stride.
+  // The axes in order of decreasing stride.
   Dims Order() const;
   bool IsDense(DimsView order) const;
   bool IsRowMajor() const { return IsDense(Iota(rank())); }
 
-  // The strides with which this layout reads as the larger shape `target`.
+  // The strides that broadcast this layout to the shape `target`.
   Dims BroadcastStrides(DimsView target) const;
 
   // The same elements under another shape, if strides can express that.

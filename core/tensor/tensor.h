@@ -39,7 +39,7 @@ class Tensor {
   const std::shared_ptr<void>& storage() const { return data_; }
   DeviceMemory* memory() const { return memory_; }  // Null on the host.
 
-  // The tensor itself if it is there or absent, and otherwise a copy with the same strides.
+  // The tensor itself if it is absent or already in `memory`, or else a copy with the same strides.
   Tensor In(DeviceMemory* memory) const;
   Tensor OnHost() const { return In(nullptr); }
 
@@ -51,7 +51,7 @@ class Tensor {
 
   Tensor Viewed(const View& view) const;
 
-  // The elements in row-major order. These are for small tensors, such as shapes, anywhere.
+  // The elements in row-major order. These are for small tensors, such as shapes, on any device.
   Dims ToIntegers() const;
   std::string ToBytes() const;
   double ToScalar() const;

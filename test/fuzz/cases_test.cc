@@ -1,4 +1,4 @@
-// Each file in cases/TARGET is of a kind that has caused a fault, if only under a sanitizer.
+// Each file in cases/TARGET is a regression case for a crash or a sanitizer report.
 #include <gtest/gtest.h>
 
 #include "core/io/files.h"

@@ -1,4 +1,4 @@
-// libFuzzer's entry points. The variable ORTT_FUZZ_TARGET chooses what the inputs are taken for.
+// libFuzzer's entry points. The variable ORTT_FUZZ_TARGET chooses the file format to fuzz.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -26,7 +26,7 @@ size_t Store(const std::optional<std::string>& bytes, uint8_t* data, size_t capa
                                             : 0;
 }
 
-// The sanitizer's own operator aborts on a large request, where a real one throws.
+// The sanitizer's operator new aborts on a large request, where the usual one throws.
 void* Allocate(size_t bytes, size_t alignment) {
   constexpr size_t kMostBytes = size_t{1} << 25;
   void* block = nullptr;

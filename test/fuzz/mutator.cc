@@ -21,7 +21,7 @@ struct FieldRef {
 };
 
 void FindFields(Message& message, std::vector<FieldRef>& places) {
-  constexpr int kMostElements = 8;  // Or the contents of tensors would get nearly all the changes.
+  constexpr int kMostElements = 8;  // Otherwise tensor contents would get nearly all the mutations.
   const auto& reflection = *message.GetReflection();
   std::vector<const FieldDescriptor*> fields;
   reflection.ListFields(message, &fields);
@@ -51,7 +51,7 @@ class Mutator {
     std::vector<FieldRef> places;
     FindFields(model, places);
     if (places.empty()) return;
-    // Numbers get further than names do, so they have a second chance.
+    // Prefer numeric fields, since a model with a mutated name is usually refused early.
     FieldRef place = places[Below(places.size())];
     for (int tries = 0; tries < 2 && place.field->cpp_type() == FieldDescriptor::CPPTYPE_STRING;
          ++tries) {
@@ -64,7 +64,7 @@ class Mutator {
     Replace(place, places[Below(places.size())], place.index >= 0 && Below(4) == 0);
   }
 
-  // Takes a node's attributes, or its operator too, or appends it to read what the model gives.
+  // Gives a node the operator and attributes of a donor's node, or appends the donor's node.
   void Splice(onnx::GraphProto& graph, const onnx::GraphProto& donor) {
     if (graph.node().empty() || graph.output().empty() || donor.node().empty()) return;
     const onnx::NodeProto& gift = donor.node(static_cast<int>(Below(donor.node_size())));
@@ -124,7 +124,7 @@ class Mutator {
     reflection.RemoveLast(message, field);
   }
 
-  // `other` has the same type. With `appends`, the list grows instead.
+  // Mutates `place`, using `other` of the same type. With `appends`, adds an element instead.
   void Replace(const FieldRef& place, const FieldRef& other, bool appends) {
     const auto& [message, field, index] = place;
     const auto& reflection = *message->GetReflection();

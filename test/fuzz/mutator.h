@@ -7,7 +7,7 @@
 
 namespace ortt::fuzz {
 
-// Nothing if `bytes` is not a model. Nodes from `donor` may be spliced in.
+// Returns nothing if `bytes` is not a model. Nodes from `donor` may be spliced in.
 std::optional<std::string> Mutated(std::string_view bytes, std::string_view donor, unsigned seed);
 
 }  // namespace ortt::fuzz

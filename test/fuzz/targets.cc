@@ -32,7 +32,7 @@ bool IsReal(v1::DType dtype) { return IsFloat(static_cast<DType>(dtype)); }
 
 // Forward and backward, and then an update if there are weights.
 void Step(std::string_view bytes) {
-  // A model may loop for as long as it likes.
+  // A valid model may loop forever, so the step has a deadline.
   const Interruptible deadline([] { Fail("the step takes too long"); });
   const v1::Model model = v1::Model::FromBytes(bytes);
   const v1::SessionOptions options = {.threads = 1};

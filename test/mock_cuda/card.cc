@@ -49,7 +49,7 @@ void Finish(void* stream) {
   std::erase_if(card->unfinished_events, [&](const auto& entry) { return entry.second == stream; });
 }
 
-// What tests call.
+// The functions that tests call to control and inspect the mock.
 extern "C" {
 
 char* mock_reach(uint64_t start, size_t bytes) { return Locked()->Reach(start, bytes); }
@@ -59,7 +59,7 @@ void mock_refuse_kernels_with(const char* text) { Locked()->refused_text = text;
 size_t mock_blocks() { return Locked()->blocks.size(); }
 size_t mock_bytes_moved() { return Locked()->bytes_moved; }
 
-// These are about the time since they were last asked.
+// Each of these reports what has happened since the same query was last made.
 bool mock_multiplied_with_bits(int bits) { return Locked()->precisions.erase(bits) == 1; }
 bool mock_used_only_stream(void* stream) {
   return std::exchange(Locked()->used_streams, {}) == std::set{stream};

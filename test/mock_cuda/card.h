@@ -40,9 +40,9 @@ struct Card {
   std::set<int> precisions;
   size_t bytes_moved = 0;
 
-  // What tests set, to play a poorer card.
+  // Tests set these to simulate a less capable card.
   int most_lanes = 1024;
-  const char* refused_text = nullptr;  // A kernel that has this does not compile.
+  const char* refused_text = nullptr;  // A kernel with this text in it fails to compile.
 };
 
 // The card, locked for as long as this lives.

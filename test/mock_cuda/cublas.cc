@@ -10,7 +10,7 @@
 namespace ortt::mock {
 namespace {
 
-// A batch of column-major matrices, as they are once they have been transposed or not.
+// A batch of column-major matrices. Sizes and indices are those after the optional transpose.
 struct Matrices {
   size_t Index(int64_t batch, int64_t row, int64_t column) const {
     return batch * stride + (form == CUBLAS_OP_N ? row + column * pitch : column + row * pitch);

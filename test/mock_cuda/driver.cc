@@ -104,7 +104,7 @@ class Lanes {
   std::jmp_buf launcher_{};
   std::array<std::jmp_buf, kMostLanes> paused_{};
   std::array<bool, kMostLanes> is_started_{};
-  std::array<std::array<char, (1 << 15) + 64>, kMostLanes> stacks_{};  // Apart in the cache.
+  std::array<std::array<char, (1 << 15) + 64>, kMostLanes> stacks_{};  // +64 avoids cache aliasing.
 };
 
 // Builds a module's source as a shared library, with a function `run_<name>` for each kernel.
@@ -130,7 +130,8 @@ void* Build(const std::string& source) {
   return module;
 }
 
-// Notes that a stream was given work. A real card would record it if the stream is being captured.
+// Notes that a stream was given work. False with no context, or if the stream is being captured,
+// since a real card would then record the work instead of running it.
 bool Accepts(CUstream stream) {
   const Locked card;
   card->used_streams.insert(stream);
@@ -196,7 +197,7 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned word, size_t count, CUstream 
                      : cuMemcpyHtoDAsync(to, std::vector(count, word).data(), 4 * count, stream);
 }
 
-// The image is the source.
+// The mock's NVRTC compiles nothing, so `image` is the kernel's source text.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   *module = static_cast<CUmodule>(Build(static_cast<const char*>(image)));
   if (Contexts() == 0 || !*module) return CUDA_ERROR_INVALID_IMAGE;
@@ -263,8 +264,8 @@ nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram, size_t* bytes) {
 }
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram, char*) { return NVRTC_SUCCESS; }
 
-// Our provider first asks for copies of NVRTC and cuBLAS that are loaded already, and gets this
-// one. Otherwise this must end in a tail call, since the loader searches the caller's run path.
+// Our provider first asks for an already loaded NVRTC and cuBLAS, and gets this library instead.
+// The real dlopen must be a tail call, since the loader searches its caller's run path.
 void* dlopen(const char* file, int mode) {
   static const auto real = reinterpret_cast<decltype(&dlopen)>(dlsym(RTLD_NEXT, "dlopen"));
   const std::string_view name = file ? file : "";

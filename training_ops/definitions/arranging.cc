@@ -1,4 +1,4 @@
-// Operators that split, pad, repeat and shuffle, in terms of the plain movements.
+// Operators that split, pad, repeat and shuffle, written in terms of those in movement.cc.
 #include <algorithm>
 
 #include "training_ops/definitions/composite.h"
@@ -29,7 +29,7 @@ Values Split(const Call& c) {
   return parts;
 }
 
-// What to add before and after each axis. A negative amount takes away.
+// The padding before and after each axis. A negative amount crops.
 struct Margins {
   explicit Margins(int64_t rank) : before(rank), after(rank) {}
 
@@ -46,7 +46,7 @@ Value Cropped(Value x, const Margins& margins) {
   return x;
 }
 
-// What lands inside the result is written over the filling.
+// Fills the result with `fill`, and writes over it the part of `x` that is not cropped.
 Value PaddedWith(Value fill, Value x, const Margins& margins) {
   Dims shape = x.shape();
   Dims starts, ends;
@@ -117,7 +117,7 @@ Values CenterCropPad(const Call& c) {
   return {PaddedWith(ScalarLike(c[0], 0), c[0], margins)};
 }
 
-// Each axis gets one before it, along which the input is broadcast.
+// Inserts an axis of size 1 before each axis, broadcasts along it, and merges each pair.
 Values Tile(const Call& c) {
   const auto interleaved = [](Value outer, Value inner) {
     return Flat(Concat({Unsqueeze(outer, {1}), Unsqueeze(inner, {1})}, 1));
@@ -127,7 +127,7 @@ Values Tile(const Call& c) {
   return {Reshape(Expand(spaced, interleaved(c[1], shape)), c[1] * shape)};
 }
 
-// For each place in a matrix like the last two axes of `x`: its column less its row.
+// The column index minus the row index, for each element of a matrix like x's last two axes.
 Value Diagonals(Value x) {
   return Positions(SizeAlong(x, -1)) - Unsqueeze(Positions(SizeAlong(x, -2)), {1});
 }

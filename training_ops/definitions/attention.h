@@ -1,4 +1,4 @@
-// The inputs of ortt::Attention, and the steps of its plain form.
+// The inputs of ortt::Attention, and the steps of its unfused form.
 #pragma once
 
 #include "core/graph/builder.h"

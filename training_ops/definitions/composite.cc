@@ -7,10 +7,10 @@
 namespace ortt {
 namespace {
 
-// The inputs of ortt::Vjp are the gradient, room for the forward call's size inputs once more, so
-// that planning knows to read them, and from here on the forward call's inputs.
+// The inputs of ortt::Vjp are the gradient, four slots that repeat the forward call's size inputs
+// so that planning reads their contents, and from this index on the forward call's inputs.
 constexpr int kFirstForwardInput = 5;
-// ONNX's checker lets a node have any attribute that starts this way.
+// Marks the forward call's attributes. ONNX's checker accepts any attribute with this prefix.
 constexpr std::string_view kForwardPrefix = "__";
 
 // The forward call that a call of ortt::Vjp differentiates.
@@ -95,7 +95,7 @@ Values ThroughLowering(const Backward& g) {
   return gradients;
 }
 
-// Given the position of each element, the operator shows where each result came from.
+// Running the operator on the elements' positions shows which element each result copies.
 Value GradientOfCopies(Call call, Value dy, int64_t input) {
   if (input != 0) return {};
   const Value x = call[0];
@@ -134,7 +134,7 @@ void DefineComposites(Registry& registry) {
     ORTT_CHECK(output < std::ssize(wrt), "it has more outputs than `wrt` has entries");
     return Differentiated(c)[wrt[output]].dtype();
   };
-  // What the forward call holds fixed, its gradient holds fixed too.
+  // An input that gets no gradient from the forward call gets none from its Vjp either.
   vjp.passes = [](const Call& c, int input, int) {
     if (input < kFirstForwardInput) return input == 0;
     const Call forward = Differentiated(c);

@@ -12,8 +12,7 @@ OpDef Expansion(std::string name, Decomposition formula);
 // An operator whose formula looks at shapes. It stays whole until planning, as its gradient does.
 OpDef Composite(std::string name, Decomposition formula, std::vector<int> size_inputs = {});
 
-// The same for one that is linear in its float inputs together, so backward needs only their
-// shapes.
+// A Composite that is jointly linear in its float inputs, so backward needs only their shapes.
 OpDef LinearComposite(std::string name, Decomposition formula, std::vector<int> size_inputs = {});
 
 // The gradient rule that differentiates an operator's `lower`.

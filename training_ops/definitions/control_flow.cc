@@ -37,7 +37,7 @@ void CheckTypes(DType a, DType b) {
              "a body gives {} where {} is expected", Name(a), Name(b));
 }
 
-// Backward runs the body again, so it must then do the same.
+// Backward runs the body again, so the body must be deterministic and have no side effects.
 void CheckRepeatable(const Graph& body, const Registry& registry) {
   for (const Node& node : body.nodes) {
     if (const OpDef& def = registry.Get(node.op);
@@ -49,7 +49,7 @@ void CheckRepeatable(const Graph& body, const Registry& registry) {
   }
 }
 
-// Of the body's inputs and outputs, those at these indices.
+// The backward graph of the body `name`. `wrt` indexes its inputs, and `seeded` its outputs.
 Graph Differentiated(G g, const char* name, DimsView wrt, DimsView seeded) {
   const Graph& body = BodyOf(g, name);
   CheckRepeatable(body, g.builder->registry());
@@ -113,7 +113,7 @@ Values CheckIteration(const Call& c) {
   return {};
 }
 
-// For each input of the body that changes from one iteration to the next: its values over all.
+// For each body input that changes between iterations, its values in all iterations, stacked.
 Values Trajectories(G g, const Iteration& it) {
   Graph body = *it.body;
   Builder builder(g.builder->registry(), body);

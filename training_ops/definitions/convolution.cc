@@ -1,4 +1,4 @@
-// Convolutions. One that no provider takes becomes a product over its patches.
+// Convolutions. One that no provider takes is lowered to im2col and a matrix product.
 #include <algorithm>
 
 #include "training_ops/definitions/composite.h"
@@ -99,7 +99,7 @@ Values PortableConvGradInput(const Call& c) {
   return {g.Fitted(Op("ConvTranspose", {c[0], c[1]}, attributes), -1)};
 }
 
-// A convolution of the input with the output's gradient, whose batch is the channels.
+// Convolves the input with the output's gradient, with the batch and channel axes swapped.
 Values PortableConvGradWeight(const Call& c) {
   const SymbolicWindow g(c, ShapeOf(c[1]), Slice(c[2], 0, 2, INT64_MAX), ShapeOf(c[0]));
   const int64_t group = c.attributes.Int("group", 1);
@@ -203,8 +203,7 @@ Attributes WithoutOutputSizes(Attributes attributes) {
   return attributes;
 }
 
-// Whether that convolution, with the pads as they are given, maps the output's shape to the
-// input's.
+// Whether the matching Conv, with the same pads, maps the output's shape to the input's.
 bool IsPlainTranspose(const Call& c) {
   const Attributes& a = c.attributes;
   const Dims extra = a.Get("output_padding", Dims());

@@ -63,7 +63,7 @@ struct Equation {
   std::map<int64_t, int> counts;
 };
 
-// With an axis for each of `all`, which has size 1 if the operand lacks it. Repeats are diagonals.
+// Gives `x` an axis for each of `all`, of size 1 if it has none. Repeated labels take a diagonal.
 Value Aligned(Value x, const Dims& labels, const Dims& all) {
   Dims order, merged;
   Values diagonals;
@@ -138,8 +138,8 @@ Values Einsum(const Call& c) {
   return {Reshape(product, SubDims(product.shape(), 0, std::ssize(equation.result)))};
 }
 
-// An operand's gradient is the Einsum that has it as the result, if it takes no diagonal and each
-// of its axes meets another tensor.
+// An operand's gradient is an Einsum with that operand's term and the result's swapped, provided
+// that the operand repeats no label and each of its labels also occurs in another term.
 Value PortableEinsumGrad(Call einsum, Value dy, int64_t operand) {
   std::string text = einsum.attributes.Get<std::string>("equation");
   std::erase(text, ' ');

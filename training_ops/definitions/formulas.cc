@@ -147,7 +147,7 @@ Value MoveAxis(Value x, int64_t from, int64_t to) {
   return Transpose(x, order);
 }
 
-// By halves, so that the gradient does not fill a whole tensor for each part.
+// Splits recursively in halves, so that backward does not fill a whole tensor for each part.
 Values Unstacked(Value x) {
   const int64_t count = x.shape().at(0);
   ORTT_CHECK(count <= limits::kNodes, "{} steps are too many to unroll", count);

@@ -89,7 +89,7 @@ Value SizeAlong(Value x, int64_t axis);            // A list of one size.
 Value ProductOf(Value sizes);                      // A list of one size.
 Value AxesFrom(Value x, int64_t first);            // The axes of x from `first` on.
 Value Positions(Value count);                      // 0, 1, ..., count - 1
-Value Along(int64_t axis, Value vector, Value x);  // Made to broadcast along that axis of x.
+Value Along(int64_t axis, Value vector, Value x);  // Reshapes `vector` to lie along x's `axis`.
 Value Ones(Value count);                           // A list of that many 1s.
 Value PaddedShape(Value shape, Value rank);        // With 1s in front, up to `rank` sizes.
 Value Numbered(Value shape);                       // The row-major position of each element.

@@ -1,4 +1,4 @@
-// Operators that make tensors out of sizes, and checks.
+// Operators that make tensors out of sizes, and run-time assertions.
 #include <cmath>
 
 #include "training_ops/definitions/definitions.h"
@@ -79,7 +79,7 @@ void DefineGenerators(Registry& registry) {
         const Tensor* known = c[0].constant();
         if (!known) return {};
         if (known->ToBytes().find('\0') == std::string::npos) return {ScalarLike(c[0], 1)};
-        // It fails now, before planning can fail on the shapes that it protects.
+        // Fail now with this message, before planning fails on the shapes that it guards.
         const bool is_index = c.attributes.Flag("is_index");
         throw Error(is_index ? ErrorKind::kOutOfRange : ErrorKind::kInvalid,
                     c.attributes.Get<std::string>("message"));

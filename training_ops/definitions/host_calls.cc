@@ -1,4 +1,4 @@
-// PythonOp, ATen and their gradient. The gradient is whatever the host's backward says.
+// PythonOp, ATen and their gradient, which calls the host's own backward.
 #include "training_ops/definitions/definitions.h"
 #include "training_ops/definitions/formulas.h"
 

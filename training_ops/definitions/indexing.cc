@@ -41,7 +41,7 @@ std::string ReductionOf(const Call& c) {
   return Choice(c, "reduction", {"none", "add", "mul", "max", "min", "mean"});
 }
 
-// The elements that a ScatterElements combines: each of the data's, with the updates that name it.
+// A ScatterElements combines groups: each is one element of the data and the updates that index it.
 class Groups {
  public:
   explicit Groups(const Call& scatter) : scatter_(scatter) {}
@@ -54,7 +54,7 @@ class Groups {
     const DType dtype = scatter_[0].dtype();
     return Combine("add", Cast(in_data, dtype), Cast(in_updates, dtype));
   }
-  // For each update, the element of `x` that stands for its group.
+  // For each update, the element of `x` at the position that the update is written to.
   Value Read(Value x) const { return Op("GatherElements", {x, scatter_[1]}, {AxisOf(scatter_)}); }
 
  private:
@@ -71,8 +71,8 @@ Values ScatterExtremumGradient(G g) {
   return {Where(data_wins, share, 0), {}, Where(update_wins, groups.Read(share), 0)};
 }
 
-// Each factor's slope is the product of the others, which takes a division only if it is not 0. A
-// single other zero stays a factor, so that the second derivative is right too.
+// Each factor's derivative is the product of the others, found by division unless the factor is 0.
+// If exactly one other factor is 0, it stays in the formula so that the second derivative is right.
 Values ScatterProductGradient(G g) {
   const Groups groups(g);
   const auto nonzero = [](Value x) { return Where(Equal(x, 0), 1, x); };
@@ -111,7 +111,7 @@ Values ScatterMean(const Call& c) {
   return {Cast(mean, c[0].dtype())};
 }
 
-// Whole rows are written, once the axis is in front.
+// Moves the axis to the front, so that ScatterND writes whole rows.
 Values PortableIndexPut(const Call& c) {
   const int64_t axis = c.attributes.Int("axis", 0);
   const Value outer = ProductOf(Slice(ShapeOf(c[0]), 0, 0, axis));

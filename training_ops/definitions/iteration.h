@@ -7,7 +7,7 @@ namespace ortt {
 
 // The roles of the inputs and outputs of a Loop or a Scan. Its inputs and those of its body are, in
 // order: a Loop's count and condition, the states, a Scan's sequences, and the captured values. Its
-// outputs are the states and then sequences. Those of a Loop's body start with the condition.
+// outputs are the states and then sequences. A Loop's body outputs the condition before them.
 struct Iteration {
   // Checks the counts.
   Iteration(const std::string& op, const Attributes& attributes, int64_t inputs, int64_t outputs);
@@ -22,7 +22,7 @@ struct Iteration {
 
   Subgraph body;
   int64_t first_state, first_sequence, first_captured;
-  int64_t first_result;  // The body's output that is the node's first.
+  int64_t first_result;  // The index of the body output that is the node's first output.
   std::vector<Way> reads, writes;
 };
 

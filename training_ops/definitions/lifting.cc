@@ -1,4 +1,4 @@
-// The older versions of operators, each written in the newest.
+// Rewrites the older versions of operators in terms of the newest.
 #include <cmath>
 
 #include "training_ops/definitions/definitions.h"
@@ -29,7 +29,7 @@ Lift ListsToInputs(const std::vector<const char*>& names) {
   };
 }
 
-// The second operand could name the axis of the first at which it starts.
+// In old opsets, `axis` named the first operand's axis at which the second operand's axes start.
 Values AlignedOperand(const Call& c, int) {
   Attributes attributes = c.attributes;
   Value second = c[1];
@@ -44,7 +44,7 @@ Values AlignedOperand(const Call& c, int) {
   return Again(c, {c[0], second}, attributes);
 }
 
-// These worked on all the axes from `axis` on, as one.
+// The old versions flattened all the axes from `axis` on into one.
 Values OverFlattenedAxes(const Call& c, int) {
   const int64_t axis = c.attributes.Int("axis", 1);
   if (axis == -1) return Unchanged(c, 0);
@@ -116,7 +116,7 @@ Values LiftResize(const Call& c, int opset) {
                {"nearest_mode", rounding}});
   };
   if (mode != "nearest" || c.op == "Upsample") return {resize(c[0], scales, "floor")};
-  // The nearest pixel was the next one on an axis that shrinks, and the last on one that grows.
+  // The old "nearest" mode rounded up on an axis that shrinks, and down on one that grows.
   return {resize(resize(c[0], Min(scales, 1), "ceil"), Max(scales, 1), "floor")};
 }
 
@@ -175,7 +175,7 @@ void DefineOlderVersions(Registry& registry) {
          ListsToInputs({"axes"}));
   before(21, {"GroupNormalization"}, LiftGroupNormalization);
 
-  // These have left ONNX.
+  // ONNX has deprecated these operators.
   registry.Add({.name = "Upsample", .since = INT32_MAX, .lift = LiftResize});
   registry.Add({.name = "Scatter", .since = INT32_MAX, .lift = [](const Call& c, int) {
                   return Values{Op("ScatterElements", c.inputs, c.attributes)};

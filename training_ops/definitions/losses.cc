@@ -32,7 +32,7 @@ Values PlainCrossEntropy(const Call& c) {
           Where(Unsqueeze(counted, {1}), statistics, 0)};
 }
 
-// It leaves the statistics aside, so that its own gradient need not pass through them.
+// Ignores the saved statistics, so that a second derivative need not pass through them.
 Values PlainCrossEntropyGrad(const Call& c) {
   const Value labels = Unsqueeze(c[1], {1});
   const Value is_label = Equal(Positions(SizeAlong(c[0], 1)), labels);

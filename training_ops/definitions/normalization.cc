@@ -23,7 +23,7 @@ Values Standardize(const Call& c) {
   const Value scaled = !weight                            ? centred * scale
                        : c.attributes.Flag("per_channel") ? centred * (scale * weight)
                                                           : centred * scale * weight;
-  // No gradient needs the bias, but with a copy of it backward can repeat these steps.
+  // No gradient reads the bias, but a saved copy lets backward recompute the layer's output.
   return {bias ? scaled + Op("ortt::Clone", {bias}, {{"is_small", 1}}) : scaled};
 }
 
@@ -83,7 +83,7 @@ Value Stashed(const Call& c) {
   return doubles ? Cast(c[0], DType::kFloat64) : Widened(c[0]);
 }
 
-// SizeAlong is what refuses an axis past the last, over which the statistics would be of nothing.
+// SizeAlong is there only to refuse an axis past the last, which would normalise over no axes.
 Value NormalizedAxes(const Call& c) {
   const int64_t axis = c.attributes.Int("axis", -1);
   const Value axes = AxesFrom(c[0], axis);

@@ -6,7 +6,7 @@
 namespace ortt {
 namespace {
 
-// The inputs that the optimizers share. Scalars stay float64 until they meet a tensor.
+// The inputs that the optimizers share. Scalars stay float64 until they are applied to a tensor.
 struct Step {
   explicit Step(const Call& c) : weight(c[0]), rate(c[3]), decay(c[4]) {
     CheckShape("the gradient", c[1], weight.shape());
@@ -34,7 +34,7 @@ Values AdamW(const Call& c) {
   const Value beta1 = c[7], beta2 = c[8], epsilon = c[9], step = c[10];
   const std::string decay = c.attributes.Get<std::string>("decay", "before");
 
-  // Both corrections move into scalars, which leaves one division for each element.
+  // Both bias corrections are folded into scalars, which leaves one division for each element.
   const Value root = Unary("Sqrt", 1 - Binary("Pow", beta2, step));
   const Value size = s.Narrow(s.rate * root / (1 - Binary("Pow", beta1, step)));
   const Value floor = s.Narrow(decay == "after" ? epsilon : epsilon * root);

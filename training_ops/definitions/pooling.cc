@@ -18,7 +18,7 @@ Dims PooledShape(const Call& c, Value x) {
 Value WindowSums(Value x, const Window& window) {
   if (window.channels == 0) return Reshape(x, window.OutputShape(0));
   Dims pads = window.pads_before;
-  for (size_t axis = 0; axis < window.input.size(); ++axis) {  // As far as the last window reaches.
+  for (size_t axis = 0; axis < window.input.size(); ++axis) {  // Pad to the last window's end.
     const int64_t end = (window.output[axis] - 1) * window.strides[axis] + window.Extent(axis);
     pads.push_back(std::max<int64_t>(end - window.pads_before[axis] - window.input[axis], 0));
   }
@@ -63,7 +63,7 @@ Values LpPool(const Call& c) {
 
 Value OverSpace(const char* reduction, Value x) { return Reduce(reduction, x, AxesFrom(x, 2)); }
 
-// Of the first largest element of each window, in the flattened input.
+// The index, in the flattened input, of the first largest element of each window.
 Values MaxPoolIndices(const Call& c) {
   const Value x = Cast(c[0], DType::kFloat64);
   const Window window(c.attributes, x.shape());
@@ -80,18 +80,18 @@ Values MaxPoolIndices(const Call& c) {
   return {Reshape(Transpose(found, {0, 2, 1, 3}), window.OutputShape(window.channels))};
 }
 
-// Row-major, whatever the call asks for its own output.
+// The row-major indices of the maxima, whatever the call's own storage_order is.
 Value WinnersOf(const Call& c, Value x) {
   return Op("ortt::MaxPoolIndices", {x}, c.attributes.With("storage_order", 0));
 }
 
-// Adds each of `updates` to the place in zeros of `shape` that its flat index names.
+// Writes or adds `updates`, at the flat `indices`, into zeros of `shape`.
 Value Scattered(Value updates, Value indices, Value shape, bool adds) {
   const Value zeros = Expand(ScalarLike(updates, 0), ProductOf(shape));
   return Reshape(Op("ortt::IndexPut", {zeros, indices, updates}, {{"accumulate", adds}}), shape);
 }
 
-// Each channel is an image of its own, spread by a kernel of ones.
+// Treats each channel as an image, and spreads its gradient by a ConvTranspose with ones.
 Value PortableAveragePoolGrad(const Call& pool, Value dy, int64_t) {
   Builder& b = *pool.builder;
   const Dims kernel = pool.attributes.Get<Dims>("kernel_shape");

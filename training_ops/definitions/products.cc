@@ -16,7 +16,7 @@ using G = const Backward&;
 Dims AsLeft(const Dims& shape) { return shape.size() == 1 ? Dims{1, shape[0]} : shape; }
 Dims AsRight(const Dims& shape) { return shape.size() == 1 ? Dims{shape[0], 1} : shape; }
 
-// The shape of a product, with the axes that vectors were given still in it.
+// The shape of a product, keeping the axis of size 1 that a vector operand gains.
 Dims FullShape(const Dims& left, const Dims& right) {
   ORTT_CHECK(!left.empty() && !right.empty(), "a scalar cannot be multiplied as a matrix");
   const Dims a = AsLeft(left);
@@ -49,7 +49,7 @@ Value Transposed(Value x) {
 
 Value AsRows(Value x) { return Reshape(x, {Product(SubDims(x.shape(), 0, -1)), x.shape().back()}); }
 
-// Kernels see only matrices and batches of them, with something to add up.
+// Removes vector operands and empty inner axes, so that kernels need not handle them.
 Values SimplifyProduct(const Call& c) {
   const Dims shape = ProductShape(c);
   if (c[0].shape().back() == 0) return {Expand(ScalarLike(c[0], 0), c.builder->Integers(shape))};
@@ -78,8 +78,8 @@ Values RightGradient(const Call& c) {
   return {Reshape(SumToShape(product, AsRight(shape)), shape)};
 }
 
-// For the portable gradients, which see no shapes: those of the operands as matrices, and the
-// gradient of the result with the axes that vectors were given.
+// For the portable gradients, which see no concrete shapes: the operands' shapes as matrices, and
+// the result's gradient with the axis of size 1 that a vector operand gains.
 struct ProductShapes {
   ProductShapes(Value a_shape, Value b_shape, Value product) {
     a = PaddedShape(a_shape, Max(Count(a_shape), 2));
@@ -98,7 +98,7 @@ Values PortableLeftGradient(const Call& c) {
   return {Reshape(SumToShape(MatMul(m.dy, SwapLastAxes(Reshape(c[1], m.b))), m.a), c[2])};
 }
 
-// For a weight matrix, the batch joins the rows, and its sum becomes part of one product.
+// If B is a matrix, the batch is folded into the rows, so one product also sums over the batch.
 Values PortableRightGradient(const Call& c) {
   const ProductShapes m(ShapeOf(c[1]), c[2], c[0]);
   const auto as_rows = [&](Value x) {
@@ -127,7 +127,7 @@ Values Gemm(const Call& c) {
   return {Cast(c[2] && beta != 0 ? product + scaled(c[2], beta) : product, dtype)};
 }
 
-// Every group's product is taken, which spares a copy of the weights for each row.
+// Multiplies by every group's weights and then selects, to avoid copying weights for each row.
 Values GroupedMatMul(const Call& c) {
   const Value weights = c.attributes.Flag("transB") ? Transpose(c[1], {0, 2, 1}) : c[1];
   Value all = Transpose(MatMul(c[0], weights), {1, 0, 2});
@@ -144,7 +144,7 @@ int64_t RaggedGroups(const Call& c) {
   return c[2].shape()[0];
 }
 
-// Kernels always have something to add up.
+// An empty first operand gives zeros, so that kernels never see an empty sum.
 Decomposition ZerosIfEmpty(Shapes (*shapes)(const Call&)) {
   return [shapes](const Call& c) {
     return Product(c[0].shape()) == 0 ? Values{Filled(c[0], shapes(c)[0], 0)} : Values();

@@ -1,4 +1,4 @@
-// What planning may make of a MatMul node.
+// The operator and the attribute that planning may give a MatMul node.
 #pragma once
 
 namespace ortt {

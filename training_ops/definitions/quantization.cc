@@ -8,7 +8,7 @@
 namespace ortt {
 namespace {
 
-// A cast of whole numbers to an integer type, which dequantisation looks behind.
+// Casts rounded floats to an integer type. Dequantisation traces back through it for the gradient.
 constexpr const char* kToLevels = "ortt::ToLevels";
 
 Value Quantized(Value scaled, Value zero_point, DType dtype) {
@@ -23,7 +23,7 @@ Value Quantized(Value scaled, Value zero_point, DType dtype) {
   return Op(kToLevels, {levels}, {{"to", static_cast<int64_t>(dtype)}});
 }
 
-// The float that quantised `x` was cast from, after the same moves and clips. False if it has none.
+// The floats that quantised `x` was cast from, rearranged and clipped as `x` was. Empty if none.
 Value LevelsBehind(Value x, int& visits) {
   constexpr int kMostVisits = 256;
   if (x.constant()) return {};
@@ -81,7 +81,7 @@ Values QuantizeLinear(const Call& c) {
 Values DequantizeLinear(const Call& c) {
   const Value scale = Widened(Parameter(c, 1));
   Value levels = Cast(c[0], scale.dtype());
-  // The values are the integers' own, since a cast on the way may have wrapped them.
+  // Only the gradient uses the floats, since a cast on the way may have wrapped the integers.
   if (int visits = 0; const Value behind = LevelsBehind(c[0], visits)) {
     levels = Op("ortt::WithGradientOf", {levels, Cast(behind, scale.dtype())});
   }
@@ -118,7 +118,7 @@ Value IntegerProduct(Value a, Value a_zero, Value b, Value b_zero) {
                 Cast(b, DType::kFloat64) - OfMatrix(b_zero, b, -1));
 }
 
-// Integer kernels have no gradient, so what they give is cut off from the scales.
+// Integer operators have no gradient, so the result is detached from the scales.
 Value Requantized(Value scaled, Value zero_point) {
   return Quantized(Detach(scaled), Reshape(zero_point, Dims{}), zero_point.dtype());
 }
@@ -136,10 +136,10 @@ Values QLinearConv(const Call& c) {
   return {Requantized(sums * Along(1, Cast(c[1] * c[4] / c[6], DType::kFloat64), sums), c[7])};
 }
 
-// Sums wrap, as they do in 32 bits.
+// Casts through int64, so that sums wrap as they would in a 32-bit accumulator.
 Value AsInt32(Value sums) { return Cast(Cast(sums, DType::kInt64), DType::kInt32); }
 
-// Numbers along the last axis, regrouped: each into `count` digits, or each `count` into one.
+// Along the last axis, splits each number into `count` digits, or merges `count` digits into one.
 class Digits {
  public:
   Digits(Builder& builder, int64_t radix, int64_t count) : radix_(radix), count_(count) {
@@ -171,7 +171,7 @@ DType PackedType(const Call& c, int) {
   return c.op == "Pack" ? TypeOr(c, "output_type", DType::kUInt8) : DType::kUInt8;
 }
 
-// Codes are digits of groups, whose bits are those of words.
+// Each group of codes is the digits of one number, and those numbers' bits are packed into words.
 Values Repack(const Call& c) {
   const Attributes& a = c.attributes;
   const int64_t radix = a.Int("radix", int64_t{1} << std::clamp<int64_t>(a.Int("bits", 0), 0, 9));

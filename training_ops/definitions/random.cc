@@ -45,7 +45,7 @@ Values PortableDropout(const Call& c) {
   return {c[0] * Where(kept, Cast(1 / (1 - Cast(c[1], DType::kFloat64)), c[0].dtype()), 0)};
 }
 
-// In a portable graph the numbers are the other runtime's.
+// Dropout's mask. A portable graph draws it from the generator of the runtime that runs it.
 void DefineKept(Registry& registry) {
   registry.Add({
       .name = "ortt::Kept",

@@ -137,7 +137,7 @@ Values UnrolledLstmGrad(const Call& c) {
   return {Reversed(d_gates, CheckBackward(c, 4).projected, d), d, d_cell};
 }
 
-// `fused` gives the gradients that come from the states. Those from the gates are added.
+// Adds the gradients that flow from the saved gates to those from the states, which `fused` gives.
 GradientRule WithGates(size_t gates, Values (*fused)(G)) {
   return [=](G g) {
     ORTT_CHECK(g.gradients.size() > gates, "it needs all its outputs");

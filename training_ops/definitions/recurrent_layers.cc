@@ -157,7 +157,7 @@ Values Prepared(const Call& c, int64_t directions) {
   return in;
 }
 
-// A short sequence runs on over its padding, whose states are then left out.
+// The recurrence also runs over a short sequence's padding, and those states are discarded.
 Values Layer(const Call& c) {
   const std::string way = Choice(c, "direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = way == "bidirectional" ? 2 : 1;
@@ -183,7 +183,7 @@ Values Layer(const Call& c) {
   const auto last = [&](Value all) {
     if (!lengths) return Slice(all, 0, steps, steps + 1);
     const Value at = Expand(Unsqueeze(lengths, {0, 2}), ShapeOf(Slice(all, 0, 0, 1)));
-    return Where(at > 0, Op("GatherElements", {all, at}), 0);  // As onnxruntime has it.
+    return Where(at > 0, Op("GatherElements", {all, at}), 0);  // Zeros if empty, as in onnxruntime.
   };
 
   std::vector<Values> parts(c.op == "LSTM" ? 3 : 2);

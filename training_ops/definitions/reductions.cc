@@ -1,4 +1,4 @@
-// Sums, means, products, norms and extrema, and their running forms.
+// Sums, means, products, norms and extrema, and their cumulative forms.
 #include <cmath>
 
 #include "core/base/switches.h"
@@ -27,7 +27,7 @@ Dims ReducedAxes(const Call& c) {
   return all ? Iota(c[0].rank()) : axes;
 }
 
-// A value of the result's shape, made to broadcast against the input.
+// Restores the reduced axes, so that a value of the result's shape broadcasts against the input.
 Value WithAxes(G g, Value reduced) {
   return KeepsAxes(g) || !g[1] ? reduced : Op("Unsqueeze", {reduced, g[1]});
 }
@@ -37,7 +37,7 @@ Value ShareCount(Value x, Value reduced, DType dtype) {
   return Cast(Cast(Count(x), DType::kFloat64) / Cast(Count(reduced), DType::kFloat64), dtype);
 }
 
-// Kernels see only the form that keeps its axes, and read them off the output's shape.
+// Kernels see only keepdims=1, and infer the reduced axes from the output's shape.
 OpDef Reduction(const char* name, GradientRule gradient) {
   return {
       .name = name,
@@ -65,9 +65,8 @@ Values ExtremumGradient(G g) {
   return {Where(hit, WithAxes(g, g.dy) / hits, 0)};
 }
 
-// Takes a sign, or a factor that all of a sum's terms share, out of the sum. Besides sparing a
-// pass, that leaves the sums in a normalisation layer's gradient equal to others that it takes
-// anyway.
+// Moves a negation, or a factor that all the terms share, out of a sum. That saves a pass over the
+// data, and makes some sums in a normalisation layer's gradient equal, so that they merge.
 Values Factored(Value terms, const Dims& shape) {
   Values factors;
   while (const std::optional<Node> node = terms.producer()) {
@@ -129,7 +128,7 @@ void DefineSums(Registry& registry) {
   registry.Add(std::move(mean));
 }
 
-// The first mean's rounding error can exceed the deviation. So the second pass measures it too.
+// The first mean's rounding error can exceed the standard deviation, so a second pass corrects it.
 Values PlainMoments(const Call& c) {
   const Value rough = Reduce("ReduceMean", c[0], c[1]);
   const Value centred = c[0] - rough;
@@ -193,7 +192,7 @@ OpDef ArgExtremum(const char* name) {
   };
 }
 
-// Halves each axis until one element is left. Unlike a division, that differentiates at zeros too.
+// Multiplies pairwise until one element is left. Unlike y / x, the gradient is then right at zeros.
 Values PairwiseProduct(const Call& c) {
   Value x = c[0];
   for (const int64_t given : ReducedAxes(c)) {
@@ -210,7 +209,7 @@ Values PairwiseProduct(const Call& c) {
 
 Value IsInfinite(Value x) { return Equal(Abs(x), INFINITY); }
 
-// What to take from exponents so that none overflows. The result does not depend on it.
+// The shift to subtract from exponents so that none overflows. The result does not depend on it.
 Value ShiftBy(Value largest) { return Detach(Where(IsInfinite(largest), 0, largest)); }
 
 Value LogAddExp(Value a, Value b) {
@@ -219,7 +218,7 @@ Value LogAddExp(Value a, Value b) {
   return Where(Equal(sum, 0), -INFINITY, Log(Where(Equal(sum, 0), 1, sum)) + shift);
 }
 
-// Each round doubles the number of elements that each place has combined.
+// An inclusive prefix scan. Each round doubles the number of elements that each result combines.
 Value Running(Value x, int64_t axis, Value (*combine)(Value, Value)) {
   const int64_t size = x.shape()[NormalizeAxis(axis, x.rank())];
   for (int64_t reach = 1; reach < size; reach *= 2) {

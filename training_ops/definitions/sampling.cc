@@ -24,7 +24,7 @@ Value Clamped(Value x, double low, double high) {
 // One axis of a Resize.
 class Stretch {
  public:
-  // The scale is `numerator / denominator`, kept apart so that whole coordinates come out whole.
+  // The scale is kept as `numerator / denominator`, so that integer coordinates come out exact.
   Stretch(const Call& c, int64_t axis, int64_t count, double numerator, double denominator)
       : call_(c),
         axis_(axis),
@@ -57,7 +57,7 @@ class Stretch {
   Value Nearest(Value x, Value coordinates) const {
     const std::string mode =
         Choice(call_, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-    // A scale is a float32, so a coordinate that is whole to that precision is meant to be whole.
+    // Scales are float32, so a coordinate that is an integer at that precision is treated as one.
     Value at = Cast(coordinates, DType::kFloat32);
     if (mode.starts_with("round")) at = at + (mode == "round_prefer_ceil" ? 0.5 : -0.5);
     at = Unary(mode == "floor" || mode == "round_prefer_ceil" ? "Floor" : "Ceil", at);
@@ -276,7 +276,7 @@ struct Regions {
   Value start, bin_size, samples;
 };
 
-// How many samples a bin takes depends on the data, so the most that any does is found first.
+// The number of samples in a bin depends on the data, so the maximum is computed first.
 Values RoiAlign(const Call& c) {
   Values most;
   for (const int64_t axis : {0, 1}) {

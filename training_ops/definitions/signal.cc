@@ -1,4 +1,4 @@
-// Fourier transforms and their windows. A transform is products with small matrices of roots of 1.
+// Fourier transforms, as products with small DFT matrices, and their window functions.
 #include <numbers>
 
 #include "training_ops/definitions/composite.h"
@@ -36,7 +36,7 @@ Complex Roots(Value like, int64_t rows, int64_t columns, int64_t period, int sig
   return {Cast(Unary("Cos", angle), like.dtype()), Cast(Unary("Sin", angle), like.dtype())};
 }
 
-// Along the last axis, by Cooley and Tukey's splitting.
+// The DFT along the last axis, by the Cooley-Tukey algorithm.
 Complex Transformed(const Complex& x, int sign) {
   const Dims shape = x.real.shape();
   const int64_t size = shape.back();
@@ -87,7 +87,7 @@ Values Dft(const Call& c) {
                  b.Integers({axis, -1})});
   const auto part = [&](int64_t i) { return MoveAxis(Gather(x, b.Integer(i), -1), axis, -1); };
   Complex signal = {part(0), part(1)};
-  if (gives_real) {  // A frequency stands for its mirror image too, unless it is its own.
+  if (gives_real) {  // Double each frequency for its conjugate, except the DC and Nyquist terms.
     const Value is_own = Equal(Binary("Mod", Positions(b, length) * 2, length), 0);
     signal = signal.Each([&](Value v) { return Where(is_own, v, v * 2); });
   }

@@ -1,4 +1,4 @@
-// ONNX's operators for transformers, over ortt::Attention where that serves.
+// ONNX's operators for transformers, written in terms of ortt::Attention where possible.
 #include <cmath>
 
 #include "training_ops/definitions/attention.h"
@@ -9,7 +9,8 @@ namespace ortt {
 namespace {
 
 // Converts between [batch, heads, sequence, width] and the layout of a tensor that either has that
-// form or is [batch, sequence, heads * width]. One of its two counts of heads is therefore 1.
+// form or is [batch, sequence, heads * width]. `outer_` counts the heads in the first case and
+// `inner_` in the second, and the other is 1.
 class Heads {
  public:
   // `count` may be 0 for a tensor whose heads have an axis of their own.
@@ -41,7 +42,7 @@ class Heads {
   Value front_, batch_, steps_, outer_, inner_;
 };
 
-// The mask, the padding, the causal order and the window as one mask. False if nothing is hidden.
+// Combines the mask, the padding, the causal order and the window. Empty if nothing is masked.
 Value MaskOf(const Call& c, Value query, Value key, bool is_causal) {
   const Value keys = SizeAlong(key, 2);
   const Value lengths = c[6] ? Unsqueeze(c[6], {1, 2, 3}) : Value();

@@ -21,7 +21,7 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
     : input(SubDims(input_shape, 2)) {
   const size_t rank = input.size();
   ORTT_CHECK(rank > 0, "the input needs a batch, channels and at least one more axis");
-  for (const int64_t size : input_shape) Product(Dims{size});  // They may come from a tensor.
+  for (const int64_t size : input_shape) Product(Dims{size});  // Validates untrusted sizes.
   batch = input_shape[0];
   channels = input_shape[1];
   kernel = Bounded("the kernel's shape", std::move(kernel_shape), rank, 1);

@@ -30,8 +30,8 @@ struct Window {
 struct SymbolicWindow {
   SymbolicWindow(const Call& c, Value x_shape, Value kernel_shape, Value y_shape);
 
-  // Pads or crops from the input's size to exactly what the windows span, with `sign` 1, or back,
-  // with -1.
+  // With `sign` 1, pads or crops `x` from the input's size to the windows' span. -1 does the
+  // reverse.
   Value Fitted(Value x, int sign) const;
 
   Value input, span, before;

@@ -1,4 +1,4 @@
-// What host nodes call. Each run has one such object, which holds all the state of its calls.
+// The callbacks behind host nodes. Each run has one such object, which holds its calls' state.
 #pragma once
 
 #include <span>

@@ -7,7 +7,7 @@
 namespace ortt {
 namespace {
 
-// What both directions check: later kernels trust the types that the node declares.
+// Checks the results of a forward or backward call, since later kernels trust the declared types.
 class HostCall {
  public:
   explicit HostCall(const Node& node)

@@ -15,7 +15,7 @@ class Rewriter final : public Builder {
 
   Values Emit(const Call& call) override {
     if (call.op != "ortt::Uniform" && call.op != "ortt::Kept") return Replaced(call);
-    // A standard generator takes no seed as an input, so equal draws must be one node.
+    // ONNX's random operators take no seed input, so draws that must agree have to share one node.
     if (is_body_) Fail<ErrorKind::kUnsupported>("a random draw in a body has no portable form");
     Values& drawn = draws_[{call[0].id(), call.attributes.Get<int64_t>("stream")}];
     if (drawn.empty()) drawn = Replaced(call);
