@@ -78,23 +78,16 @@ class LossBuilder {
     const Graph& loss = inner.graph;
     ORTT_CHECK(!loss.inputs.empty() && loss.outputs.size() == 1,
                "a loss graph must have an input, and one output");
-    ValueIds renamed;
-    for (const ValueInfo& info : loss.values) renamed.push_back(graph_.AddValue(info));
     const bool names_output = std::any_of(loss.inputs.begin(), loss.inputs.end(), [&](ValueId v) {
       return !!Find(network_.outputs(), loss.values[v].name);
     });
+    ValueIds arguments;
     for (const ValueId value : loss.inputs) {
       const ValueInfo& info = loss.values[value];
       const bool is_prediction = !names_output && value == loss.inputs[0];
-      renamed[value] = Cast(is_prediction ? y_ : Source(info), info.dtype).id();
+      arguments.push_back(Cast(is_prediction ? y_ : Source(info), info.dtype).id());
     }
-    for (Node node : loss.nodes) {
-      for (ValueIds* values : {&node.inputs, &node.outputs}) {
-        for (ValueId& value : *values) value = value == kNoValue ? value : renamed[value];
-      }
-      graph_.nodes.push_back(std::move(node));
-    }
-    return Single(builder_.Get(renamed[loss.outputs[0]]), "the output of the loss graph");
+    return Single(builder_.Get(graph_.Inline(loss, arguments)[0]), "the output of the loss graph");
   }
 
  private:

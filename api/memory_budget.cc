@@ -120,12 +120,12 @@ void TrainingStep::SetBudget(const Graph& graph, int64_t bytes) {
 
 std::shared_ptr<const TrainingStep> TrainingStep::VariantFor(const Tensors& inputs,
                                                              int threads) const {
-  return budget_ && !stages_.empty() ? budget_->VariantFor(inputs, threads) : nullptr;
+  return budget_ && !stages().empty() ? budget_->VariantFor(inputs, threads) : nullptr;
 }
 
 int64_t TrainingStep::LeastBudgetFor(const Tensors& inputs, int threads) const {
   ORTT_CHECK(budget_, "this step has no memory budget");
-  return stages_.empty() ? 1 : budget_->Search(inputs, threads, 0).least;
+  return stages().empty() ? 1 : budget_->Search(inputs, threads, 0).least;
 }
 
 }  // namespace ortt

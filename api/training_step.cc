@@ -60,61 +60,25 @@ ValueIds TrainingStep::TrainedValues(const Graph& graph) const {
 
 void TrainingStep::Compile(Graph graph, const ValueIds& dropped) {
   const ValueIds trained = TrainedValues(graph);
-  graphs_ = SplitTraining(std::move(graph), *environment_.registry, trained, dropped);
+  const bool is_foreign = environment_.memory() && !environment_.callers_device;
+  graphs_ = SplitTraining(std::move(graph), *environment_.registry, trained, dropped, is_foreign);
   forward_.emplace(graphs_.forward, OwnershipOf(graphs_.forward, graphs_.output_count),
                    environment_.registry, environment_.providers);
-  const std::vector<Slot> slots = AssignSlots();
-  const auto slots_at = [&](const std::vector<int>& numbers) {
-    std::vector<Slot> found;
-    for (const int number : numbers) found.push_back(slots[number]);
-    return found;
-  };
   // A model that returns something from each layer, such as its keys, has equal stages for the
   // layers. The pool lets those share their plans.
   BlueprintPool pool;
   for (const BackwardStage& stage : graphs_.stages) {
-    stages_.push_back({slots_at(stage.results), slots_at(stage.sources), slots_at(stage.saved),
-                       Program(stage.graph, OwnershipOf(stage.graph, stage.graph.outputs.size()),
-                               environment_.registry, environment_.providers, pool)});
+    backward_.emplace_back(stage.graph, OwnershipOf(stage.graph, stage.graph.outputs.size()),
+                           environment_.registry, environment_.providers, pool);
   }
-}
-
-// Returns a slot for each input of the forward graph and then for each of its outputs, which is how
-// SplitTraining numbers them.
-std::vector<Slot> TrainingStep::AssignSlots() {
-  const Graph& forward = graphs_.forward;
-  std::set<int> sizes;
-  for (const BackwardStage& stage : graphs_.stages) {
-    const auto saved = std::span(stage.graph.inputs).last(stage.saved.size());
-    for (size_t index = 0; index < saved.size(); ++index) {
-      if (stage.graph.values[saved[index]].holds_sizes) sizes.insert(stage.saved[index]);
-    }
-  }
-  std::vector<Slot> slots;
-  const auto add = [&](Slot::Kind kind, ValueId value) {
-    slots.push_back({kind, static_cast<int>(values_[kind].size())});
-    values_[kind].push_back(value);
-  };
-  const bool is_foreign = environment_.memory() && !environment_.callers_device;
-  const auto kind_of_next = [&](ValueId value) {
-    if (std::ssize(values_[Slot::kOutput]) < graphs_.output_count) return Slot::kOutput;
-    if (values_[Slot::kLink].size() < graphs_.link_types.size()) return Slot::kLink;
-    if (forward.values[value].dtype == DType::kOpaque) return Slot::kContext;
-    const bool is_size = sizes.contains(static_cast<int>(slots.size()));
-    return is_size || is_foreign ? Slot::kHidden : Slot::kSaved;
-  };
-  for (const ValueId value : forward.inputs) add(Slot::kInput, value);
-  for (const ValueId value : forward.outputs) {
-    result_kinds_.push_back(kind_of_next(value));
-    add(result_kinds_.back(), value);
-  }
-  return slots;
 }
 
 TrainingStep::Pass TrainingStep::MakePass(Tensors inputs, Tensors results) const {
   Pass pass{this, {std::move(inputs)}};
-  for (size_t index = 0; index < results.size(); ++index)
-    pass.tensors[result_kinds_[index]].push_back(std::move(results[index]));
+  for (int kind = 0; kind < Slot::kKinds; ++kind) {
+    for (const int position : graphs_.positions[kind])
+      pass.tensors[kind].push_back(std::move(results[position]));
+  }
   // The forward graph gives the shape of each link.
   Tensors& links = pass.tensors[Slot::kLink];
   for (size_t index = 0; index < links.size(); ++index) {
@@ -127,7 +91,7 @@ TrainingStep::Pass TrainingStep::MakePass(Tensors inputs, Tensors results) const
 std::vector<int> TrainingStep::InputsWorthMoving(const Tensors& inputs) const {
   if (!environment_.memory()) return {};
   std::set<int> positions;
-  for (const Stage& stage : stages_) {
+  for (const BackwardStage& stage : stages()) {
     for (const auto [kind, index] : stage.saved) {
       if (kind == Slot::kInput && IsFloat(inputs[index].dtype()) && !inputs[index].memory())
         positions.insert(index);
@@ -150,14 +114,14 @@ Tensors TrainingStep::Backward(Pass pass, Tensors output_gradients, const RunOpt
 
   // Each stage takes its own references, so that a tensor dies with the last stage that reads it.
   std::vector<Tensors> saved;
-  for (const Stage& stage : step.stages_) {
+  for (const BackwardStage& stage : step.stages()) {
     Tensors& own = saved.emplace_back();
     for (const Slot slot : stage.saved) own.push_back(pass[slot]);
   }
   pass = {};
 
-  for (size_t number = step.stages_.size(); number-- > 0;) {
-    const Stage& stage = step.stages_[number];
+  for (size_t number = step.stages().size(); number-- > 0;) {
+    const BackwardStage& stage = step.stages()[number];
     Tensors given;
     for (const Slot slot : stage.results) given.push_back(std::exchange(gradients[slot], {}));
     if (std::ranges::count(given, Tensor()) == std::ssize(given)) continue;
@@ -174,7 +138,7 @@ Tensors TrainingStep::Backward(Pass pass, Tensors output_gradients, const RunOpt
 Tensors TrainingStep::RunStage(size_t stage, Tensors gradients, Tensors saved,
                                const RunOptions& options) const {
   std::ranges::move(saved, std::back_inserter(gradients));
-  return stages_.at(stage).program.Run(std::move(gradients), options);
+  return backward_.at(stage).Run(std::move(gradients), options);
 }
 
 void TrainingStep::Accumulate(Tensor& total, Tensor term, const RunOptions& options) const {
@@ -193,8 +157,8 @@ std::optional<TrainingStep::Estimate> TrainingStep::Preview(const Tensors& input
   if (!forward) return std::nullopt;
   Estimate estimate{MakePass(inputs, forward->outputs), forward->peak_bytes};
   int64_t held = forward->output_bytes;
-  for (size_t number = stages_.size(); number-- > 0;) {
-    const Stage& stage = stages_[number];
+  for (size_t number = stages().size(); number-- > 0;) {
+    const BackwardStage& stage = stages()[number];
     Tensors given;
     for (const Slot slot : stage.results) {
       const Tensor& result = estimate.pass[slot];
@@ -208,7 +172,7 @@ std::optional<TrainingStep::Estimate> TrainingStep::Preview(const Tensors& input
       is_freed.push_back(!is_callers && !saved.storage());
       freed += is_freed.back() ? saved.layout().bytes() : 0;
     }
-    const auto backward = stage.program.Preview(given, is_freed, threads);
+    const auto backward = backward_[number].Preview(given, is_freed, threads);
     if (!backward) return std::nullopt;
     estimate.peak_bytes = std::max(estimate.peak_bytes, held + backward->peak_bytes);
     held += backward->output_bytes - freed;
@@ -218,15 +182,15 @@ std::optional<TrainingStep::Estimate> TrainingStep::Preview(const Tensors& input
 
 std::map<std::string, int> TrainingStep::nodes_by_provider() const {
   std::map<std::string, int> counts = forward_->nodes_by_provider();
-  for (const Stage& stage : stages_) {
-    for (const auto& [name, count] : stage.program.nodes_by_provider()) counts[name] += count;
+  for (const Program& stage : backward_) {
+    for (const auto& [name, count] : stage.nodes_by_provider()) counts[name] += count;
   }
   return counts;
 }
 
 Placement TrainingStep::placement() const {
   Placement all = forward_->placement();
-  for (const Stage& stage : stages_) all += stage.program.placement();
+  for (const Program& stage : backward_) all += stage.placement();
   return all;
 }
 

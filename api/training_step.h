@@ -11,33 +11,9 @@
 
 namespace ortt {
 
-// Identifies one tensor of a forward run.
-struct Slot {
-  enum Kind {
-    kInput,
-    kOutput,
-    kLink,     // A value whose gradient goes from one stage to another. Only its layout is kept.
-    kSaved,    // An intermediate tensor that backward reads.
-    kContext,  // What a host node keeps for its backward.
-    kHidden,   // Saved sizes, and tensors saved on a device that the caller cannot use.
-  };
-  static constexpr int kKinds = kHidden + 1;
-
-  auto operator<=>(const Slot&) const = default;
-
-  Kind kind;
-  int index;  // Among the slots of its kind.
-};
-
 // A step keeps nothing between runs, so threads may share it and many passes may be pending.
 class TrainingStep {
  public:
-  // One part of backward. It turns the gradients of `results` into the gradients of `sources`.
-  struct Stage {
-    std::vector<Slot> results, sources, saved;
-    Program program;
-  };
-
   // The tensors of one forward run. It must not outlive the step.
   struct Pass {
     Tensor& operator[](Slot slot) { return tensors[slot.kind][slot.index]; }
@@ -90,13 +66,12 @@ class TrainingStep {
   std::optional<Estimate> Preview(const Tensors& inputs, int threads) const;
 
   // In forward order: a stage's sources are inputs, or results of the stages before it.
-  const std::vector<Stage>& stages() const { return stages_; }
+  const std::vector<BackwardStage>& stages() const { return graphs_.stages; }
   const std::vector<int>& wrt() const { return wrt_; }
   const Environment& environment() const { return environment_; }
 
   // For reports. The last two cover the forward program and all the stages.
   const TrainingGraphs& graphs() const { return graphs_; }
-  ValueId ForwardValue(Slot slot) const { return values_[slot.kind][slot.index]; }
   std::map<std::string, int> nodes_by_provider() const;
   Placement placement() const;
 
@@ -109,17 +84,14 @@ class TrainingStep {
   ValueIds TrainedValues(const Graph& graph) const;
   void SetBudget(const Graph& graph, int64_t bytes);
   void Compile(Graph graph, const ValueIds& dropped);
-  std::vector<Slot> AssignSlots();
   Pass MakePass(Tensors inputs, Tensors results) const;
   void Accumulate(Tensor& total, Tensor term, const RunOptions& options) const;
 
   std::vector<int> wrt_;
   Environment environment_;
   TrainingGraphs graphs_;
-  std::array<ValueIds, Slot::kKinds> values_;  // The forward graph's value for each slot.
-  std::vector<Slot::Kind> result_kinds_;       // For each output of the forward graph.
   std::optional<Program> forward_;
-  std::vector<Stage> stages_;
+  std::vector<Program> backward_;  // For each stage.
   std::shared_ptr<Budget> budget_;
   mutable LruCache<DType, Program> adders_{4};
 };

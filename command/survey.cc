@@ -136,14 +136,14 @@ class Surveyor {
     const Names labels = Labels(forward, "");
     List(forward, labels, /*is_backward=*/false);
     for (size_t number = program.stages().size(); number-- > 0;) {
-      const TrainingStep::Stage& stage = program.stages()[number];
-      const Graph& graph = program.graphs().stages[number].graph;
+      const BackwardStage& stage = program.stages()[number];
+      const Graph& graph = stage.graph;
       Names own = Labels(graph, Format("backward{}/", number));
       auto input = graph.inputs.begin();
       for (const Slot slot : stage.results)
-        own[*input++] = labels[program.ForwardValue(slot)] + "_grad";
+        own[*input++] = labels[program.graphs().ValueOf(slot)] + "_grad";
       for (const Slot slot : stage.saved) {
-        const ValueId value = program.ForwardValue(slot);
+        const ValueId value = program.graphs().ValueOf(slot);
         if (slot.kind != Slot::kInput && !graph.values[*input].holds_sizes)
           saved_.try_emplace(slot, Survey::Entry{labels[value], forward.values[value].dtype});
         own[*input++] = labels[value];

@@ -95,7 +95,7 @@ class BoundProgram {
   // contexts.
   nb::list Stages() const {
     nb::list stages;
-    for (const TrainingStep::Stage& stage : step_->stages()) {
+    for (const BackwardStage& stage : step_->stages()) {
       std::vector<Slot> tensors, contexts;
       for (const Slot slot : stage.saved) {
         if (slot.kind != Slot::kHidden)
@@ -179,7 +179,7 @@ void BindProgram(nb::module_& module) {
       .def("graphs", [](const BoundProgram& self) {
         nb::list models;
         models.append(AsBytes(SaveOnnx(self.step().graphs().forward)));
-        for (const BackwardStage& stage : self.step().graphs().stages)
+        for (const BackwardStage& stage : self.step().stages())
           models.append(AsBytes(SaveOnnx(stage.graph)));
         return models;
       });

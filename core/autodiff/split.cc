@@ -20,20 +20,23 @@ struct Draft {
 
 class Splitter {
  public:
-  Splitter(Graph graph, const Registry& registry)
+  Splitter(Graph graph, const Registry& registry, bool hides_saved)
       : registry_(registry),
+        hides_saved_(hides_saved),
         graph_(std::move(graph)),
         builder_(registry, graph_),
         forward_value_count_(static_cast<ValueId>(graph_.values.size())) {}
 
   TrainingGraphs Split(const ValueIds& wrt, const ValueIds& dropped) && {
     std::vector<Draft> drafts = SweepStages(wrt);
-    TrainingGraphs split{.output_count = static_cast<int>(graph_.outputs.size())};
-    for (const ValueId value : graph_.inputs) slots_.emplace(value, slots_.size());
-    for (const ValueId value : graph_.outputs) slots_.emplace(value, slots_.size());
+    split_.output_count = static_cast<int>(graph_.outputs.size());
+    for (int index = 0; index < std::ssize(graph_.inputs); ++index)
+      slots_.emplace(graph_.inputs[index], Slot{Slot::kInput, index});
+    for (const ValueId value : std::exchange(graph_.outputs, {}))
+      slots_.emplace(value, AddOutput(Slot::kOutput, value));
     for (Draft& draft : drafts) {
-      split.stages.emplace_back().results = LinkSlots(draft.results, split);
-      split.stages.back().sources = LinkSlots(draft.sources, split);
+      split_.stages.emplace_back().results = LinkSlots(draft.results);
+      split_.stages.back().sources = LinkSlots(draft.sources);
       HoistShapes(draft);
     }
     InsertShapeNodes();
@@ -46,18 +49,18 @@ class Splitter {
                      [&](ValueId value) { return IsForward(value); });
       }
     }
-    const Recomputation recomputation(graph_, registry_, needed, split.output_count, dropped);
+    const Recomputation recomputation(graph_, registry_, needed, split_.output_count, dropped);
     for (size_t index = 0; index < drafts.size(); ++index) {
-      Finish(drafts[index], recomputation, data_free, split.stages[index]);
+      Finish(drafts[index], recomputation, data_free, split_.stages[index]);
     }
 
-    split.saved.assign(graph_.outputs.begin() + split.output_count, graph_.outputs.end());
-    std::erase_if(split.saved, [&](ValueId value) { return !IsForward(value); });
+    split_.saved.assign(graph_.outputs.begin() + split_.output_count, graph_.outputs.end());
+    std::erase_if(split_.saved, [&](ValueId value) { return !IsForward(value); });
     Prune(graph_, registry_);
     GraphExtractor forward(graph_);
     for (const Node& node : graph_.nodes) forward.AddNode(node);
-    split.forward = forward.Finish(graph_.inputs, graph_.outputs);
-    return split;
+    split_.forward = forward.Finish(graph_.inputs, graph_.outputs);
+    return std::move(split_);
   }
 
  private:
@@ -103,25 +106,31 @@ class Splitter {
   }
 
   // The slots of `values`, with a new link for each that is neither an input nor an output.
-  std::vector<int> LinkSlots(const ValueIds& values, TrainingGraphs& split) {
-    std::vector<int> slots;
+  std::vector<Slot> LinkSlots(const ValueIds& values) {
+    std::vector<Slot> slots;
     for (const ValueId value : values) {
       if (slots_.contains(value)) {
         slots.push_back(slots_[value]);
         continue;
       }
       if (!links_.contains(value)) {
-        links_[value] = AddOutput(ShapeOf(value));
-        split.link_types.push_back(graph_.values[value].dtype);
+        links_[value] = AddOutput(Slot::kLink, ShapeOf(value));
+        split_.link_types.push_back(graph_.values[value].dtype);
       }
       slots.push_back(links_[value]);
     }
     return slots;
   }
 
-  int AddOutput(ValueId value) {
+  Slot AddOutput(Slot::Kind kind, ValueId value) {
+    split_.positions[kind].push_back(static_cast<int>(graph_.outputs.size()));
     graph_.outputs.push_back(value);
-    return static_cast<int>(graph_.inputs.size() + graph_.outputs.size() - 1);
+    return {kind, static_cast<int>(split_.positions[kind].size() - 1)};
+  }
+
+  Slot::Kind KindOfSaved(ValueId value, bool holds_sizes) const {
+    if (graph_.values[value].dtype == DType::kOpaque) return Slot::kContext;
+    return holds_sizes || hides_saved_ ? Slot::kHidden : Slot::kSaved;
   }
 
   ValueId ShapeOf(ValueId value) {
@@ -173,55 +182,44 @@ class Splitter {
     stage.graph = backward.Finish(inputs, draft.gradients);
     for (size_t index = draft.seeds.size(); index < inputs.size(); ++index) {
       const ValueId value = inputs[index];
-      if (!slots_.contains(value)) slots_[value] = AddOutput(value);
+      if (!slots_.contains(value))
+        slots_[value] = AddOutput(KindOfSaved(value, data_free[value]), value);
       stage.saved.push_back(slots_[value]);
       stage.graph.values[stage.graph.inputs[index]].holds_sizes = data_free[value];
     }
   }
 
   const Registry& registry_;
+  bool hides_saved_;
   Graph graph_;
   Expander builder_;
   ValueId forward_value_count_;
-  std::map<ValueId, int> slots_;
-  std::map<ValueId, int> links_;
+  TrainingGraphs split_;
+  std::map<ValueId, Slot> slots_, links_;
   std::map<ValueId, ValueId> shapes_;
 };
 
 }  // namespace
 
 TrainingGraphs SplitTraining(Graph graph, const Registry& registry, const ValueIds& wrt,
-                             const ValueIds& dropped) {
-  return Splitter(std::move(graph), registry).Split(wrt, dropped);
+                             const ValueIds& dropped, bool hides_saved) {
+  return Splitter(std::move(graph), registry, hides_saved).Split(wrt, dropped);
 }
 
 Graph JoinWithForward(const TrainingGraphs& graphs, size_t stage, const Registry& registry) {
   const BackwardStage& backward = graphs.stages.at(stage);
   Graph joint = graphs.forward;
-  ValueIds slots = joint.inputs;
-  slots.insert(slots.end(), joint.outputs.begin(), joint.outputs.end());
-
-  ValueIds mapped;
-  for (const ValueInfo& info : backward.graph.values) mapped.push_back(joint.AddValue(info));
-  const size_t seeds = backward.results.size();
-  for (size_t i = 0; i < backward.graph.inputs.size(); ++i) {
-    ValueId& value = mapped[backward.graph.inputs[i]];
-    if (i < seeds) {
-      joint.inputs.push_back(value);
-    } else {
-      value = slots[backward.saved[i - seeds]];
-    }
+  ValueIds arguments;
+  for (const ValueId seed : std::span(backward.graph.inputs).first(backward.results.size())) {
+    arguments.push_back(joint.AddValue(backward.graph.values[seed]));
+    joint.inputs.push_back(arguments.back());
   }
-  for (Node node : backward.graph.nodes) {
-    for (ValueId& value : node.inputs) value = value == kNoValue ? value : mapped[value];
-    for (ValueId& value : node.outputs) value = mapped[value];
-    joint.nodes.push_back(std::move(node));
-  }
+  for (const Slot slot : backward.saved) arguments.push_back(graphs.ValueOf(slot));
   joint.outputs.clear();
-  for (const ValueId value : backward.graph.outputs) {
-    joint.outputs.push_back(joint.AddValue({.dtype = backward.graph.values[value].dtype}));
+  for (const ValueId gradient : joint.Inline(backward.graph, arguments)) {
+    joint.outputs.push_back(joint.AddValue({.dtype = joint.values[gradient].dtype}));
     joint.nodes.push_back(
-        {registry.glue().identity, {mapped[value]}, {joint.outputs.back()}, {}, "gradient"});
+        {registry.glue().identity, {gradient}, {joint.outputs.back()}, {}, "gradient"});
   }
   // Drop the run-time checks (the non-dynamic nodes with effects), since forward has made them.
   std::erase_if(joint.nodes, [&](const Node& node) {

@@ -24,6 +24,20 @@ ValueId Graph::AddValue(ValueInfo info) {
   return static_cast<ValueId>(values.size() - 1);
 }
 
+ValueIds Graph::Inline(const Graph& callee, const ValueIds& arguments) {
+  ValueIds renamed;
+  for (const ValueInfo& info : callee.values) renamed.push_back(AddValue(info));
+  for (size_t i = 0; i < callee.inputs.size(); ++i) renamed[callee.inputs[i]] = arguments.at(i);
+  const auto rename = [&](ValueIds ids) {
+    for (ValueId& value : ids) value = value == kNoValue ? value : renamed[value];
+    return ids;
+  };
+  for (const Node& node : callee.nodes)
+    nodes.push_back(
+        {node.op, rename(node.inputs), rename(node.outputs), node.attributes, node.name});
+  return rename(callee.outputs);
+}
+
 std::vector<int> Graph::Producers() const {
   std::vector<int> producers(values.size(), -1);
   for (int index = 0; index < std::ssize(nodes); ++index) {

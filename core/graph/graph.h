@@ -64,6 +64,10 @@ struct Graph {
   ValueId AddValue(ValueInfo info);
   const Dims& shape(ValueId value) const { return values[value].shape.value(); }
 
+  // Appends the nodes of `callee`, which read `arguments` in place of its inputs. Returns the
+  // values that stand for its outputs.
+  ValueIds Inline(const Graph& callee, const ValueIds& arguments);
+
   // For each value, the index of the node that writes it, or -1.
   std::vector<int> Producers() const;
 

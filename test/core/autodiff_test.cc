@@ -64,7 +64,7 @@ TEST_F(Autodiff, OutputsWithASharedTrunkGetThreeStagesAndALink) {
   const TrainingGraphs graphs = Split({x});
   ASSERT_EQ(graphs.stages.size(), 3);
   EXPECT_THAT(graphs.link_types, ElementsAre(DType::kFloat32));
-  EXPECT_THAT(graphs.stages[0].sources, ElementsAre(0));
+  EXPECT_THAT(graphs.stages[0].sources, ElementsAre(Slot{Slot::kInput, 0}));
   EXPECT_EQ(graphs.stages[0].results, graphs.stages[1].sources);
   EXPECT_EQ(graphs.stages[0].results, graphs.stages[2].sources);
 }
