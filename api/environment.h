@@ -14,6 +14,8 @@ struct Environment {
   Environment On(const std::vector<std::string>& names) const;
   Environment With(std::shared_ptr<const Provider> gpu) const;
 
+  Toolchain toolchain() const { return {registry, providers}; }
+
   // The memory of the preferred device, or null for the CPU.
   DeviceMemory* memory() const { return PlanningProvider(providers).device()->memory(); }
 

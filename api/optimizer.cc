@@ -28,8 +28,8 @@ class Draft {
   }
 
   Program Finish() const {
-    return {graph_, std::vector(graph_.outputs.size(), Ownership::kOwned), environment_.registry,
-            environment_.providers};
+    return {graph_, std::vector(graph_.outputs.size(), Ownership::kOwned),
+            environment_.toolchain()};
   }
 
  private:

@@ -22,8 +22,7 @@ std::shared_ptr<Program> MakeAdder(DType dtype, const Environment& environment) 
   Builder builder(*environment.registry, graph);
   graph.inputs = {graph.AddValue({"total", dtype}), graph.AddValue({"term", dtype})};
   graph.outputs = {Op("Add", {builder.Get(0), builder.Get(1)}).id()};
-  return std::make_shared<Program>(graph, std::vector{Ownership::kOwned}, environment.registry,
-                                   environment.providers);
+  return std::make_shared<Program>(graph, std::vector{Ownership::kOwned}, environment.toolchain());
 }
 
 }  // namespace
@@ -63,13 +62,13 @@ void TrainingStep::Compile(Graph graph, const ValueIds& dropped) {
   const bool is_foreign = environment_.memory() && !environment_.callers_device;
   graphs_ = SplitTraining(std::move(graph), *environment_.registry, trained, dropped, is_foreign);
   forward_.emplace(graphs_.forward, OwnershipOf(graphs_.forward, graphs_.output_count),
-                   environment_.registry, environment_.providers);
+                   environment_.toolchain());
   // A model that returns something from each layer, such as its keys, has equal stages for the
   // layers. The pool lets those share their plans.
   BlueprintPool pool;
   for (const BackwardStage& stage : graphs_.stages) {
     backward_.emplace_back(stage.graph, OwnershipOf(stage.graph, stage.graph.outputs.size()),
-                           environment_.registry, environment_.providers, pool);
+                           environment_.toolchain(), pool);
   }
 }
 

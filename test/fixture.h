@@ -51,8 +51,7 @@ class GraphTest : public testing::Test {
   Target target() const { return {registry(), environment_.providers, 2}; }
 
   Program Compile(const Graph& graph) const {
-    return {graph, std::vector(graph.outputs.size(), Ownership::kOwned), environment_.registry,
-            environment_.providers};
+    return {graph, std::vector(graph.outputs.size(), Ownership::kOwned), environment_.toolchain()};
   }
 
   Graph Optimized(const Tensors& inputs) const {

@@ -31,16 +31,14 @@ bool IsSameValue(const ValueInfo& a, const ValueInfo& b) {
 
 }  // namespace
 
-Blueprint::Blueprint(Graph graph, std::vector<Ownership> ownership,
-                     std::shared_ptr<const Registry> registry, Providers providers)
+Blueprint::Blueprint(Graph graph, std::vector<Ownership> ownership, Toolchain toolchain)
     : graph_(std::move(graph)),
       ownership_(std::move(ownership)),
-      registry_(std::move(registry)),
-      providers_(std::move(providers)),
-      is_size_(FindSizeValues(graph_, *registry_)) {
+      toolchain_(std::move(toolchain)),
+      is_size_(FindSizeValues(graph_, *toolchain_.registry)) {
   // A GPU plan shares its uploads among all layers, so its repeated layers are not planned apart.
-  if (IsEnabled("share-plans") && !PlanningProvider(providers_).device()->memory())
-    repeats_ = FindRepeats(graph_, *registry_);
+  if (IsEnabled("share-plans") && !PlanningProvider(toolchain_.providers).device()->memory())
+    repeats_ = FindRepeats(graph_, *toolchain_.registry);
 }
 
 bool Blueprint::Matches(const Graph& graph, const std::vector<Ownership>& ownership) const {
@@ -68,29 +66,27 @@ Dims Blueprint::Key(const Tensors& inputs, int threads) const {
 std::shared_ptr<const Plan> Blueprint::PlanFor(const Dims& key, const Tensors& inputs,
                                                int threads) const {
   return plans_.GetOrMake(key, [&] {
-    const Target target(*registry_, providers_, threads);
+    const Target target(*toolchain_.registry, toolchain_.providers, threads);
     Graph specialized = Specialize(graph_, inputs, target, repeats_);
-    target.device->Optimize(specialized, *registry_);
+    target.device->Optimize(specialized, *toolchain_.registry);
     return std::make_shared<Plan>(MakePlan(std::move(specialized), inputs, ownership_, target));
   });
 }
 
 std::shared_ptr<const Blueprint> BlueprintPool::For(Graph graph, std::vector<Ownership> ownership,
-                                                    const std::shared_ptr<const Registry>& registry,
-                                                    const Providers& providers,
+                                                    const Toolchain& toolchain,
                                                     std::vector<std::string>& names) {
   // A longer search would be quadratic in a graph of many unequal segments.
   constexpr size_t kMostCandidates = 32;
   // Merge first, or each repeated layer would compute its own copy of what they have in common.
-  MergeDuplicates(graph, *registry);
+  MergeDuplicates(graph, *toolchain.registry);
   for (Node& node : graph.nodes)
     names.push_back(std::exchange(node.name, std::to_string(names.size())));
   auto& candidates = by_node_count_[graph.nodes.size()];
   for (const auto& candidate : candidates) {
     if (candidate->Matches(graph, ownership)) return candidate;
   }
-  auto made = std::make_shared<const Blueprint>(std::move(graph), std::move(ownership), registry,
-                                                providers);
+  auto made = std::make_shared<const Blueprint>(std::move(graph), std::move(ownership), toolchain);
   if (candidates.size() == kMostCandidates) candidates.erase(candidates.begin());
   if (IsEnabled("share-plans")) candidates.push_back(made);
   return made;

@@ -15,8 +15,7 @@ inline constexpr size_t kPlansPerSegment = 64;
 
 class Blueprint {
  public:
-  Blueprint(Graph graph, std::vector<Ownership> ownership, std::shared_ptr<const Registry> registry,
-            Providers providers);
+  Blueprint(Graph graph, std::vector<Ownership> ownership, Toolchain toolchain);
 
   // Whether `graph` and `ownership` equal this blueprint's, apart from names.
   bool Matches(const Graph& graph, const std::vector<Ownership>& ownership) const;
@@ -33,21 +32,19 @@ class Blueprint {
  private:
   Graph graph_;
   std::vector<Ownership> ownership_;
-  std::shared_ptr<const Registry> registry_;
-  Providers providers_;
+  Toolchain toolchain_;
   std::vector<bool> is_size_;
   std::vector<Repeat> repeats_;
   mutable LruCache<Dims, Plan> plans_{kPlansPerSegment};
 };
 
 // Finds equal segments, such as a model's layers between host nodes, or in the stages of backward.
-// The programs that are built with one pool have the same registry and providers.
+// The programs that are built with one pool have the same toolchain.
 class BlueprintPool {
  public:
   // Returns an equal blueprint, or a new one. `names` receives the nodes' names, by number.
   std::shared_ptr<const Blueprint> For(Graph graph, std::vector<Ownership> ownership,
-                                       const std::shared_ptr<const Registry>& registry,
-                                       const Providers& providers, std::vector<std::string>& names);
+                                       const Toolchain& toolchain, std::vector<std::string>& names);
 
  private:
   std::map<size_t, std::vector<std::shared_ptr<const Blueprint>>> by_node_count_;

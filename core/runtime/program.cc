@@ -70,12 +70,11 @@ struct Demands {
 class Program::CompiledSegment {
  public:
   CompiledSegment(const Graph& graph, const Segment& segment, const Demands& demands,
-                  const std::shared_ptr<const Registry>& registry, const Providers& providers,
-                  BlueprintPool& pool)
-      : providers_(providers) {
+                  const Toolchain& toolchain, BlueprintPool& pool)
+      : allocator_(toolchain.providers.back()->device()->allocator()) {
     const auto nodes = std::span(graph.nodes).first(segment.end_node).subspan(segment.first_node);
     if (segment.is_dynamic) {
-      dynamic_ = segment.provider->PrepareDynamic(nodes[0], {registry, providers});
+      dynamic_ = segment.provider->PrepareDynamic(nodes[0], toolchain);
       label_ = {nodes[0].op, Describe(graph, nodes[0])};
       inputs_ = nodes[0].inputs;
       outputs_ = nodes[0].outputs;
@@ -90,8 +89,8 @@ class Program::CompiledSegment {
           ownership.push_back(demands.ownership[value]);
         }
       }
-      blueprint_ = pool.For(extractor.Finish(inputs_, outputs_), std::move(ownership), registry,
-                            providers, names_);
+      blueprint_ =
+          pool.For(extractor.Finish(inputs_, outputs_), std::move(ownership), toolchain, names_);
     }
     for (const ValueId value : inputs_) {
       if (value != kNoValue && demands.last_reader[value] < segment.end_node)
@@ -155,8 +154,7 @@ class Program::CompiledSegment {
 
   Tensors RunPlanned(Tensors inputs, const RunOptions& options) const {
     const std::shared_ptr<const Plan> plan = PlanFor(inputs, UsableThreads(options.threads));
-    return plan->Run(std::move(inputs), providers_.back()->device()->allocator(), options.profile,
-                     names_);
+    return plan->Run(std::move(inputs), allocator_, options.profile, names_);
   }
 
   std::shared_ptr<const Plan> PlanFor(const Tensors& inputs, int threads) const {
@@ -176,7 +174,7 @@ class Program::CompiledSegment {
     return plan;
   }
 
-  const Providers providers_;
+  Allocator& allocator_;  // The CPU provider's, which the program keeps alive.
   ValueIds inputs_, outputs_, dying_;
 
   DynamicKernel dynamic_;
@@ -190,30 +188,30 @@ class Program::CompiledSegment {
   mutable std::shared_ptr<const Plan> latest_;
 };
 
-Program::Program(Graph graph, const std::vector<Ownership>& ownership,
-                 std::shared_ptr<const Registry> registry, Providers providers, BlueprintPool& pool)
-    : registry_(std::move(registry)), providers_(std::move(providers)) {
+Program::Program(Graph graph, const std::vector<Ownership>& ownership, Toolchain toolchain,
+                 BlueprintPool& pool)
+    : toolchain_(std::move(toolchain)) {
+  const auto& [registry, providers] = toolchain_;
   Verify(graph);
-  for (const Segment& segment : Partition(graph, *registry_, providers_)) {
+  for (const Segment& segment : Partition(graph, *registry, providers)) {
     if (!segment.is_dynamic && segment.provider->device()->memory()) continue;
     nodes_by_provider_[std::string(segment.provider->name())] +=
         segment.end_node - segment.first_node;
   }
-  IsolateHandedValues(graph, *registry_);
-  const Demands demands(graph, ownership, *registry_);
-  const std::vector<Segment> segments = Partition(graph, *registry_, providers_);
+  IsolateHandedValues(graph, *registry);
+  const Demands demands(graph, ownership, *registry);
+  const std::vector<Segment> segments = Partition(graph, *registry, providers);
   // Between segments, a view of a donated input could outlive the input's own last reader.
   for (const ValueId value : graph.inputs) graph.values[value].is_donated &= segments.size() == 1;
   for (const Segment& segment : segments) {
     segments_.push_back(
-        std::make_unique<CompiledSegment>(graph, segment, demands, registry_, providers_, pool));
+        std::make_unique<CompiledSegment>(graph, segment, demands, toolchain_, pool));
   }
   interface_ = {std::move(graph.values), {}, std::move(graph.inputs), std::move(graph.outputs)};
 }
 
-Program::Program(Graph graph, const std::vector<Ownership>& ownership,
-                 std::shared_ptr<const Registry> registry, Providers providers)
-    : Program(std::move(graph), ownership, std::move(registry), std::move(providers),
+Program::Program(Graph graph, const std::vector<Ownership>& ownership, Toolchain toolchain)
+    : Program(std::move(graph), ownership, std::move(toolchain),
               *std::make_unique<BlueprintPool>()) {}
 
 Program::Program(Program&&) noexcept = default;
@@ -225,8 +223,8 @@ std::map<std::string, int> Program::nodes_by_provider() const {
     if (count > 0) counts[std::string(provider.name())] += static_cast<int>(count);
   };
   const Placement placed = placement();
-  add(PlanningProvider(providers_), placed.device_nodes);
-  add(*providers_.back(), placed.cpu_nodes.size());
+  add(PlanningProvider(toolchain_.providers), placed.device_nodes);
+  add(*toolchain_.providers.back(), placed.cpu_nodes.size());
   return counts;
 }
 

@@ -21,11 +21,10 @@ struct Forecast {
 class Program {
  public:
   // `graph` is normalised and supported. `ownership` has an entry for each of its outputs.
-  Program(Graph graph, const std::vector<Ownership>& ownership,
-          std::shared_ptr<const Registry> registry, Providers providers);
+  Program(Graph graph, const std::vector<Ownership>& ownership, Toolchain toolchain);
   // Shares plans with the equal segments of the other programs that are built with `pool`.
-  Program(Graph graph, const std::vector<Ownership>& ownership,
-          std::shared_ptr<const Registry> registry, Providers providers, BlueprintPool& pool);
+  Program(Graph graph, const std::vector<Ownership>& ownership, Toolchain toolchain,
+          BlueprintPool& pool);
   Program(Program&&) noexcept;
   ~Program();
 
@@ -47,8 +46,7 @@ class Program {
   class CompiledSegment;
 
   Graph interface_;  // The graph without its nodes.
-  std::shared_ptr<const Registry> registry_;
-  Providers providers_;
+  Toolchain toolchain_;
   std::vector<std::unique_ptr<CompiledSegment>> segments_;
   std::map<std::string, int> nodes_by_provider_;  // The counts known without planning.
 };

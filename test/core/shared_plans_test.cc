@@ -35,8 +35,7 @@ class SharedPlans : public GraphTest {
     graph_ = {};
     Return({Layer(Input("x") * scale, number)});
     std::vector<std::string> names;
-    return pool_.For(graph_, {Ownership::kOwned}, environment_.registry, environment_.providers,
-                     names);
+    return pool_.For(graph_, {Ownership::kOwned}, environment_.toolchain(), names);
   }
 
   BlueprintPool pool_;

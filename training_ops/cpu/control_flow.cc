@@ -113,8 +113,7 @@ DynamicKernel PrepareControlFlow(const Node& node, const Toolchain& toolchain) {
   const auto compile = [&](const char* name) {
     const Graph& body = *node.attributes.Get<Subgraph>(name);
     const std::vector ownership(body.outputs.size(), Ownership::kOwned);
-    return std::make_shared<const Program>(body, ownership, toolchain.registry,
-                                           toolchain.providers);
+    return std::make_shared<const Program>(body, ownership, toolchain);
   };
   if (node.op != "If") {
     return Looper({node.op, node.attributes, std::ssize(node.inputs), std::ssize(node.outputs)},
