@@ -5,7 +5,6 @@
 #include "training_ops/cpu/cpu_provider.h"
 #include "training_ops/cpu/parallel.h"
 #include "training_ops/definitions/definitions.h"
-#include "training_ops/definitions/optimizers.h"
 #include "training_ops/gpu/gpu_provider.h"
 #include "training_ops/host/host_provider.h"
 
@@ -29,7 +28,6 @@ Environment Environment::With(std::shared_ptr<const Provider> gpu) const {
 
 Environment MakeEnvironment() {
   const auto registry = std::make_shared<Registry>(MakeRegistry());
-  DefineOptimizers(*registry);
   DefineStoredBackward(*registry);
   // AddressSanitizer can check only blocks that come straight from the heap.
   const std::shared_ptr<Allocator> allocator =

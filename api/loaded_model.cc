@@ -95,7 +95,7 @@ void LoadedModel::SaveForInference(const NamedTensors& weights, const Path& path
         output.declared_shape = model_.graph.values[value].declared_shape;
     }
   }
-  SaveOnnxFile(MakePortable(graph, registry), {}, path);
+  SaveOnnxFile(MakePortable(graph, registry), path);
 }
 
 void ReplaceWeights(NamedTensors& weights, const NamedTensors& given) {

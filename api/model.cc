@@ -47,7 +47,7 @@ void Differentiate(const Model& model, const std::filesystem::path& result,
   ORTT_CHECK(!wrt.empty(), "the model has no weights. Name the inputs to differentiate by");
   SaveOnnxFile(ortt::Differentiate(loaded.onnx(), wrt, options.outputs, loaded.environment(),
                                    options.portable),
-               {}, result);
+               result);
 }
 
 }  // namespace ortt::v1

@@ -1,6 +1,4 @@
 // `ortt run`: evaluates a model on data, and prints or writes its outputs.
-#include <cstring>
-
 #include "api/access.h"
 #include "api/losses.h"
 #include "api/model_state.h"

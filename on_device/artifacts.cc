@@ -1,7 +1,5 @@
 #include "on_device/artifacts.h"
 
-#include <algorithm>
-
 #include "core/passes/prune.h"
 #include "training_ops/definitions/formulas.h"
 

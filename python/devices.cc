@@ -1,5 +1,5 @@
-#include "python/devices.h"
-
+// Binds the choice of providers.
+#include "python/bindings.h"
 #include "python/conversions.h"
 #include "python/torch_tenancy.h"
 #include "training_ops/gpu/cuda/compiler.h"

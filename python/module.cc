@@ -6,11 +6,8 @@
 #include "api/differentiate.h"
 #include "core/runtime/profile.h"
 #include "onnx_schemas/schemas.h"
+#include "python/bindings.h"
 #include "python/conversions.h"
-#include "python/devices.h"
-#include "python/operators.h"
-#include "python/program.h"
-#include "python/training.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

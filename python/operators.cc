@@ -1,6 +1,6 @@
-#include "python/operators.h"
-
+// The bindings with which Python runs a model on plain bytes, and writes gradient rules.
 #include "api/training_step.h"
+#include "python/bindings.h"
 #include "python/conversions.h"
 #include "python/interrupts.h"
 

@@ -1,7 +1,7 @@
-#include "python/program.h"
-
+// Binds TrainingStep for a caller whose tensors and autograd engine are torch's.
 #include "api/training_step.h"
 #include "core/graph/onnx_io.h"
+#include "python/bindings.h"
 #include "python/conversions.h"
 #include "python/interrupts.h"
 #include "python/python_callbacks.h"

@@ -1,11 +1,11 @@
-#include "python/training.h"
-
+// Binds the Trainer, Adam, the on-device API and the operators' schemas.
 #include "api/access.h"
 #include "api/losses.h"
 #include "api/optimizer.h"
 #include "core/graph/catalog.h"
 #include "models/export.h"
 #include "ortt/on_device.h"
+#include "python/bindings.h"
 #include "python/conversions.h"
 #include "python/dlpack.h"
 #include "python/interrupts.h"

@@ -18,6 +18,11 @@ std::string Lowercase(std::string text) {
   return text;
 }
 
+// Whether an input is, by its name, what a loss compares the outputs with.
+bool IsTarget(const std::string& name) {
+  return Contains({"y", "label", "labels", "target", "targets", "class"}, Lowercase(name));
+}
+
 // An array from a file. If neither the user nor the file names it, it may go to any input.
 struct Array {
   std::string name;
@@ -222,10 +227,6 @@ Path PathOf(const std::string& source) {
   return equals == std::string::npos || std::filesystem::exists(source, ignored)
              ? source
              : source.substr(equals + 1);
-}
-
-bool IsTarget(const std::string& name) {
-  return Contains({"y", "label", "labels", "target", "targets", "class"}, Lowercase(name));
 }
 
 Dataset::Dataset(const DataOptions& options, const std::vector<Input>& inputs) {

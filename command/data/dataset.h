@@ -18,9 +18,6 @@ struct DataOptions {
 // The path of a source, without any "INPUT=".
 Path PathOf(const std::string& source);
 
-// Whether an input is, by its name, what a loss compares the outputs with.
-bool IsTarget(const std::string& name);
-
 class Dataset {
  public:
   struct Findings {

@@ -36,8 +36,7 @@ std::string_view Trimmed(std::string_view cell) {
 // A space as the separator stands for any run of spaces and tabs.
 class Splitter {
  public:
-  Splitter(std::string_view text, char separator, int64_t first_line)
-      : text_(text), separator_(separator), line_(first_line) {}
+  Splitter(std::string_view text, char separator) : text_(text), separator_(separator) {}
 
   std::vector<Record> Split(size_t most) && {
     std::vector<Record> rows;
@@ -92,7 +91,7 @@ class Splitter {
 
   std::string_view text_;
   char separator_;
-  int64_t line_;
+  int64_t line_ = 1;
   size_t at_ = 0;
 };
 
@@ -101,7 +100,7 @@ char GuessSeparator(std::string_view text) {
   constexpr size_t kSample = 200;
   for (const char candidate : {';', '|', '\t', ',', ' '}) {
     int votes = 0;
-    for (const Record& row : Splitter(text, candidate, 1).Split(kSample)) {
+    for (const Record& row : Splitter(text, candidate).Split(kSample)) {
       const bool has_digit = std::any_of(
           row.cells.begin(), row.cells.end(),
           [](std::string_view cell) { return cell.find_first_of("0123456789") != kNone; });
@@ -132,7 +131,7 @@ Records SplitRecords(std::string_view text) {
   // Excel reads a first line such as "sep=;".
   const bool is_declared = text.starts_with("sep=") && text.size() > 4;
   const char separator = is_declared ? text[4] : GuessSeparator(text);
-  return {separator, Splitter(text.substr(is_declared ? 5 : 0), separator, 1).Split(SIZE_MAX)};
+  return {separator, Splitter(text.substr(is_declared ? 5 : 0), separator).Split(SIZE_MAX)};
 }
 
 }  // namespace ortt

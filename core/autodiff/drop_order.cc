@@ -1,6 +1,5 @@
 #include "core/autodiff/drop_order.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 

@@ -42,6 +42,6 @@ std::vector<Node> LoadOnnxNodes(std::string_view bytes);
 std::string SaveOnnx(const Graph& graph);
 
 // Writes atomically. Past 2 GB, the tensors go to a second file, `path` + ".data".
-void SaveOnnxFile(const Graph& graph, const Metadata& metadata, const Path& path);
+void SaveOnnxFile(const Graph& graph, const Path& path);
 
 }  // namespace ortt

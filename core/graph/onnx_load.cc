@@ -4,7 +4,6 @@
 #include "core/base/limits.h"
 #include "core/graph/onnx_checks.h"
 #include "core/graph/onnx_functions.h"
-#include "onnx_schemas/schemas.h"
 
 namespace ortt {
 namespace {

@@ -154,38 +154,31 @@ class GraphSaver {
   std::vector<std::string> names_;
 };
 
-class Saver {
- public:
-  Saver(const Graph& graph, const Metadata& metadata) {
-    const GraphSaver saver(graph, shared_, *model_.mutable_graph(), std::nullopt);
-    model_.set_ir_version(kIrVersion);
-    model_.set_producer_name("ort-training");
-    for (const std::string& domain : shared_.domains) {
-      auto& import = *model_.add_opset_import();
-      import.set_domain(domain);
-      import.set_version(domain.empty() ? std::max(kOnnxOpset, graph.opset) : 1);
-    }
-    for (const auto& [key, value] : metadata) {
-      auto& entry = *model_.add_metadata_props();
-      entry.set_key(key);
-      entry.set_value(value);
-    }
+// The model's message, whose initializers are empty, and the tensors that belong in them.
+std::pair<onnx::ModelProto, NamedTensors> ToMessage(const Graph& graph) {
+  onnx::ModelProto model;
+  Shared shared;
+  const GraphSaver saver(graph, shared, *model.mutable_graph(), std::nullopt);
+  model.set_ir_version(kIrVersion);
+  model.set_producer_name("ort-training");
+  for (const std::string& domain : shared.domains) {
+    auto& import = *model.add_opset_import();
+    import.set_domain(domain);
+    import.set_version(domain.empty() ? std::max(kOnnxOpset, graph.opset) : 1);
   }
-
-  std::string ToBytes() && { return Serialize(model_, shared_.constants); }
-  void ToFile(const Path& path) && { WriteModel(model_, shared_.constants, path); }
-
- private:
-  onnx::ModelProto model_;
-  Shared shared_;
-};
+  return {std::move(model), std::move(shared.constants)};
+}
 
 }  // namespace
 
-std::string SaveOnnx(const Graph& graph) { return Saver(graph, {}).ToBytes(); }
+std::string SaveOnnx(const Graph& graph) {
+  auto [model, constants] = ToMessage(graph);
+  return Serialize(model, constants);
+}
 
-void SaveOnnxFile(const Graph& graph, const Metadata& metadata, const Path& path) {
-  Saver(graph, metadata).ToFile(path);
+void SaveOnnxFile(const Graph& graph, const Path& path) {
+  auto [model, constants] = ToMessage(graph);
+  WriteModel(model, constants, path);
 }
 
 }  // namespace ortt

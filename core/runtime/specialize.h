@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "core/runtime/planner.h"
 #include "core/runtime/repeats.h"

@@ -1,7 +1,5 @@
 // If, Loop and Scan. Their gradients are the same operators over differentiated bodies, which
 // compute forward again. A loop first runs once more, to collect the state of each iteration.
-#include <algorithm>
-
 #include "core/autodiff/sweep.h"
 #include "core/passes/prune.h"
 #include "training_ops/definitions/definitions.h"

@@ -21,6 +21,7 @@ void DefineIndexing(Registry& registry);
 void DefineLosses(Registry& registry);
 void DefineMovement(Registry& registry);
 void DefineNormalization(Registry& registry);
+void DefineOptimizers(Registry& registry);
 void DefinePooling(Registry& registry);
 void DefineProducts(Registry& registry);
 void DefineQuantization(Registry& registry);

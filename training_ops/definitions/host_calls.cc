@@ -1,6 +1,5 @@
 // PythonOp, ATen and their gradient, which calls the host's own backward.
 #include "training_ops/definitions/definitions.h"
-#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {

@@ -1,6 +1,4 @@
 // Rewrites the older versions of operators in terms of the newest.
-#include <cmath>
-
 #include "training_ops/definitions/definitions.h"
 #include "training_ops/definitions/formulas.h"
 

@@ -1,6 +1,5 @@
 // Each optimizer is element-wise arithmetic, which fuses into one pass over its tensors.
-#include "training_ops/definitions/optimizers.h"
-
+#include "training_ops/definitions/definitions.h"
 #include "training_ops/definitions/formulas.h"
 
 namespace ortt {

@@ -2,8 +2,8 @@
 // rounding counts as the identity, and saturation stops the gradient.
 #include <bit>
 
-#include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
+#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {

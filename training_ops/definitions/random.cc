@@ -2,8 +2,8 @@
 #include <bit>
 #include <numbers>
 
-#include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
+#include "training_ops/definitions/formulas.h"
 
 namespace ortt {
 namespace {

@@ -18,6 +18,11 @@ int64_t LanesFor(int64_t count) {
       std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, kLanes))));
 }
 
+// The size of the team that reduces this many adjacent terms. It is a power of two.
+int64_t TeamFor(int64_t terms) {
+  return LanesFor(std::max(terms / 4, std::min(terms, kAdjacentLanes)));
+}
+
 std::string Neutral(const std::string& op, DType dtype) {
   if (op == "Add" || op == "Mul") return op == "Add" ? "0" : "1";
   if (IsFloat(dtype)) return op == "Max" ? "-ENDLESS" : "ENDLESS";
@@ -98,10 +103,6 @@ Reduction OfPieces(Launch& launch, const Total& total, const Operand& partial, i
 }
 
 }  // namespace
-
-int64_t TeamFor(int64_t terms) {
-  return LanesFor(std::max(terms / 4, std::min(terms, kAdjacentLanes)));
-}
 
 Kernel Reduce(KernelContext& context, Launch& launch, const Reduction& x) {
   const int64_t along =

@@ -24,9 +24,6 @@ struct Reduction {
 
 Kernel Reduce(KernelContext& context, Launch& launch, const Reduction& reduction);
 
-// The size of the team that reduces this many adjacent terms. It is a power of two.
-int64_t TeamFor(int64_t terms);
-
 // Gives each row a team of lanes, for kernels that need a row's total before they can write the
 // row. The body can use `row` and `size`, which is 0 for teams beyond the last row. FOR_ROW(j)
 // loops over this lane's share of the row, and COMBINE_ROW(value, COMBINE) reduces a value of type

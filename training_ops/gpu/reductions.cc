@@ -1,7 +1,5 @@
 // Reductions and cumulative sums. Floating-point sums are not here, because they run inside fused
 // element-wise nodes.
-#include <algorithm>
-
 #include "training_ops/common/around_axis.h"
 #include "training_ops/gpu/kernels.h"
 #include "training_ops/gpu/primitives.h"

@@ -1,4 +1,4 @@
-// Binds the choice of providers.
+// The parts of the extension module. Each is bound in the file of its name.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -8,5 +8,8 @@
 namespace ortt::python {
 
 void BindDevices(nanobind::module_& module, nanobind::class_<Environment>& environment);
+void BindOperators(nanobind::module_& module);
+void BindProgram(nanobind::module_& module);
+void BindTraining(nanobind::module_& module);
 
 }  // namespace ortt::python
