@@ -12,6 +12,8 @@ struct Access {
   static std::vector<Tensor> Wrap(std::span<const ortt::Tensor> tensors);
   static TensorMap Wrap(const NamedTensors& tensors);
   static Value Wrap(ortt::Value value);
+  // Leaves out the kinds that the public type cannot hold, such as tensors and bodies.
+  static Attributes Wrap(const ortt::Attributes& attributes);
   static Model Wrap(LoadedModel model);
 
   static ortt::Tensor Unwrap(const Tensor& tensor);
@@ -21,6 +23,7 @@ struct Access {
   static Tensors Unwrap(const TensorMap& tensors, const Graph& graph,
                         std::span<const ValueId> among, std::string_view kind);
   static ortt::Value Unwrap(Value value);
+  static ortt::Attributes Unwrap(const Attributes& attributes);
   static const LoadedModel& Unwrap(const Model& model);
 
   static std::vector<TensorInfo> Describe(const Graph& graph, std::span<const ValueId> values);

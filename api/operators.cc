@@ -4,18 +4,6 @@
 namespace ortt::v1 {
 namespace {
 
-Attributes Publish(const ortt::Attributes& attributes) {
-  Attributes published;
-  for (const auto& [name, value] : attributes.entries()) {
-    std::visit(
-        [&published, &key = name]<typename T>(const T& held) {
-          if constexpr (std::is_constructible_v<Attribute, T>) published[key] = held;
-        },
-        value);
-  }
-  return published;
-}
-
 std::vector<Value> Publish(const Values& values) {
   std::vector<Value> published;
   for (const ortt::Value& value : values) published.push_back(Access::Wrap(value));
@@ -33,7 +21,7 @@ class UserProvider final : public Provider {
   const Device* device() const override { return nullptr; }
 
   DynamicKernel PrepareDynamic(const Node& node, const Toolchain&) const override {
-    return [node, op = operators_.at(node.op), attributes = Publish(node.attributes)](
+    return [node, op = operators_.at(node.op), attributes = Access::Wrap(node.attributes)](
                std::span<const ortt::Tensor> inputs, const RunOptions&) {
       for (size_t index = 0; index < inputs.size(); ++index) {
         if (node.inputs[index] != kNoValue && !inputs[index]) return Tensors(node.outputs.size());
@@ -75,7 +63,7 @@ ortt::GradientRule Adapt(const GradientRule& rule, bool broadcasts) {
   return [=](const ortt::Backward& g) {
     Values gradients;
     for (const Value& result : rule({Publish(g.inputs), Publish(g.outputs), Publish(g.gradients),
-                                     Publish(g.attributes)})) {
+                                     Access::Wrap(g.attributes)})) {
       const size_t index = gradients.size();
       ortt::Value& gradient = gradients.emplace_back(Access::Unwrap(result));
       if (!gradient || !g[index] || broadcasts) continue;
@@ -97,6 +85,26 @@ Value Access::Wrap(ortt::Value value) {
 
 ortt::Value Access::Unwrap(Value value) { return {static_cast<Builder*>(value.graph_), value.id_}; }
 
+Attributes Access::Wrap(const ortt::Attributes& attributes) {
+  Attributes wrapped;
+  for (const auto& [name, value] : attributes.entries()) {
+    std::visit(
+        [&wrapped, &key = name]<typename T>(const T& held) {
+          if constexpr (std::is_constructible_v<Attribute, T>) wrapped[key] = held;
+        },
+        value);
+  }
+  return wrapped;
+}
+
+ortt::Attributes Access::Unwrap(const Attributes& attributes) {
+  ortt::Attributes unwrapped;
+  for (const auto& [name, value] : attributes) {
+    unwrapped.Set(name, std::visit([](const auto& held) { return ortt::Attribute(held); }, value));
+  }
+  return unwrapped;
+}
+
 DType Value::dtype() const { return static_cast<DType>(Access::Unwrap(*this).dtype()); }
 
 std::vector<Value> Ops(int output_count, const std::string& op, const std::vector<Value>& inputs,
@@ -104,11 +112,7 @@ std::vector<Value> Ops(int output_count, const std::string& op, const std::vecto
   ORTT_CHECK(output_count > 0, "{} must have an output", op);
   Values operands;
   for (const Value& input : inputs) operands.push_back(Access::Unwrap(input));
-  ortt::Attributes converted;
-  for (const auto& [name, value] : attributes) {
-    converted.Set(name, std::visit([](const auto& held) { return ortt::Attribute(held); }, value));
-  }
-  return Publish(ortt::Ops(output_count, op, operands, converted));
+  return Publish(ortt::Ops(output_count, op, operands, Access::Unwrap(attributes)));
 }
 
 Value Op(const std::string& op, const std::vector<Value>& inputs, const Attributes& attributes) {

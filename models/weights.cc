@@ -8,10 +8,6 @@
 namespace ortt {
 namespace {
 
-bool IsOneOf(const std::string& op, std::initializer_list<std::string_view> ops) {
-  return std::find(ops.begin(), ops.end(), op) != ops.end();
-}
-
 InputRole RoleOfInput(const OpDef* def, size_t input) {
   return def ? def->roles[std::min(input, def->roles.size() - 1)] : InputRole::kData;
 }
@@ -50,7 +46,7 @@ class UseFinder {
 
   std::vector<Uses> Find() && {
     for (const Node& node : graph_.nodes) {
-      if (IsOneOf(node.op, {"Identity", "Cast"})) {
+      if (Contains({"Identity", "Cast"}, node.op)) {
         for (const ValueId output : node.outputs) sources_[output] = Source(node.inputs[0]);
         continue;
       }
@@ -58,7 +54,7 @@ class UseFinder {
       const bool standardizes = Standardizes(node);
       const bool adds_bias =
           node.op == "Add" && std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId v) {
-            return Producer(v) && IsOneOf(Producer(v)->op, {"MatMul", "Conv"});
+            return Producer(v) && Contains({"MatMul", "Conv"}, Producer(v)->op);
           });
       for (size_t input = 0; input < node.inputs.size(); ++input) {
         using enum InputRole;
@@ -89,7 +85,7 @@ class UseFinder {
   // Whether the node is a step of (x - mean) / deviation, applied directly to a model input.
   bool Standardizes(const Node& node) {
     const bool is_step =
-        IsOneOf(node.op, {"Sub", "Div"}) && node.inputs[0] != kNoValue && is_raw_[node.inputs[0]];
+        Contains({"Sub", "Div"}, node.op) && node.inputs[0] != kNoValue && is_raw_[node.inputs[0]];
     if (is_step && node.outputs[0] != kNoValue) is_raw_[node.outputs[0]] = true;
     return is_step;
   }

@@ -40,11 +40,9 @@ Tensor WithPlainBools(Tensor tensor) {
   if (tensor.dtype() != DType::kBool || tensor.memory() || tensor.count() == 0) return tensor;
   Layout as_bytes = tensor.layout();
   as_bytes.dtype = DType::kUInt8;
-  int64_t span = 1;
-  for (int64_t axis = 0; axis < as_bytes.rank(); ++axis)
-    span += (as_bytes.shape[axis] - 1) * as_bytes.strides[axis];
-  const uint8_t* const bytes = tensor.data<uint8_t>();
-  if (std::reduce(bytes, bytes + span, uint8_t{0}, std::bit_or<uint8_t>()) <= 1) return tensor;
+  const auto [first, count] = as_bytes.Span();
+  const uint8_t* const bytes = tensor.data<uint8_t>() + first;
+  if (std::reduce(bytes, bytes + count, uint8_t{0}, std::bit_or<uint8_t>()) <= 1) return tensor;
   return TensorOfBytes(DType::kBool, tensor.shape(),
                        BytesOf(RowMajor({std::move(as_bytes), tensor.storage()})));
 }

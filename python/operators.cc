@@ -1,8 +1,10 @@
 // The bindings with which Python runs a model on plain bytes, and writes gradient rules.
+#include "api/access.h"
 #include "api/training_step.h"
 #include "python/bindings.h"
 #include "python/conversions.h"
 #include "python/interrupts.h"
+#include "training_ops/definitions/formulas.h"
 
 namespace nb = nanobind;
 
@@ -33,10 +35,6 @@ std::vector<Plain> Evaluate(const TrainingStep& step, const std::vector<Plain>& 
   return results;
 }
 
-using PlainAttribute =
-    std::variant<int64_t, float, std::string, Dims, std::vector<float>, std::vector<std::string>>;
-using PlainAttributes = std::map<std::string, PlainAttribute>;
-
 // The graph that a gradient rule adds nodes to. Python may keep a reference to this object, so it
 // is closed when the rule returns, and any later use throws.
 class RuleBuilder {
@@ -53,14 +51,12 @@ class RuleBuilder {
 
   ValueId Constant(const Plain& plain) const { return builder().Constant(FromPlain(plain)).id(); }
 
-  ValueIds Emit(const std::string& op, const ValueIds& inputs, const PlainAttributes& attributes,
+  ValueIds Emit(const std::string& op, const ValueIds& inputs, const v1::Attributes& attributes,
                 int outputs) const {
     ORTT_CHECK(outputs > 0 && outputs <= 1024, "an operator cannot have {} outputs", outputs);
-    Call call{&builder(), builder().registry().Get(op).name, {}, {}, outputs};
+    Call call{
+        &builder(), builder().registry().Get(op).name, {}, v1::Access::Unwrap(attributes), outputs};
     for (const ValueId id : inputs) call.inputs.push_back(Get(id));
-    for (const auto& entry : attributes) {
-      std::visit([&](const auto& value) { call.attributes.Set(entry.first, value); }, entry.second);
-    }
     Values results = builder().Emit(call);
     results.resize(outputs);
     return IdsOf(results);
@@ -75,30 +71,18 @@ class RuleBuilder {
   Builder* builder_;
 };
 
-PlainAttributes PlainAttributesOf(const Call& call) {
-  PlainAttributes plain;
-  for (const auto& entry : call.attributes.entries()) {
-    const auto keep = [&]<typename T>(const T& value) {
-      if constexpr (std::is_constructible_v<PlainAttribute, T>) plain[entry.first] = value;
-    };
-    std::visit(keep, entry.second);
-  }
-  return plain;
-}
-
 Values ApplyRule(nb::handle rule, const Backward& g) {
   const nb::gil_scoped_acquire gil;  // A rule may be called while a run is being planned.
   const auto builder = std::make_shared<RuleBuilder>(g.builder);
   const std::shared_ptr<void> closer(nullptr, [&](void*) { builder->Close(); });
   const nb::object ids = rule(builder, IdsOf(g.inputs), IdsOf(g.outputs), IdsOf(g.gradients),
-                              g.needs, PlainAttributesOf(g));
+                              g.needs, v1::Access::Wrap(g.attributes));
   Values gradients;
   for (const ValueId id : nb::cast<ValueIds>(ids)) {
     const Value input = g[gradients.size()];
     // This undoes a broadcast, and refuses any other shape than the input's.
-    gradients.push_back(id != kNoValue && input
-                            ? Op("ortt::SumToShape", {builder->Get(id), Op("Shape", {input})})
-                            : Value());
+    gradients.push_back(id != kNoValue && input ? SumToShape(builder->Get(id), ShapeOf(input))
+                                                : Value());
   }
   return gradients;
 }

@@ -69,14 +69,14 @@ class Splitter {
   // Starts at the last stage, since a stage's seeds are the gradients that later stages produce.
   std::vector<Draft> SweepStages(const ValueIds& wrt) {
     const Activity activity(graph_, registry_, wrt, graph_.outputs);
-    const std::vector<std::vector<int>> stages = FindStages(graph_, activity);
+    const std::vector<Dims> stages = FindStages(graph_, activity);
     std::set<ValueId> asked(graph_.outputs.begin(), graph_.outputs.end());
     std::vector<Draft> drafts(stages.size());
     const int64_t forward_node_count = std::ssize(graph_.nodes);
     for (size_t stage = stages.size(); stage-- > 0;) {
       Draft& draft = drafts[stage];
       Gradients seeds;
-      for (const int index : stages[stage]) {
+      for (const int64_t index : stages[stage]) {
         for (const ValueId value : graph_.nodes[index].outputs) {
           if (!asked.contains(value) || !activity.IsActive(value)) continue;
           seeds[value] = DeclareGradient(builder_, value);

@@ -19,7 +19,7 @@ struct FeedsFirst {
 
 }  // namespace
 
-std::vector<std::vector<int>> FindStages(const Graph& graph, const Activity& activity) {
+std::vector<Dims> FindStages(const Graph& graph, const Activity& activity) {
   const std::set<ValueId> outputs(graph.outputs.begin(), graph.outputs.end());
   std::vector<Reach> reaches(graph.values.size());
   std::map<Reach, std::vector<int>, FeedsFirst> stages;
@@ -40,7 +40,7 @@ std::vector<std::vector<int>> FindStages(const Graph& graph, const Activity& act
     }
     stages[reach].push_back(index);
   }
-  std::vector<std::vector<int>> ordered;
+  std::vector<Dims> ordered;
   for (const auto& [reach, indices] : stages)
     ordered.emplace_back(indices.rbegin(), indices.rend());
   return ordered;

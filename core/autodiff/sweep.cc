@@ -1,7 +1,5 @@
 #include "core/autodiff/sweep.h"
 
-#include <numeric>
-
 #include "core/passes/prune.h"
 
 namespace ortt {
@@ -79,7 +77,7 @@ class Sweeper {
 
 }  // namespace
 
-Gradients Sweep(Builder& builder, const Activity& activity, std::span<const int> indices,
+Gradients Sweep(Builder& builder, const Activity& activity, DimsView indices,
                 const Gradients& seeds) {
   Sweeper sweeper(builder, seeds);
   for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
@@ -107,9 +105,6 @@ Value DeclareGradient(Builder& builder, ValueId value) {
 Graph AppendBackward(Graph graph, const Registry& registry, const ValueIds& wrt,
                      const ValueIds& outputs) {
   const Activity activity(graph, registry, wrt, outputs);
-  std::vector<int> indices(graph.nodes.size());
-  std::iota(indices.begin(), indices.end(), 0);
-
   Expander builder(registry, graph);
   Gradients seeds;
   for (const ValueId value : outputs) {
@@ -117,7 +112,7 @@ Graph AppendBackward(Graph graph, const Registry& registry, const ValueIds& wrt,
     seeds[value] = DeclareGradient(builder, value);
     graph.inputs.push_back(seeds[value].id());
   }
-  const Gradients gradients = Sweep(builder, activity, indices, seeds);
+  const Gradients gradients = Sweep(builder, activity, Iota(std::ssize(graph.nodes)), seeds);
   for (const ValueId value : wrt) {
     ValueInfo info = GradientInfo(graph.values[value]);
     if (const auto& shape = graph.values[value].shape) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <span>
 
 #include "core/autodiff/activity.h"
 
@@ -12,7 +11,7 @@ using Gradients = std::map<ValueId, Value>;
 
 // Sweeps backwards over the nodes at `indices`, which ascend, from the gradients in `seeds`.
 // Returns the gradients that arrive at values which those nodes do not write.
-Gradients Sweep(Builder& builder, const Activity& activity, std::span<const int> indices,
+Gradients Sweep(Builder& builder, const Activity& activity, DimsView indices,
                 const Gradients& seeds);
 
 // The entry of `gradients` for `value`, or zeros if it has none.

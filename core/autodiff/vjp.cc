@@ -1,7 +1,5 @@
 #include "core/autodiff/vjp.h"
 
-#include <numeric>
-
 #include "core/autodiff/sweep.h"
 
 namespace ortt {
@@ -63,10 +61,9 @@ Values VectorJacobianProduct(const Call& call, const Decomposition& decompositio
     ORTT_CHECK(taped[index], "{} has no input {}", call.op, index);
     sources.push_back(taped[index]);
   }
-  std::vector<int> indices(graph.nodes.size());
-  std::iota(indices.begin(), indices.end(), 0);
   const Activity activity(graph, tape.registry(), IdsOf(sources), {result.id()});
-  const Gradients found = Sweep(tape, activity, indices, {{result.id(), seed}});
+  const Gradients found =
+      Sweep(tape, activity, Iota(std::ssize(graph.nodes)), {{result.id(), seed}});
   Values gradients;
   for (const Value& source : sources) {
     gradients.push_back(tape.Export(GradientOrZeros(found, source)));

@@ -72,12 +72,29 @@ std::vector<View> LayOutSliceScatter(KernelContext& context) {
   return {{output}, SliceOf(output, context.call(), 2)};
 }
 
+int64_t LayOutSoftmax(KernelContext& context) {
+  const Layout input = context.input(0);
+  const int64_t axis = NormalizeAxis(context.call().attributes.Int("axis", -1), input.rank());
+  Dims order = input.Order();
+  std::erase(order, axis);
+  order.push_back(axis);
+  context.RequireOrder(0, order);
+  context.ChooseOrder(0, order);
+  context.AllowInPlace(0, 0);
+  return input.shape[axis];
+}
+
 void ChooseProductOrder(KernelContext& context) {
   const int64_t rank = context.output(0).rank();
   const bool folds_batch = context.input(1).rank() < rank;
   if (!folds_batch && context.PreferredOrder(0) == TransposedOrder(rank)) {
     context.ChooseOrder(0, TransposedOrder(rank));
   }
+}
+
+Dims BatchStrides(const Layout& operand, DimsView batch) {
+  return Layout{operand.dtype, SubDims(operand.shape, 0, -2), SubDims(operand.strides, 0, -2)}
+      .BroadcastStrides(batch);
 }
 
 Dims TransposedOrder(int64_t rank) {

@@ -18,9 +18,16 @@ struct FusedLayout {
 std::vector<View> LayOutConcat(KernelContext& context);
 std::vector<View> LayOutSliceScatter(KernelContext& context);
 
+// Makes a softmax's axis innermost in its input and its output, which may share memory. Returns the
+// size of that axis.
+int64_t LayOutSoftmax(KernelContext& context);
+
 // Lays a product's result out transposed if its readers would otherwise have to copy it. That is
 // the usual case for a weight's gradient.
 void ChooseProductOrder(KernelContext& context);
+
+// The strides that broadcast the axes before an operand's last two to the shape `batch`.
+Dims BatchStrides(const Layout& operand, DimsView batch);
 
 // The row-major order with the last two axes swapped.
 Dims TransposedOrder(int64_t rank);

@@ -142,15 +142,11 @@ Kernel OwnMatMul(KernelContext& context) {
   constexpr int64_t kDepth = 256;
   const ProductLayouts x = OwnLayouts(context);
   const Dims batch = SubDims(x.c.shape, 0, -2);
-  const auto batch_strides = [&](const Layout& side) {
-    return Layout{side.dtype, SubDims(side.shape, 0, -2), SubDims(side.strides, 0, -2)}
-        .BroadcastStrides(batch);
-  };
   const ProductSize size = {x.c.shape[x.c.rank() - 2], x.c.shape.back(), x.a.shape.back()};
   const int64_t depth = std::is_floating_point_v<T> ? kDepth : size.k;
   const int64_t blocks = CeilDiv(size.m, kRows);
   const Workers workers(context.threads(), Product(batch) * blocks, size.n, size.k);
-  return [=, a_batch = batch_strides(x.a), b_batch = batch_strides(x.b),
+  return [=, a_batch = BatchStrides(x.a, batch), b_batch = BatchStrides(x.b, batch),
           a_matrix = SubDims(x.a.strides, -2), has_bias = x.has_bias, a = x.is_swapped ? 1 : 0,
           multiply = FindMultiply<T>()](const KernelArgs& args) {
     workers.Each([&](int64_t item) {

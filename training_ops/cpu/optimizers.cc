@@ -21,10 +21,6 @@ enum Input {
   kStep
 };
 
-std::string DecayOf(const Call& call) {
-  return call.attributes.Get<std::string>("decay", "before");
-}
-
 bool TakesAdamW(const Call& call) {
   for (const Input input : {kWeight, kGradient, kMean, kSquare}) {
     if (call[input].dtype() != DType::kFloat32) return false;
@@ -63,7 +59,7 @@ Kernel PrepareAdamW(KernelContext& context) {
     context.AllowInPlace(output++, input);
   }
   return [workers = Workers(context.threads(), count, 8),
-          when = DecayOf(context.call())](const KernelArgs& args) {
+          when = context.call().attributes.Text("decay", "before")](const KernelArgs& args) {
     const AdamFactors factors = FactorsOf(args, when);
     const AdamArrays arrays = {args.in<float>(kWeight), args.in<float>(kGradient),
                                args.in<float>(kMean),   args.in<float>(kSquare),

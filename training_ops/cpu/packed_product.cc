@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/base/switches.h"
+#include "training_ops/common/layouts.h"
 
 namespace ortt::cpu {
 namespace {
@@ -16,11 +17,6 @@ constexpr int64_t kBlockRows = 144;
 constexpr int64_t kWideBlock = 1024;
 constexpr int64_t kNarrowBlock = 192;
 constexpr int64_t kTileRows = 6;
-
-Dims BatchStrides(const Layout& side, const Dims& batch) {
-  return Layout{side.dtype, SubDims(side.shape, 0, -2), SubDims(side.strides, 0, -2)}
-      .BroadcastStrides(batch);
-}
 
 // The number of elements in a packed block of the right operand.
 int64_t PanelsFor(int64_t columns, const GemmLoops<float>& loops) {

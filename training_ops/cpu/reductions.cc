@@ -9,12 +9,6 @@
 namespace ortt::cpu {
 namespace {
 
-// NaN counts as larger than any number.
-template <typename T>
-bool IsLarger(T a, T b) {
-  return a > b || (a != a && b == b);  // NOLINT(misc-redundant-expression)
-}
-
 // A NaN beats any number, for the minimum as well as the maximum.
 template <typename T>
 bool Beats(T a, T b, bool is_max) {
@@ -147,7 +141,7 @@ Kernel TopK(KernelContext& context) {
         const T* values = args.in<T>(0) + x.LineStart(line);
         std::iota(indices.begin(), indices.end(), 0);
         Select(indices, how, [values, step = x.inner](int64_t a, int64_t b) {
-          return IsLarger(values[a * step], values[b * step]);
+          return Beats(values[a * step], values[b * step], /*is_max=*/true);
         });
         for (int64_t i = 0, at = y.LineStart(line); i < y.size; ++i, at += y.inner) {
           args.out<T>(0)[at] = values[indices[i] * x.inner];

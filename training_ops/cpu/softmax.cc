@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "training_ops/common/layouts.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/simd/rows.h"
 
@@ -23,17 +24,9 @@ T LogOfSum(const RowLoops<T>& loops, const T* x, int64_t size, T largest, T sum)
 
 template <typename T>
 Kernel Softmax(KernelContext& context) {
-  const Layout input = context.input(0);
-  const int64_t axis = NormalizeAxis(context.call().attributes.Int("axis", -1), input.rank());
-  Dims order = input.Order();
-  std::erase(order, axis);
-  order.push_back(axis);
-  context.RequireOrder(0, order);
-  context.ChooseOrder(0, order);
-  context.AllowInPlace(0, 0);
-  const int64_t size = input.shape[axis];
+  const int64_t size = LayOutSoftmax(context);
   const bool is_log = context.call().op == "LogSoftmax";
-  const Workers workers(context.threads(), input.count() / size, kExpCost * size);
+  const Workers workers(context.threads(), context.input(0).count() / size, kExpCost * size);
   return [=, loops = RowLoops<T>::Find()](const KernelArgs& args) {
     workers.Each([&](int64_t row) {
       const T* x = args.in<T>(0) + row * size;

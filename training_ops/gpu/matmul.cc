@@ -43,13 +43,10 @@ std::optional<Calls> Arrange(Layout a, Layout b, Layout c) {
   const std::optional<Matrices> left = AsMatrices(a), right = AsMatrices(b), result = AsMatrices(c);
   if (!left || !right || !result) return std::nullopt;
   const Dims batch = SubDims(c.shape, 0, -2);
-  const auto over_batch = [&](const Layout& x) {
-    return Layout{x.dtype, SubDims(x.shape, 0, -2), SubDims(x.strides, 0, -2)}.BroadcastStrides(
-        batch);
-  };
   Calls calls = {
       {a.dtype, 1, c.shape[c.rank() - 2], c.shape.back(), a.shape.back(), *left, *right, *result},
-      Loops(batch, Iota(std::ssize(batch)), {over_batch(a), over_batch(b), over_batch(c)})};
+      Loops(batch, Iota(std::ssize(batch)),
+            {BatchStrides(a, batch), BatchStrides(b, batch), BatchStrides(c, batch)})};
   if (calls.outer.shape.empty()) return calls;
   const auto take_last = [](Dims& dims) {
     const int64_t last = dims.back();

@@ -1,4 +1,5 @@
 // Softmax, log-softmax and cross-entropy, with a team of lanes for each row.
+#include "training_ops/common/layouts.h"
 #include "training_ops/gpu/kernels.h"
 #include "training_ops/gpu/reduction.h"
 
@@ -23,22 +24,15 @@ constexpr const char* kRowStatistics = R"(
 )";
 
 Kernel Softmax(KernelContext& context, KernelCache& cache) {
-  const Layout input = context.input(0);
-  const int64_t axis = NormalizeAxis(context.call().attributes.Int("axis", -1), input.rank());
-  Dims order = input.Order();
-  std::erase(order, axis);
-  order.push_back(axis);
-  context.RequireOrder(0, order);
-  context.ChooseOrder(0, order);
-  context.AllowInPlace(0, 0);
+  const int64_t size = LayOutSoftmax(context);
   Launch launch(cache, "Softmax");
-  launch.Type("T", input.dtype)
+  launch.Type("T", context.input(0).dtype)
       .Pointer("x", Operand::Input(context, 0))
       .Pointer("y", Operand::Output(context, 0));
   launch.Define("RESULT(shifted)", context.call().op == "Softmax" ? "exp(shifted) / (1 + rest)"
                                                                   : "(shifted) - log1p(rest)");
   return ForRows(
-      launch, input.count() / input.shape[axis], input.shape[axis],
+      launch, context.input(0).count() / size, size,
       std::string(kRowStatistics) + "FOR_ROW(j) y[start + j] = RESULT(x[start + j] - largest);");
 }
 
