@@ -143,10 +143,9 @@ class LossBuilder {
     const Value classes = SizeAlong(y_, -1);
     const Value tail = ProductOf(Slice(ShapeOf(x), 0, axis, INT64_MAX));
     const Value size = SizeAlong(x, axis);
-    Op("ortt::Assert", {Equal(tail, classes) & Equal(size, classes)},
-       {{"message",
-         "the model's Softmax is not over its output's last axis, where cross-entropy has the "
-         "classes"}});
+    Require(Equal(tail, classes) & Equal(size, classes),
+            "the model's Softmax is not over its output's last axis, where cross-entropy has the "
+            "classes");
     return x;
   }
 

@@ -46,8 +46,8 @@ Value Clipped(Value scale, const Values& gradients, double limit) {
     const Value wide = Widened(g);  // float16 cannot hold the square of 256.
     squares.push_back(Cast(Total(wide * wide), DType::kFloat64));
   }
-  const Value norm = Unary("Sqrt", Op("ortt::Accumulate", squares)) * scale;
-  return scale * Binary("Min", limit / (norm + 1e-6), 1);
+  const Value norm = Sqrt(Op("ortt::Accumulate", squares)) * scale;
+  return scale * Min(limit / (norm + 1e-6), 1);
 }
 
 // Inputs: the rate, the step, each gradient, and each weight with its moments.

@@ -29,7 +29,7 @@ std::string CallOf(const Graph& graph, const Node& node) {
   std::string arguments;
   size_t tensors = 0;
   size_t others = 0;
-  for (const char kind : node.attributes.Get<std::string>("input_convention", "")) {
+  for (const char kind : node.attributes.Text("input_convention", "")) {
     if (!arguments.empty()) arguments += ", ";
     if (kind != 'd') {
       arguments += others < constants.size() ? constants[others++] : "...";

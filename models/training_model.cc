@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "training_ops/definitions/formulas.h"
+
 namespace ortt {
 namespace {
 
@@ -15,9 +17,7 @@ constexpr std::string_view kFormatVersion = "1";
 // values.
 constexpr const char* kStoredBackward = "internal::StoredBackward";
 
-const Graph& BodyOf(const Call& call) {
-  return *call.attributes.Get<std::shared_ptr<const Graph>>("body");
-}
+const Graph& BodyOf(const Call& call) { return *call.attributes.Get<Subgraph>("body"); }
 
 // Emits a node of the body, unless it depends on a gradient that does not exist.
 Values Replay(const Node& node, const Values& known, Builder& builder) {
@@ -55,8 +55,7 @@ Values StoredGradient(const Backward& g) {
   Values gradients(seeds);
   for (const ValueId value : body.outputs) {
     const Value primal = g[gradients.size()];
-    gradients.push_back(
-        known[value] ? known[value] : Op("Expand", {ScalarLike(primal, 0), Op("Shape", {primal})}));
+    gradients.push_back(known[value] ? known[value] : Zeros(primal, primal));
   }
   return gradients;
 }

@@ -13,7 +13,7 @@ constexpr std::string_view kReset = "lazy_reset_grad";
 Value Biased(const Call& c) { return c[1] ? c[0] + c[1] : c[0]; }
 
 Values CrossEntropy(const Call& c) {
-  Attributes attributes = {{"reduction", c.attributes.Get<std::string>("reduction", "mean")}};
+  Attributes attributes = {{"reduction", c.attributes.Text("reduction", "mean")}};
   if (c[3]) attributes.Set("ignore_index", c[3].integers().at(0));
   return Ops(c.output_count, "SoftmaxCrossEntropyLoss", {c[0], c[1], c[2]}, attributes);
 }
@@ -24,7 +24,7 @@ Values FakeQuant(const Call& c) {
   const auto high = static_cast<double>(c.attributes.Int("quant_max", 255));
   const Value level = Unary("Round", c[0] / c[1]) + c[2];
   const Value inside = (level >= low) & (level <= high);
-  const Value y = (Binary("Min", Binary("Max", level, low), high) - c[2]) * c[1];
+  const Value y = (Min(Max(level, low), high) - c[2]) * c[1];
   return {Op("ortt::WithGradientOf", {y, Where(inside, c[0], 0)}), inside};
 }
 
@@ -66,7 +66,7 @@ UpdateRule AdamRule(const Attributes& a) {
       .method = v1::AdamW{a.Get("alpha", 0.9F), a.Get("beta", 0.999F), a.Get("epsilon", 1e-8F),
                           a.Get("weight_decay", 0.01F)},
       .decay = a.Int("adam_mode", 0) == 0 ? "before" : "after",
-      .corrects_bias = a.Int("correct_bias", 1) != 0,
+      .corrects_bias = a.Flag("correct_bias", true),
   };
 }
 
@@ -89,7 +89,7 @@ Environment MakeOnDeviceEnvironment() {
     return Values{Op("Gelu", {Biased(c)}, {{"approximate", "tanh"}})};
   });
   add("QuickGelu", [](const Call& c) {
-    return Values{c[0] * Unary("Sigmoid", c[0] * c.attributes.Get("alpha", 1.702F))};
+    return Values{c[0] * Sigmoid(c[0] * c.attributes.Get("alpha", 1.702F))};
   });
   add("SoftmaxCrossEntropyLossInternal", CrossEntropy);
   add("FakeQuant", FakeQuant);

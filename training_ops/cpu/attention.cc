@@ -63,7 +63,7 @@ struct Scores {
         scale(context.call()[kScale].constant()->ToScalar()),
         ratio(context.call()[kRatio].constant()->ToScalar()),
         stream(context.call().attributes.Int("stream", 0)),
-        is_causal(context.call().attributes.Int("is_causal", 0) != 0),
+        is_causal(context.call().attributes.Flag("is_causal")),
         workers(context.threads(),
                 context.input(kQuery).shape[0] * (by_key_head ? key_heads : heads), queries, keys,
                 width),

@@ -230,8 +230,7 @@ class FusedKernel {
 
 void AddElementwiseKernels(KernelTable& table) {
   table[kFusedElementwise].prepare = [](KernelContext& context) -> Kernel {
-    return FusedKernel(context,
-                       *context.call().attributes.Get<std::shared_ptr<const Graph>>("body"));
+    return FusedKernel(context, *context.call().attributes.Get<Subgraph>("body"));
   };
   // These run only inside a fused node.
   const auto has_loop = [](const Call& call) {

@@ -82,8 +82,7 @@ DynamicKernel Seed(const Node& node) {
 
 Kernel Assert(KernelContext& context) {
   const Attributes& attributes = context.call().attributes;
-  const ErrorKind kind =
-      attributes.Int("is_index", 0) != 0 ? ErrorKind::kOutOfRange : ErrorKind::kInvalid;
+  const ErrorKind kind = attributes.Flag("is_index") ? ErrorKind::kOutOfRange : ErrorKind::kInvalid;
   return [kind, message = attributes.Get<std::string>("message"),
           count = context.RequireRowMajor(0).count()](const KernelArgs& args) {
     const auto* flags = args.in<uint8_t>(0);

@@ -63,7 +63,7 @@ Kernel IndexPut(KernelContext& context) {
   const AroundAxis y(context.output(0).shape, AxisOf(context));
   const int64_t count = context.RequireRowMajor(1).count();
   const int64_t updates = context.RequireRowMajor(2).count();
-  const bool adds = context.call().attributes.Int("accumulate", 0) != 0;
+  const bool adds = context.call().attributes.Flag("accumulate");
   const Workers workers(updates < 32768 ? 1 : context.threads(), y.outer * y.size, updates);
   return [=, copy = CopyOfBase(context)](const KernelArgs& args) {
     copy(args.in(0), args.out(0));
@@ -137,7 +137,7 @@ std::add_pointer_t<T(T, T)> Combiner(const std::string& reduction) {
 
 template <typename T>
 Kernel ScatterElements(KernelContext& context) {
-  const std::string reduction = context.call().attributes.Get<std::string>("reduction", "none");
+  const std::string reduction = context.call().attributes.Text("reduction", "none");
   context.RequireRowMajor(2);
   const ElementWalk walk(context, context.output(0));
   const bool adds = reduction == "add";

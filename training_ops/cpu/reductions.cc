@@ -61,7 +61,7 @@ KernelDef ArgExtremum(bool is_max) {
   return ForAllTypes([is_max]<typename T>(T, KernelContext& context) {
     const Attributes& attributes = context.call().attributes;
     const AroundAxis x(context.RequireRowMajor(0).shape, attributes.Int("axis", 0));
-    const bool takes_last = attributes.Int("select_last_index", 0) != 0;
+    const bool takes_last = attributes.Flag("select_last_index");
     const Workers workers(context.threads(), x.lines(), x.size);
     return [=](const KernelArgs& args) {
       workers.Each([&](int64_t line) {
@@ -82,8 +82,8 @@ template <typename T>
 Kernel CumSum(KernelContext& context) {
   const Call& call = context.call();
   const AroundAxis x(context.RequireRowMajor(0).shape, call[1].integers()[0]);
-  const bool is_exclusive = call.attributes.Int("exclusive", 0) != 0;
-  const bool is_reversed = call.attributes.Int("reverse", 0) != 0;
+  const bool is_exclusive = call.attributes.Flag("exclusive");
+  const bool is_reversed = call.attributes.Flag("reverse");
   const Workers workers(context.threads(), x.lines(), x.size);
   return [=](const KernelArgs& args) {
     workers.Each([&](int64_t line) {
@@ -129,9 +129,8 @@ Kernel TopK(KernelContext& context) {
   const Attributes& attributes = context.call().attributes;
   const AroundAxis x(context.RequireRowMajor(0).shape, attributes.Int("axis", -1));
   const AroundAxis y(context.output(0).shape, x.axis);
-  const Selection how = {y.size, attributes.Int("largest", 1) != 0,
-                         attributes.Int("sorted", 1) != 0, context.call().op == "TopK",
-                         !context.call()[1]};
+  const Selection how = {y.size, attributes.Flag("largest", true), attributes.Flag("sorted", true),
+                         context.call().op == "TopK", !context.call()[1]};
   const Workers workers(context.threads(), x.lines(), 16 * x.size);
   const ScratchArray<int64_t> scratch(context, x.size, workers.size());
   return [=](const KernelArgs& args) {

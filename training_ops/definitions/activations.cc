@@ -22,7 +22,7 @@ bool UsesTanh(const Call& c) { return Choice(c, "approximate", {"none", "tanh"})
 Value GeluGate(const Call& c) {
   const Value x = c[0];
   if (!UsesTanh(c)) return Unary("Erf", x * kInvSqrt2);
-  return Unary("Tanh", x * (x * x * (2 * kInvSqrt2Pi * kGeluCubic) + 2 * kInvSqrt2Pi));
+  return Tanh(x * (x * x * (2 * kInvSqrt2Pi * kGeluCubic) + 2 * kInvSqrt2Pi));
 }
 
 OpDef Gelu() {
@@ -39,13 +39,13 @@ OpDef Gelu() {
 
 OpDef Relu() {
   OpDef def = Elementwise("Relu", 1, [](G g) { return Values{Where(g.y <= 0, 0, g.dy)}; });
-  def.lower = [](const Call& c) { return Values{Binary("Max", c[0], 0)}; };
+  def.lower = [](const Call& c) { return Values{Max(c[0], 0)}; };
   return def;
 }
 
 Values Clamp(const Call& c) {
-  const Value raised = c[1] ? Binary("Max", c[0], c[1]) : c[0];
-  return {c[2] ? Binary("Min", raised, c[2]) : raised};
+  const Value raised = c[1] ? Max(c[0], c[1]) : c[0];
+  return {c[2] ? Min(raised, c[2]) : raised};
 }
 
 // An element that lies on a bound keeps its gradient.

@@ -124,7 +124,7 @@ Values AttentionGradient(const Backward& g) {
   Values gradients = Ops(3, "ortt::AttentionGrad", inputs, g.attributes);
   gradients.resize(kMask + 1);
   if (g[kMask] && g.needs[kMask]) {
-    gradients[kMask] = Op("ortt::SumToShape", {Plain(g).ScoresGradient(g.dy), ShapeOf(g[kMask])});
+    gradients[kMask] = SumToShape(Plain(g).ScoresGradient(g.dy), ShapeOf(g[kMask]));
   }
   return gradients;
 }

@@ -9,12 +9,10 @@ namespace {
 
 Values ConstantOf(const Call& c) {
   const Attributes& a = c.attributes;
-  if (a.Has("value_int"))
-    return {c.builder->Constant(Tensor::Integer(a.Get<int64_t>("value_int")))};
+  if (a.Has("value_int")) return {c.builder->Integer(a.Get<int64_t>("value_int"))};
   if (a.Has("value_ints")) return {c.builder->Integers(a.Get<Dims>("value_ints"))};
-  if (a.Has("value_float")) {
-    return {c.builder->Constant(Tensor::Scalar(DType::kFloat32, a.Get<float>("value_float")))};
-  }
+  if (a.Has("value_float"))
+    return {c.builder->Scalar(DType::kFloat32, a.Get<float>("value_float"))};
   if (a.Has("value")) return {c.builder->Constant(a.Get<Tensor>("value"))};
   if (!a.Has("value_floats")) {
     Fail<ErrorKind::kUnsupported>("strings and sparse tensors are not supported");

@@ -157,7 +157,7 @@ void DefinePair(Registry& registry, const IndexPair& pair) {
         const std::string reduction = ReductionOf(g);
         if (reduction == "mul") return ScatterProductGradient(g);
         if (reduction == "max" || reduction == "min") return ScatterExtremumGradient(g);
-        const bool adds = reduction == "add" || g.attributes.Int("accumulate", 0) != 0;
+        const bool adds = reduction == "add" || g.attributes.Flag("accumulate");
         return {adds ? g.dy : Op(pair.write, {g.dy, g[1], Zeros(g.dy, g[2])}, {AxisOf(g)}),
                 {},
                 Op(pair.read, {g.dy, g[1]}, {AxisOf(g)})};

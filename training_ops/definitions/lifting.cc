@@ -34,8 +34,7 @@ Values AlignedOperand(const Call& c, int) {
   if (attributes.Flag("broadcast") && attributes.Has("axis")) {
     const Value trailing = Count(ShapeOf(c[0])) - Count(ShapeOf(second)) -
                            c.builder->Integer(attributes.Int("axis", 0));
-    const Value ones = Expand(c.builder->Integers({1}), Flat(trailing));
-    second = Reshape(second, Concat({ShapeOf(second), ones}, 0));
+    second = Reshape(second, Concat({ShapeOf(second), Ones(trailing)}, 0));
   }
   attributes.Erase("broadcast");
   attributes.Erase("axis");

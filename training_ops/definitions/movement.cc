@@ -50,7 +50,7 @@ Dims ReshapeTarget(const Call& c) {
   const Dims source = c[0].shape();
   Dims target = c[1].integers();
   for (size_t axis = 0; axis < target.size(); ++axis) {
-    if (target[axis] != 0 || c.attributes.Int("allowzero", 0) != 0) continue;
+    if (target[axis] != 0 || c.attributes.Flag("allowzero")) continue;
     ORTT_CHECK(axis < source.size(), "there is no axis {} whose size to copy", axis);
     target[axis] = source[axis];
   }
@@ -158,10 +158,7 @@ void DefineStrides(Registry& registry) {
           [](const Call&, const Layout& input, const Dims& shape) {
             return View{{input.dtype, shape, input.BroadcastStrides(shape)}};
           },
-      .gradient =
-          [](G g) {
-            return Values{Op("ortt::SumToShape", {g.dy, ShapeOf(g.x)})};
-          },
+      .gradient = [](G g) { return Values{SumToShape(g.dy, ShapeOf(g.x))}; },
       .rearranges = true,
   });
 }

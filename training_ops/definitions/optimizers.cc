@@ -31,11 +31,11 @@ std::vector<Dims> AdamWShapes(const Call& c) {
 Values AdamW(const Call& c) {
   const Step s(c);
   const Value beta1 = c[7], beta2 = c[8], epsilon = c[9], step = c[10];
-  const std::string decay = c.attributes.Get<std::string>("decay", "before");
+  const std::string decay = c.attributes.Text("decay", "before");
 
   // Both bias corrections are folded into scalars, which leaves one division for each element.
-  const Value root = Unary("Sqrt", 1 - Binary("Pow", beta2, step));
-  const Value size = s.Narrow(s.rate * root / (1 - Binary("Pow", beta1, step)));
+  const Value root = Sqrt(1 - Pow(beta2, step));
+  const Value size = s.Narrow(s.rate * root / (1 - Pow(beta1, step)));
   const Value floor = s.Narrow(decay == "after" ? epsilon : epsilon * root);
   const Value keep1 = s.Narrow(beta1), take1 = s.Narrow(1 - beta1);
   const Value keep2 = s.Narrow(beta2), take2 = s.Narrow(1 - beta2);
@@ -43,7 +43,7 @@ Values AdamW(const Call& c) {
   const Value g = decay == "gradient" ? s.Penalized() : s.gradient;
   const Value mean = c[5] * keep1 + g * take1;
   const Value square = c[6] * keep2 + g * g * take2;
-  const Value change = mean / (Unary("Sqrt", square) + floor) * size;
+  const Value change = mean / (Sqrt(square) + floor) * size;
   if (decay == "after") return {s.Shrunk(s.weight - change), mean, square};
   return {(decay == "before" ? s.Shrunk(s.weight) : s.weight) - change, mean, square};
 }

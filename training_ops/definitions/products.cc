@@ -1,8 +1,7 @@
 // Matrix products and determinants.
 #include "training_ops/definitions/products.h"
-#include <cmath>
 
-#include <utility>
+#include <cmath>
 
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
@@ -41,18 +40,14 @@ Shapes FusedShapes(const Call& c) {
   return {shape};
 }
 
-Value Transposed(Value x) {
-  Dims order = Iota(x.rank());
-  std::swap(order[order.size() - 2], order.back());
-  return Transpose(x, order);
-}
+Value Transposed(Value x) { return MoveAxis(x, -1, -2); }
 
 Value AsRows(Value x) { return Reshape(x, {Product(SubDims(x.shape(), 0, -1)), x.shape().back()}); }
 
 // Removes vector operands and empty inner axes, so that kernels need not handle them.
 Values SimplifyProduct(const Call& c) {
   const Dims shape = ProductShape(c);
-  if (c[0].shape().back() == 0) return {Expand(ScalarLike(c[0], 0), c.builder->Integers(shape))};
+  if (c[0].shape().back() == 0) return {Filled(c[0], shape, 0)};
   if (c[0].rank() > 1 && c[1].rank() > 1) return {};
   const Value a = Reshape(c[0], AsLeft(c[0].shape()));
   return {Reshape(MatMul(a, Reshape(c[1], AsRight(c[1].shape()))), shape)};

@@ -109,8 +109,8 @@ Value OfMatrix(Value parameter, Value matrix, int64_t axis) {
   const Value real = Cast(parameter, DType::kFloat64);
   const Value rank = Count(ShapeOf(real));
   const Value is_column = Equal(rank, 1) & (Count(real) > 1);
-  const Value extra = Flat(Where(is_column, ScalarLike(rank, axis == -2 ? 1 : 0), 0));
-  return Reshape(real, Concat({ShapeOf(real), Expand(real.builder().Integers({1}), extra)}, 0));
+  const Value extra = Where(is_column, ScalarLike(rank, axis == -2 ? 1 : 0), 0);
+  return Reshape(real, Concat({ShapeOf(real), Ones(extra)}, 0));
 }
 
 Value IntegerProduct(Value a, Value a_zero, Value b, Value b_zero) {

@@ -155,7 +155,7 @@ GradientRule WithGates(size_t gates, Values (*fused)(G)) {
 
 Values GruGradient(G g) {
   const Values d = Ops(3, "ortt::GruScanGrad", {g[1], g.y, g.outputs[1], g.dy});
-  return {d[0], WeightGradient(g, d[2]), d[1], Op("ortt::SumToShape", {d[2], ShapeOf(g[3])})};
+  return {d[0], WeightGradient(g, d[2]), d[1], SumToShape(d[2], ShapeOf(g[3]))};
 }
 
 Values LstmGradient(G g) {

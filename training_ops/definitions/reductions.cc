@@ -10,7 +10,7 @@ namespace {
 
 using G = const Backward&;
 
-bool KeepsAxes(const Call& c) { return c.attributes.Int("keepdims", 1) != 0; }
+bool KeepsAxes(const Call& c) { return c.attributes.Flag("keepdims", true); }
 
 // The shape of a reduction's result, with or without the reduced axes.
 Dims ReducedShape(const Dims& input, const Dims& axes, bool keep_axes) {
@@ -23,7 +23,7 @@ Dims ReducedShape(const Dims& input, const Dims& axes, bool keep_axes) {
 
 Dims ReducedAxes(const Call& c) {
   Dims axes = c[1] ? c[1].integers() : Dims();
-  const bool all = axes.empty() && c.attributes.Int("noop_with_empty_axes", 0) == 0;
+  const bool all = axes.empty() && !c.attributes.Flag("noop_with_empty_axes");
   return all ? Iota(c[0].rank()) : axes;
 }
 
@@ -48,10 +48,8 @@ OpDef Reduction(const char* name, GradientRule gradient) {
       .size_inputs = {1},
       .simplify = [](const Call& c) -> Values {
         if (KeepsAxes(c)) return {};
-        Attributes attributes = c.attributes;
-        attributes.Set("keepdims", 1);
         const Dims shape = ReducedShape(c[0].shape(), ReducedAxes(c), /*keep_axes=*/false);
-        return {Reshape(Op(c.op, c.inputs, attributes), shape)};
+        return {Reshape(Op(c.op, c.inputs, c.attributes.With("keepdims", 1)), shape)};
       },
       .gradient = std::move(gradient),
   };
@@ -61,7 +59,7 @@ OpDef Reduction(const char* name, GradientRule gradient) {
 Values ExtremumGradient(G g) {
   const Value y = WithAxes(g, g.y);
   const Value hit = Equal(g.x, y) | (Unary("IsNaN", g.x) & Unary("IsNaN", y));
-  const Value hits = Op("ortt::SumToShape", {Cast(hit, g.x.dtype()), ShapeOf(y)});
+  const Value hits = SumToShape(Cast(hit, g.x.dtype()), ShapeOf(y));
   return {Where(hit, WithAxes(g, g.dy) / hits, 0)};
 }
 
@@ -287,9 +285,8 @@ void DefineReductions(Registry& registry) {
           },
       .size_inputs = {1},
       .gradient = [](G g) -> Values {
-        Attributes attributes = g.attributes;
-        attributes.Set("reverse", g.attributes.Int("reverse", 0) == 0 ? 1 : 0);
-        return {Op("CumSum", {g.dy, g[1]}, attributes)};
+        return {Op("CumSum", {g.dy, g[1]},
+                   g.attributes.With("reverse", !g.attributes.Flag("reverse")))};
       },
   });
 }

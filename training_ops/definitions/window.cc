@@ -28,7 +28,7 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
   strides = Bounded("strides", attributes.Get("strides", Dims(rank, 1)), rank, 1);
   dilations = Bounded("dilations", attributes.Get("dilations", Dims(rank, 1)), rank, 1);
   const Dims pads = Bounded("pads", attributes.Get("pads", Dims(2 * rank, 0)), 2 * rank, 0);
-  const std::string auto_pad = attributes.Get<std::string>("auto_pad", "NOTSET");
+  const std::string auto_pad = attributes.Text("auto_pad", "NOTSET");
   ORTT_CHECK(auto_pad.empty() || auto_pad == "NOTSET" || auto_pad == "VALID" ||
                  auto_pad == "SAME_UPPER" || auto_pad == "SAME_LOWER",
              "auto_pad cannot be '{}'", auto_pad);
@@ -43,7 +43,7 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
       before = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
       after = total - before;
     }
-    const bool rounds_up = attributes.Int("ceil_mode", 0) != 0;
+    const bool rounds_up = attributes.Flag("ceil_mode");
     const int64_t room = input[axis] + before + after - extent + (rounds_up ? stride - 1 : 0);
     ORTT_CHECK(room >= 0, "the kernel {} is larger than the padded input {}", ToString(kernel),
                ToString(input));
