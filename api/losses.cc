@@ -78,9 +78,8 @@ class LossBuilder {
     const Graph& loss = inner.graph;
     ORTT_CHECK(!loss.inputs.empty() && loss.outputs.size() == 1,
                "a loss graph must have an input, and one output");
-    const bool names_output = std::any_of(loss.inputs.begin(), loss.inputs.end(), [&](ValueId v) {
-      return !!Find(network_.outputs(), loss.values[v].name);
-    });
+    const bool names_output = std::ranges::any_of(
+        loss.inputs, [&](ValueId v) { return !!Find(network_.outputs(), loss.values[v].name); });
     ValueIds arguments;
     for (const ValueId value : loss.inputs) {
       const ValueInfo& info = loss.values[value];
@@ -97,8 +96,8 @@ class LossBuilder {
   }
 
   Value Find(std::span<const ValueId> among, const std::string& name) {
-    const auto found = std::find_if(among.begin(), among.end(),
-                                    [&](ValueId v) { return graph_.values[v].name == name; });
+    const auto found =
+        std::ranges::find_if(among, [&](ValueId v) { return graph_.values[v].name == name; });
     return found == among.end() ? Value() : builder_.Get(*found);
   }
 
@@ -184,7 +183,7 @@ Graph LossGraph(v1::Loss kind, const Registry& registry) {
 }
 
 v1::Loss LossNamed(const std::string& name) {
-  const auto* found = std::find(kNames.begin(), kNames.end(), name);
+  const auto* found = std::ranges::find(kNames, name);
   ORTT_CHECK(found != kNames.end(), "the loss '{}' is none of {}, and not an .onnx graph", name,
              Listed({kNames.begin(), kNames.end()}));
   return static_cast<v1::Loss>(found - kNames.begin());

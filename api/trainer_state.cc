@@ -44,7 +44,7 @@ std::string Lines(const Names& names) {
 }
 
 v1::Schedule ScheduleOf(const Checkpoint& checkpoint) {
-  const auto* decay = std::find(kDecayNames.begin(), kDecayNames.end(), checkpoint.Text("decay"));
+  const auto* decay = std::ranges::find(kDecayNames, checkpoint.Text("decay"));
   ORTT_CHECK(decay != kDecayNames.end(), "'{}' is not a kind of decay", checkpoint.Text("decay"));
   return Checked({checkpoint.Number<double>("learning_rate"),
                   checkpoint.Number<int64_t>("warmup_steps"),

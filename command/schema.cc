@@ -15,7 +15,7 @@ namespace {
 using Port = CatalogEntry::Port;
 
 bool HasFloat(const CatalogEntry& entry, const std::vector<Port>& ports) {
-  return std::any_of(ports.begin(), ports.end(), [&](const Port& port) {
+  return std::ranges::any_of(ports, [&](const Port& port) {
     const auto variable = entry.types.find(port.type);
     return Contains(variable == entry.types.end() ? Names{port.type} : variable->second,
                     "tensor(float)");

@@ -165,9 +165,8 @@ class Surveyor {
                                             ? FindDataFreeValues(graph, registry())
                                             : std::vector<bool>(graph.values.size());
     for (const Node& node : graph.nodes) {
-      const bool lacks_kernel =
-          std::any_of(survey_.gaps.begin(), survey_.gaps.end(),
-                      [&](const Gap& gap) { return gap.op == node.op && gap.lacks_kernel; });
+      const bool lacks_kernel = std::ranges::any_of(
+          survey_.gaps, [&](const Gap& gap) { return gap.op == node.op && gap.lacks_kernel; });
       const std::string_view name = ProviderOf(node, data_free).name();
       survey_.nodes.push_back({node.name, node.op, std::string(lacks_kernel ? "none" : name),
                                is_backward, named(node.inputs), named(node.outputs),
@@ -227,10 +226,9 @@ class Surveyor {
   }
 
   std::vector<DeclaredSize> TargetShape(const ValueInfo& target) const {
-    auto output =
-        std::find_if(survey_.outputs.begin(), survey_.outputs.end(), [&](const auto& entry) {
-          return options_.output.empty() || entry.name == options_.output;
-        });
+    auto output = std::ranges::find_if(survey_.outputs, [&](const auto& entry) {
+      return options_.output.empty() || entry.name == options_.output;
+    });
     ORTT_CHECK(output != survey_.outputs.end() && output->shape, "the output declares no shape");
     std::vector<DeclaredSize> shape = *output->shape;
     if (target.name == "labels" && !shape.empty()) shape.pop_back();

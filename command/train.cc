@@ -111,7 +111,7 @@ class Loop {
                "{} rows are too few to hold out {} of them", data_.rows(), train_.validation);
     validation_rows_ = SubDims(rows, 0, held_out);
     training_rows_ = SubDims(rows, held_out);
-    std::sort(training_rows_.begin(), training_rows_.end());
+    std::ranges::sort(training_rows_);
   }
 
   void Introduce() const {

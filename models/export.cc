@@ -52,10 +52,9 @@ NameSet PruneNodes(onnx::GraphProto& graph, const NamedTensors& weights) {
   for (const auto& output : graph.output()) read.insert(output.name());
   Nodes& nodes = *graph.mutable_node();
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const bool is_needed =
-        std::any_of(node->output().begin(), node->output().end(), [&](auto& name) {
-          return !name.empty() && read.contains(name) && !weights.contains(name);
-        });
+    const bool is_needed = std::ranges::any_of(node->output(), [&](auto& name) {
+      return !name.empty() && read.contains(name) && !weights.contains(name);
+    });
     is_needed ? NoteReads(*node, read) : node->Clear();
   }
   EraseIf(nodes, [](const onnx::NodeProto& node) { return node.op_type().empty(); });

@@ -11,7 +11,7 @@ namespace ortt {
 using Names = std::vector<std::string>;
 
 inline bool Contains(const Names& names, const std::string& name) {
-  return std::find(names.begin(), names.end(), name) != names.end();
+  return std::ranges::find(names, name) != names.end();
 }
 
 Names KeysOf(const NamedTensors& tensors);

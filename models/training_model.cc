@@ -65,8 +65,7 @@ Values StoredGradient(const Backward& g) {
 std::vector<bool> FindForwardNodes(const Graph& graph, const ValueIds& seeds,
                                    const Registry& registry) {
   const auto any = [](const ValueIds& values, const std::vector<bool>& flags) {
-    return std::any_of(values.begin(), values.end(),
-                       [&](auto v) { return v != kNoValue && flags[v]; });
+    return std::ranges::any_of(values, [&](auto v) { return v != kNoValue && flags[v]; });
   };
   const auto mark = [](const ValueIds& values, std::vector<bool>& flags) {
     for (const ValueId value : values) {
@@ -145,7 +144,7 @@ Network MakeStoredNetwork(Model model, const Manifest& manifest, const Registry&
     const ValueId output = FindValue(graph, network.outputs(), name, "output");
     node.inputs.push_back(output);
     node.outputs.push_back(graph.AddValue(ValueInfo(graph.values[output])));
-    std::replace(graph.outputs.begin(), graph.outputs.end(), output, node.outputs.back());
+    std::ranges::replace(graph.outputs, output, node.outputs.back());
   }
   const ValueIds leaves =
       FindValues(graph, graph.inputs, manifest.differentiated, "parameter or input");

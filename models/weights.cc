@@ -52,10 +52,9 @@ class UseFinder {
       }
       if (NoteBodies(node)) continue;
       const bool standardizes = Standardizes(node);
-      const bool adds_bias =
-          node.op == "Add" && std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId v) {
-            return Producer(v) && Contains({"MatMul", "Conv"}, Producer(v)->op);
-          });
+      const bool adds_bias = node.op == "Add" && std::ranges::any_of(node.inputs, [&](ValueId v) {
+                               return Producer(v) && Contains({"MatMul", "Conv"}, Producer(v)->op);
+                             });
       for (size_t input = 0; input < node.inputs.size(); ++input) {
         using enum InputRole;
         const InputRole role = RoleOfInput(registry_.Find(node.op), input);

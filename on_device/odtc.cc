@@ -143,8 +143,7 @@ class Writer {
 }  // namespace
 
 bool DeviceCheckpoint::IsNominal() const {
-  return std::any_of(parameters.begin(), parameters.end(),
-                     [](auto& entry) { return !entry.second; });
+  return std::ranges::any_of(parameters, [](auto& entry) { return !entry.second; });
 }
 
 DeviceCheckpoint ParseOdtc(std::string_view bytes, const std::optional<Path>& path) {
@@ -191,9 +190,7 @@ void WriteOdtc(const DeviceCheckpoint& checkpoint, bool with_optimizer, const Pa
     for (const auto& [name, tensor] : tensors) bytes += tensor ? tensor.layout().bytes() : 0;
   };
   count(checkpoint.parameters);
-  if (with_optimizer)
-    std::for_each(checkpoint.optimizer->moments.begin(), checkpoint.optimizer->moments.end(),
-                  count);
+  if (with_optimizer) std::ranges::for_each(checkpoint.optimizer->moments, count);
   AtomicFile file(path);
   std::optional<AtomicFile> external;
   if (bytes >= kMostInlineBytes) external.emplace(DataPath(path));

@@ -19,12 +19,10 @@ std::string_view CellOf(const Record& row, size_t column) {
   return column < row.cells.size() ? row.cells[column] : std::string_view();
 }
 
-size_t CountNumbers(const Record& row) {
-  return std::count_if(row.cells.begin(), row.cells.end(), IsNumber);
-}
+size_t CountNumbers(const Record& row) { return std::ranges::count_if(row.cells, IsNumber); }
 
 size_t CountFilled(const Record& row) {
-  return row.cells.size() - std::count(row.cells.begin(), row.cells.end(), "");
+  return row.cells.size() - std::ranges::count(row.cells, "");
 }
 
 // The most common value of `measure` among the first rows. A tie goes to the larger value.
@@ -34,9 +32,7 @@ size_t Typical(std::span<const Record> rows, Measure measure) {
   std::map<size_t, int, std::greater<>> counts;
   for (const Record& row : rows.first(std::min(rows.size(), kSample))) ++counts[measure(row)];
   if (counts.size() > 1) counts.erase(0);
-  return std::max_element(counts.begin(), counts.end(),
-                          [](auto& a, auto& b) { return a.second < b.second; })
-      ->first;
+  return std::ranges::max_element(counts, {}, [](auto& entry) { return entry.second; })->first;
 }
 
 // pandas calls unnamed columns 0, 1, 2 and so on.
@@ -49,7 +45,7 @@ bool CountsFromZero(const Record& row) {
 }
 
 bool IsUnits(const Record& row) {
-  return std::all_of(row.cells.begin(), row.cells.end(), [](std::string_view cell) {
+  return std::ranges::all_of(row.cells, [](std::string_view cell) {
     return cell.empty() || cell.starts_with('[') || cell.starts_with('(');
   });
 }
@@ -62,8 +58,7 @@ struct Start {
 
 Start StartAtLine(const Rows& rows, int64_t line) {
   if (line == 0) return {};
-  const auto header =
-      std::find_if(rows.begin(), rows.end(), [&](auto& row) { return row.line == line; });
+  const auto header = std::ranges::find(rows, line, &Record::line);
   ORTT_CHECK(header != rows.end(), "there is no header on line {}", line);
   return {static_cast<size_t>(header - rows.begin()) + 1, *header};
 }
@@ -75,7 +70,7 @@ Start StartAtLine(const Rows& rows, int64_t line) {
 
 bool IsGap(std::string_view cell) {
   constexpr std::array kGaps = {"", "?", "-", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL"};
-  return std::count(kGaps.begin(), kGaps.end(), cell) > 0;
+  return std::ranges::count(kGaps, cell) > 0;
 }
 
 // Throws for a header that looks like data with gaps, and for data that looks like a header.
@@ -84,8 +79,7 @@ void CheckHeader(const Rows& rows, const Start& start) {
   bool is_doubtful = false;
   if (start.header) {
     const auto is_value = [](std::string_view cell) { return IsNumber(cell) || IsGap(cell); };
-    is_doubtful =
-        !CountsFromZero(first) && std::all_of(first.cells.begin(), first.cells.end(), is_value);
+    is_doubtful = !CountsFromZero(first) && std::ranges::all_of(first.cells, is_value);
   } else if (const std::string_view last = first.cells.back(); !IsNumber(last) && !IsGap(last)) {
     is_doubtful = std::none_of(rows.begin() + static_cast<int64_t>(start.data) + 1, rows.end(),
                                [&](const Record& row) { return row.cells.back() == last; });
@@ -144,9 +138,9 @@ Column ReadColumn(const Rows& rows, size_t index, std::string name, char mark) {
 
 // Whether the values are whole numbers, all different.
 bool NumbersRows(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return std::adjacent_find(values.begin(), values.end()) == values.end() &&
-         std::all_of(values.begin(), values.end(), [](double x) { return x == std::floor(x); });
+  std::ranges::sort(values);
+  return std::ranges::adjacent_find(values) == values.end() &&
+         std::ranges::all_of(values, [](double x) { return x == std::floor(x); });
 }
 
 }  // namespace
@@ -175,8 +169,7 @@ std::vector<Column> ParseCsv(std::string_view bytes, const CsvOptions& options) 
   bool is_first = true;
   for (size_t index = 0; index < width; ++index) {
     const std::string name(start.header ? CellOf(*start.header, index) : "");
-    if (std::all_of(rows.begin(), rows.end(),
-                    [&](auto& row) { return CellOf(row, index).empty(); })) {
+    if (std::ranges::all_of(rows, [&](auto& row) { return CellOf(row, index).empty(); })) {
       if (name.empty()) continue;
     }
     Column column =

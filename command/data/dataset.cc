@@ -42,8 +42,7 @@ class ColumnSorter {
     for (const std::string& name : options.ignored) Take(name);
     std::vector<Column> targets;
     for (const std::string& name : options.targets) targets.push_back(Take(name));
-    const auto target =
-        std::find_if(inputs.begin(), inputs.end(), [](auto& i) { return IsTarget(i.name); });
+    const auto target = std::ranges::find_if(inputs, [](auto& i) { return IsTarget(i.name); });
     const bool has_target = target != inputs.end() && inputs.size() > 1;
     if (targets.empty() && has_target && Contains(NamesOf(columns_), target->name))
       targets = {Take(target->name)};
@@ -62,11 +61,10 @@ class ColumnSorter {
 
  private:
   Column Take(const std::string& name) {
-    auto found =
-        std::find_if(columns_.begin(), columns_.end(), [&](auto& c) { return c.name == name; });
+    auto found = std::ranges::find(columns_, name, &Column::name);
     if (found == columns_.end()) {
-      found = std::find_if(columns_.begin(), columns_.end(),
-                           [&](auto& c) { return Lowercase(c.name) == Lowercase(name); });
+      found = std::ranges::find_if(columns_,
+                                   [&](auto& c) { return Lowercase(c.name) == Lowercase(name); });
     }
     ORTT_CHECK(found != columns_.end(), "it has no column named '{}'. It has {}", name,
                Listed(NamesOf(columns_)));
@@ -164,10 +162,10 @@ std::map<std::string, Array> Match(std::vector<Array> arrays, const std::vector<
         return !matched.contains(i.name) && input_fits(i);
       };
       const auto fits = [&](const Array& array) { return array_fits(array, input); };
-      const auto array = std::find_if(arrays.begin(), arrays.end(), fits);
+      const auto array = std::ranges::find_if(arrays, fits);
       if (!is_open(input) || array == arrays.end()) continue;
-      if (must_be_alone && (std::count_if(inputs.begin(), inputs.end(), is_open) > 1 ||
-                            std::count_if(arrays.begin(), arrays.end(), fits) > 1))
+      if (must_be_alone &&
+          (std::ranges::count_if(inputs, is_open) > 1 || std::ranges::count_if(arrays, fits) > 1))
         continue;
       matched[input.name] = std::move(*array);
       arrays.erase(array);
@@ -202,7 +200,7 @@ Tensor Shaped(const Tensor& tensor, const Input& input) {
   ORTT_CHECK(!input.shape.empty(), "the model takes one number for it, not rows");
   const Dims given = SubDims(tensor.shape(), 1);
   const Dims declared = SubDims(input.shape, 1);
-  if (std::count(declared.begin(), declared.end(), -1) > 0) return tensor;
+  if (std::ranges::count(declared, -1) > 0) return tensor;
   const auto squeezed = [](Dims shape) {
     std::erase(shape, 1);
     return shape;

@@ -14,7 +14,7 @@ namespace {
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 
 size_t CountDigits(std::string_view text) {
-  return std::find_if_not(text.begin(), text.end(), IsDigit) - text.begin();
+  return std::ranges::find_if_not(text, IsDigit) - text.begin();
 }
 
 bool Take(std::string_view& text, std::initializer_list<std::string_view> choices) {

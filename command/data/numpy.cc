@@ -45,8 +45,7 @@ struct ElementType {
     ORTT_CHECK(!quoted.starts_with('['),
                "it holds records. Save each field as an array of its own");
     const std::string_view code = quoted.substr(1, quoted.find(quoted[0], 1) - 1);
-    const auto* known =
-        std::find(kTypeCodes.begin(), kTypeCodes.end(), code.substr(code.empty() ? 0 : 1));
+    const auto* known = std::ranges::find(kTypeCodes, code.substr(code.empty() ? 0 : 1));
     ORTT_CHECK(known != kTypeCodes.end() && !known->empty(),
                "its elements, of the NumPy type '{}', are not plain numbers", code);
     dtype = DTypeFromOnnx(known - kTypeCodes.begin());
@@ -125,7 +124,7 @@ Tensor ParseNpy(std::string_view bytes) {
   }
   if (!Field(header, "fortran_order").starts_with("True")) return tensor;
   Dims order = Iota(std::ssize(shape));
-  std::reverse(order.begin(), order.end());
+  std::ranges::reverse(order);
   return RowMajor(tensor.Viewed({Layout::Dense(dtype, shape, order)}));
 }
 

@@ -101,9 +101,9 @@ char GuessSeparator(std::string_view text) {
   for (const char candidate : {';', '|', '\t', ',', ' '}) {
     int votes = 0;
     for (const Record& row : Splitter(text, candidate).Split(kSample)) {
-      const bool has_digit = std::any_of(
-          row.cells.begin(), row.cells.end(),
-          [](std::string_view cell) { return cell.find_first_of("0123456789") != kNone; });
+      const bool has_digit = std::ranges::any_of(row.cells, [](std::string_view cell) {
+        return cell.find_first_of("0123456789") != kNone;
+      });
       // A tab after each comma is padding.
       const bool is_split = row.cells.size() > 1 && !row.cells[0].ends_with(',');
       if (has_digit) votes += is_split ? 1 : -1;

@@ -16,9 +16,8 @@ Repeatable::Repeatable(const Graph& forward, const Registry& registry, int outpu
   for (int index = 0; index < std::ssize(forward.nodes); ++index) {
     const Node& node = forward.nodes[index];
     const OpDef& def = registry.Get(node.op);
-    const bool is_fixed = std::any_of(node.outputs.begin(), node.outputs.end(), [&](ValueId value) {
-      return outputs.contains(value) || data_free[value];
-    });
+    const bool is_fixed = std::ranges::any_of(
+        node.outputs, [&](ValueId value) { return outputs.contains(value) || data_free[value]; });
     if (is_fixed || def.dynamic || def.has_effects) continue;
     for (const ValueId value : node.outputs) producers_[value] = index;
   }
@@ -66,7 +65,7 @@ Recomputation::Recomputation(const Graph& forward, const Registry& registry, con
     const Node& node = forward.nodes[index];
     const OpDef& def = registry.Get(node.op);
     if (!(def.rearranges || def.elementwise) || !may_repeat(node)) continue;
-    const bool inputs_at_hand = std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId v) {
+    const bool inputs_at_hand = std::ranges::all_of(node.inputs, [&](ValueId v) {
       if (v == kNoValue || at_hand[v] || forward.values[v].constant) return true;
       return def.rearranges && data_free[v];  // Sizes are cheap to save.
     });

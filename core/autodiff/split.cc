@@ -45,8 +45,8 @@ class Splitter {
     ValueIds needed;
     for (const Draft& draft : drafts) {
       for (const Node& node : draft.nodes) {
-        std::copy_if(node.inputs.begin(), node.inputs.end(), std::back_inserter(needed),
-                     [&](ValueId value) { return IsForward(value); });
+        std::ranges::copy_if(node.inputs, std::back_inserter(needed),
+                             [&](ValueId value) { return IsForward(value); });
       }
     }
     const Recomputation recomputation(graph_, registry_, needed, split_.output_count, dropped);

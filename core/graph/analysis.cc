@@ -9,8 +9,8 @@ std::vector<bool> FindDataFreeValues(const Graph& graph, const Registry& registr
   for (const ValueInfo& info : graph.values) data_free.push_back(info.constant || info.holds_sizes);
   for (const Node& node : graph.nodes) {
     const OpDef& def = registry.Get(node.op);
-    const bool inputs_free = std::all_of(node.inputs.begin(), node.inputs.end(),
-                                         [&](ValueId v) { return v == kNoValue || data_free[v]; });
+    const bool inputs_free =
+        std::ranges::all_of(node.inputs, [&](ValueId v) { return v == kNoValue || data_free[v]; });
     for (const ValueId value : node.outputs) {
       data_free[value] = def.reads_shape_only || (inputs_free && !def.dynamic);
     }
@@ -23,8 +23,8 @@ std::vector<bool> FindSizeValues(const Graph& graph, const Registry& registry) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const OpDef& def = registry.Get(node->op);
     const bool folds =
-        !def.reads_shape_only && std::any_of(node->outputs.begin(), node->outputs.end(),
-                                             [&](ValueId value) { return is_size[value]; });
+        !def.reads_shape_only &&
+        std::ranges::any_of(node->outputs, [&](ValueId value) { return is_size[value]; });
     for (int index = 0; index < std::ssize(node->inputs); ++index) {
       if (node->inputs[index] == kNoValue) continue;
       if (folds || def.IsSizeInput(index)) is_size[node->inputs[index]] = true;

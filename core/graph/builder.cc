@@ -37,8 +37,7 @@ Dims Value::integers() const {
 }
 
 bool Call::IsTyped() const {
-  return std::all_of(inputs.begin(), inputs.end(),
-                     [](Value v) { return !v || v.dtype() != DType::kUnknown; });
+  return std::ranges::all_of(inputs, [](Value v) { return !v || v.dtype() != DType::kUnknown; });
 }
 
 Values Builder::Emit(const Call& call) {
@@ -83,7 +82,7 @@ Value Op(std::string op, Values inputs, Attributes attributes) {
 }
 
 Values Ops(int output_count, std::string op, Values inputs, Attributes attributes) {
-  const auto present = std::find_if(inputs.begin(), inputs.end(), [](Value v) { return !!v; });
+  const auto present = std::ranges::find_if(inputs, [](Value v) { return !!v; });
   ORTT_CHECK(present != inputs.end(), "{} has no inputs", op);
   Builder& builder = present->builder();
   return builder.Emit(

@@ -31,8 +31,7 @@ CatalogEntry Describe(const onnx::OpSchema& schema, std::vector<int> versions) {
     entry.attributes.push_back(
         {name, TypeName(attribute.type), attribute.description, attribute.required});
   }
-  std::sort(entry.attributes.begin(), entry.attributes.end(),
-            [](auto& a, auto& b) { return a.name < b.name; });
+  std::ranges::sort(entry.attributes, {}, &CatalogEntry::Setting::name);
   for (const auto& constraint : schema.typeConstraintParams()) {
     entry.types[constraint.type_param_str] = constraint.allowed_type_strs;
   }
@@ -75,7 +74,7 @@ std::vector<CatalogEntry> Catalog() {
   }
   std::vector<CatalogEntry> entries;
   for (auto& [name, history] : versions) {
-    std::sort(history.begin(), history.end());
+    std::ranges::sort(history);
     entries.push_back(Describe(*onnx::OpSchemaRegistry::Schema(name, history.back()), history));
   }
   for (const Schema& schema : AllSchemas()) entries.push_back(Describe(schema));

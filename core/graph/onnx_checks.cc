@@ -14,8 +14,7 @@ namespace {
 
 void CheckAgainstOurSchema(const onnx::NodeProto& node, const Schema& schema) {
   const auto check_count = [](std::string_view what, int count, const auto& parameters) {
-    const auto required = std::count_if(parameters.begin(), parameters.end(),
-                                        [](const auto& p) { return p.arity == Arity::kOne; });
+    const auto required = std::ranges::count(parameters, Arity::kOne, &Parameter::arity);
     const bool variadic = !parameters.empty() && parameters.back().arity == Arity::kVariadic;
     ORTT_CHECK(count >= required && (variadic || count <= std::ssize(parameters)),
                "it cannot have {} {}", count, what);
@@ -23,8 +22,8 @@ void CheckAgainstOurSchema(const onnx::NodeProto& node, const Schema& schema) {
   check_count("inputs", node.input_size(), schema.inputs);
   check_count("outputs", node.output_size(), schema.outputs);
   for (const AttributeSchema& expected : schema.attributes) {
-    const auto given = std::find_if(node.attribute().begin(), node.attribute().end(),
-                                    [&](const auto& a) { return a.name() == expected.name; });
+    const auto given = std::ranges::find_if(
+        node.attribute(), [&](const auto& a) { return a.name() == expected.name; });
     const bool fits = given == node.attribute().end()
                           ? !expected.required
                           : given->type() == static_cast<int>(expected.type);

@@ -231,8 +231,7 @@ Model LoadSkeleton(onnx::ModelProto skeleton, const Model& original) {
 
 Model LoadOnnxFunction(const Model& model, const std::string& name) {
   onnx::ModelProto proto = SkeletonOf(model);
-  const auto function = std::find_if(proto.functions().begin(), proto.functions().end(),
-                                     [&](const auto& defined) { return defined.name() == name; });
+  const auto function = std::ranges::find(proto.functions(), name, &onnx::FunctionProto::name);
   ORTT_CHECK(function != proto.functions().end(), "the model has no function named '{}'", name);
   onnx::GraphProto& graph = *proto.mutable_graph();
   *graph.mutable_node() = function->node();

@@ -110,7 +110,7 @@ struct OpDef {
   std::vector<InputRole> roles = {InputRole::kData};
 
   bool IsSizeInput(int index) const {
-    return std::find(size_inputs.begin(), size_inputs.end(), index) != size_inputs.end();
+    return std::ranges::find(size_inputs, index) != size_inputs.end();
   }
 
   DType OutputType(const Call& call, int output) const {

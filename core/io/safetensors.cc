@@ -22,7 +22,7 @@ constexpr std::array<std::string_view, 17> kTypeNames = {"",    "F32", "U8", "I8
                                                          "U32", "U64", "",   "",     "BF16"};
 
 DType TypeNamed(const std::string& name) {
-  const auto* const found = std::find(kTypeNames.begin(), kTypeNames.end(), name);
+  const auto* const found = std::ranges::find(kTypeNames, name);
   if (found == kTypeNames.end())
     Fail<ErrorKind::kUnsupported>("the type {} is not supported", name);
   return DTypeFromOnnx(found - kTypeNames.begin());
@@ -91,7 +91,7 @@ void WriteSafetensors(const Path& path, const Safetensors& contents) {
   // The widest elements come first, so that each tensor is aligned.
   std::vector<std::pair<std::string, Tensor>> tensors(contents.tensors.begin(),
                                                       contents.tensors.end());
-  std::stable_sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) {
+  std::ranges::stable_sort(tensors, [](const auto& a, const auto& b) {
     return SizeOf(a.second.dtype()) > SizeOf(b.second.dtype());
   });
   Json header = {{kMetadata, contents.metadata}};

@@ -266,9 +266,8 @@ class Planner final : public KernelContext {
 
   // Both must have the same layout, and the kernel must read that memory through no other input.
   bool MayOverwrite(const Placed& input, const Layout& output) const {
-    const auto readers = std::count_if(inputs_.begin(), inputs_.end(), [&](const Placed& other) {
-      return other.place.buffer == input.place.buffer;
-    });
+    const auto readers = std::ranges::count_if(
+        inputs_, [&](const Placed& other) { return other.place.buffer == input.place.buffer; });
     return readers == 1 && input.place.offset == 0 && input.layout.dtype == output.dtype &&
            input.layout.shape == output.shape && input.layout.IsDense(output.Order());
   }
@@ -281,7 +280,7 @@ class Planner final : public KernelContext {
     if (ownership == Ownership::kOwned) {
       return buffer.kind == Kind::kArena && buffer.bytes == layout.bytes() && layout.IsRowMajor();
     }
-    return std::all_of(layout.strides.begin(), layout.strides.end(), [](auto s) { return s >= 0; });
+    return std::ranges::all_of(layout.strides, [](auto s) { return s >= 0; });
   }
 
   void Export(size_t index, Ownership ownership) {

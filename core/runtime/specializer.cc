@@ -64,8 +64,8 @@ const Device& Specializer::DeviceFor(const OpDef& def) const {
 }
 
 bool Specializer::NeedsWidening(const OpDef& def, const Call& call) const {
-  const bool has_half = std::any_of(call.inputs.begin(), call.inputs.end(),
-                                    [](Value input) { return input && IsHalf(input.dtype()); });
+  const bool has_half =
+      std::ranges::any_of(call.inputs, [](Value input) { return input && IsHalf(input.dtype()); });
   return has_half && !def.rearranges && !def.reads_shape_only && !target_.cpu->Takes(call);
 }
 

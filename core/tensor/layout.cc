@@ -37,9 +37,8 @@ Dims Layout::Order() const {
     if (shape[axis] != 1) places.push_back(axis);
   }
   Dims sorted = places;
-  std::stable_sort(sorted.begin(), sorted.end(), [&](int64_t a, int64_t b) {
-    return std::abs(strides[a]) > std::abs(strides[b]);
-  });
+  std::ranges::stable_sort(
+      sorted, [&](int64_t a, int64_t b) { return std::abs(strides[a]) > std::abs(strides[b]); });
   Dims order = Iota(rank());
   for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
   return order;

@@ -23,15 +23,13 @@ Dims VoteOnOrder(const KernelContext& context, const Dims& shape) {
   if (const Dims preferred = context.PreferredOrder(0); preferred.size() == shape.size()) {
     ++votes[preferred];
   }
-  return std::max_element(votes.begin(), votes.end(),
-                          [](auto& a, auto& b) { return a.second < b.second; })
-      ->first;
+  return std::ranges::max_element(votes, {}, [](auto& entry) { return entry.second; })->first;
 }
 
 // Gives the output the axis order of `like`. A broadcast tensor has no meaningful order, so the
 // output then stays row-major.
 Layout FollowOrder(KernelContext& context, const Layout& like) {
-  const bool repeats = std::find(like.strides.begin(), like.strides.end(), 0) != like.strides.end();
+  const bool repeats = std::ranges::find(like.strides, 0) != like.strides.end();
   return repeats ? context.output(0) : context.ChooseOrder(0, like.Order());
 }
 

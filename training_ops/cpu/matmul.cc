@@ -43,7 +43,7 @@ Layout Tidy(const Layout& layout) {
 bool IsBlasLike(const Layout& layout) {
   const auto is_positive = [](int64_t stride) { return stride > 0; };
   const Dims matrix = SubDims(layout.strides, -2);
-  return std::all_of(layout.strides.begin(), layout.strides.end(), is_positive) &&
+  return std::ranges::all_of(layout.strides, is_positive) &&
          ((matrix[1] == 1 && matrix[0] >= layout.shape.back()) ||
           (matrix[0] == 1 && matrix[1] >= layout.shape[layout.rank() - 2]));
 }

@@ -56,7 +56,7 @@ Tensors Occurrences(const Tensor& x, int64_t axis, bool is_sorted) {
   for (int64_t slice = 0; slice < around.size; ++slice) equals[slice].push_back(slice);
   std::vector<Dims> groups;
   for (auto& [first, members] : equals) groups.push_back(std::move(members));
-  if (!is_sorted) std::sort(groups.begin(), groups.end());
+  if (!is_sorted) std::ranges::sort(groups);
   for (const Dims& members : groups) {
     for (const int64_t slice : members) inverse[slice] = std::ssize(firsts);
     firsts.push_back(members[0]);
@@ -102,12 +102,11 @@ Tensors NonMaxSuppression(std::span<const Tensor> inputs, bool is_centred) {
     const float* box = boxes.data<float>() + list / shape[1] * shape[2] * 4;
     Dims candidates = Iota(shape[2]);
     std::erase_if(candidates, [&](int64_t i) { return !(score[i] > least_score); });
-    std::stable_sort(candidates.begin(), candidates.end(),
-                     [&](int64_t a, int64_t b) { return score[a] > score[b]; });
+    std::ranges::stable_sort(candidates, [&](int64_t a, int64_t b) { return score[a] > score[b]; });
     Dims kept;
     for (const int64_t i : candidates) {
       if (static_cast<double>(kept.size()) >= most) break;
-      const bool is_covered = std::any_of(kept.begin(), kept.end(), [&](int64_t other) {
+      const bool is_covered = std::ranges::any_of(kept, [&](int64_t other) {
         return Overlap(box + 4 * i, box + 4 * other, is_centred) > most_overlap;
       });
       if (is_covered) continue;

@@ -72,7 +72,7 @@ TileProgram::TileProgram(const Graph& body, const std::vector<bool>& is_direct)
       written(body.values.size(), -1),
       last_read(body.values.size(), -1) {
   const auto output_index = [&](ValueId value) {
-    return std::find(body.outputs.begin(), body.outputs.end(), value) - body.outputs.begin();
+    return std::ranges::find(body.outputs, value) - body.outputs.begin();
   };
   for (const Node& node : body.nodes) {
     const ValueId output = node.outputs[0];

@@ -10,7 +10,7 @@ namespace ortt {
 namespace {
 
 bool Contains(const Dims& labels, int64_t label) {
-  return std::find(labels.begin(), labels.end(), label) != labels.end();
+  return std::ranges::find(labels, label) != labels.end();
 }
 
 // A letter is its own label. The axes under an ellipsis count back from -1, so that they broadcast.
@@ -50,8 +50,7 @@ struct Equation {
     }
     for (const auto& [label, count] : counts) {
       if (arrow == text.size() && (label < 0 || count == 1)) result.push_back(label);
-      ORTT_CHECK(std::count(result.begin(), result.end(), label) <= 1,
-                 "the result repeats a label");
+      ORTT_CHECK(std::ranges::count(result, label) <= 1, "the result repeats a label");
     }
     for (const int64_t label : result) {
       ORTT_CHECK(counts.contains(label), "the result has a label that no input has");

@@ -198,7 +198,7 @@ void CheckIndexType(Value indices) {
 
 std::string Choice(const Call& call, const char* name, const std::vector<std::string>& choices) {
   std::string given = call.attributes.Text(name, choices[0]);
-  if (std::find(choices.begin(), choices.end(), given) != choices.end()) return given;
+  if (std::ranges::find(choices, given) != choices.end()) return given;
   std::string known;
   for (const std::string& choice : choices) known += (known.empty() ? "" : ", ") + choice;
   Fail("{} is '{}', but must be one of {}", name, given, known);

@@ -55,7 +55,7 @@ Dims ReshapeTarget(const Call& c) {
     target[axis] = source[axis];
   }
   const Dims asked = target;
-  if (const auto free = std::find(target.begin(), target.end(), -1); free != target.end()) {
+  if (const auto free = std::ranges::find(target, -1); free != target.end()) {
     *free = 1;
     ORTT_CHECK(Product(target) > 0, "the -1 in the shape {} is ambiguous", ToString(asked));
     *free = Product(source) / Product(target);
@@ -81,8 +81,8 @@ Dims UnsqueezeTarget(const Call& c) {
   Dims shape = c[0].shape();
   const int64_t rank = std::ssize(shape) + std::ssize(axes);
   for (int64_t& axis : axes) axis = NormalizeAxis(axis, rank);
-  std::sort(axes.begin(), axes.end());
-  ORTT_CHECK(std::adjacent_find(axes.begin(), axes.end()) == axes.end(), "an axis is repeated");
+  std::ranges::sort(axes);
+  ORTT_CHECK(std::ranges::adjacent_find(axes) == axes.end(), "an axis is repeated");
   for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
   return shape;
 }
@@ -120,7 +120,7 @@ void DefineReshapes(Registry& registry) {
 
 Dims Permutation(const Call& c) {
   Dims reversed = Iota(c[0].rank());
-  std::reverse(reversed.begin(), reversed.end());
+  std::ranges::reverse(reversed);
   Dims order = c.attributes.Get("perm", reversed);
   ORTT_CHECK(InversePermutation(order).size() == reversed.size(), "perm must have {} axes",
              reversed.size());

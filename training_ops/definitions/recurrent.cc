@@ -61,7 +61,7 @@ Value Sequence(const Values& steps, const Dims& shape, Value like) {
 }
 
 Value Reversed(Values steps, const Dims& shape, Value like) {
-  std::reverse(steps.begin(), steps.end());
+  std::ranges::reverse(steps);
   return Sequence(steps, shape, like);
 }
 

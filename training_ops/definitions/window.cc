@@ -7,9 +7,8 @@ namespace ortt {
 namespace {
 
 Dims Bounded(const char* name, Dims values, size_t count, int64_t lowest) {
-  const bool fits = std::all_of(values.begin(), values.end(), [&](int64_t value) {
-    return value >= lowest && value <= INT32_MAX;
-  });
+  const bool fits = std::ranges::all_of(
+      values, [&](int64_t value) { return value >= lowest && value <= INT32_MAX; });
   ORTT_CHECK(values.size() == count && fits, "{} must be {} numbers from {} up, but is {}", name,
              count, lowest, ToString(values));
   return values;

@@ -47,9 +47,7 @@ DynamicKernel PrepareBackward(const Node& node) {
   return [call = HostCall(node), count = node.outputs.size()](std::span<const Tensor> inputs,
                                                               const RunOptions& options) {
     const auto gradients = inputs.subspan(1);
-    if (std::none_of(gradients.begin(), gradients.end(), [](const Tensor& t) { return !!t; })) {
-      return Tensors(count);
-    }
+    if (std::ranges::none_of(gradients, [](const Tensor& t) { return !!t; })) return Tensors(count);
     Tensors results = call.CallbacksOf(options).Backward(inputs[0], gradients);
     call.Check(results, /*may_be_absent=*/true);
     return results;
