@@ -28,11 +28,11 @@ std::vector<Placed> Splice(const DraftPlan& block, std::span<const Placed> input
   }
   // The block's in-place offers assumed that its inputs are whole, distinct buffers, so recheck.
   for (const auto& [step, output, input] : block.offers) {
-    const Place host = relocated({input});
+    const Place reused = relocated({input});
     const auto readers =
-        std::ranges::count(steps[step + step_shift].inputs, host.buffer, &Place::buffer);
-    if (readers == 1 && host.offset == 0)
-      into.offers.push_back({step + step_shift, output + buffer_shift, host.buffer});
+        std::ranges::count(steps[step + step_shift].inputs, reused.buffer, &Place::buffer);
+    if (readers == 1 && reused.offset == 0)
+      into.offers.push_back({step + step_shift, output + buffer_shift, reused.buffer});
   }
   std::vector<Placed> outputs = block.outputs;
   for (Placed& output : outputs) output.place = relocated(output.place);

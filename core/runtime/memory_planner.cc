@@ -55,15 +55,15 @@ void TakeOffers(Plan& plan, std::vector<InPlaceOffer> offers) {
   std::vector<int> home(plan.buffers.size());
   std::iota(home.begin(), home.end(), 0);
   for (const auto& [step, output, input] : offers) {
-    Buffer& host = plan.buffers[home[input]];
-    const Buffer& guest = plan.buffers[output];
+    Buffer& reused = plan.buffers[home[input]];
+    const Buffer& result = plan.buffers[output];
     // An output that is never read must not make the buffer that it overwrites look free again.
-    if (home[output] != output || guest.last_step == step) continue;
-    if (host.last_step != step || host.bytes != guest.bytes) continue;
-    if (host.kind != Kind::kArena && !host.is_donated) continue;
-    if (!host.is_donated) host.kind = guest.kind;
-    plan.changes_inputs |= host.is_donated;
-    host.last_step = guest.last_step;
+    if (home[output] != output || result.last_step == step) continue;
+    if (reused.last_step != step || reused.bytes != result.bytes) continue;
+    if (reused.kind != Kind::kArena && !reused.is_donated) continue;
+    if (!reused.is_donated) reused.kind = result.kind;
+    plan.changes_inputs |= reused.is_donated;
+    reused.last_step = result.last_step;
     home[output] = home[input];
   }
   ForEachPlace(plan, [&](Place& place, int) { place.buffer = home[place.buffer]; });
