@@ -52,9 +52,10 @@ class UseFinder {
       }
       if (NoteBodies(node)) continue;
       const bool standardizes = Standardizes(node);
-      const bool adds_bias = node.op == "Add" && std::ranges::any_of(node.inputs, [&](ValueId v) {
-                               return Producer(v) && Contains({"MatMul", "Conv"}, Producer(v)->op);
-                             });
+      const auto is_product = [&](ValueId value) {
+        return Producer(value) && Contains({"MatMul", "Conv"}, Producer(value)->op);
+      };
+      const bool adds_bias = node.op == "Add" && std::ranges::any_of(node.inputs, is_product);
       for (size_t input = 0; input < node.inputs.size(); ++input) {
         using enum InputRole;
         const InputRole role = RoleOfInput(registry_.Find(node.op), input);

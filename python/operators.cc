@@ -54,8 +54,8 @@ class RuleBuilder {
   ValueIds Emit(const std::string& op, const ValueIds& inputs, const v1::Attributes& attributes,
                 int outputs) const {
     ORTT_CHECK(outputs > 0 && outputs <= 1024, "an operator cannot have {} outputs", outputs);
-    Call call{
-        &builder(), builder().registry().Get(op).name, {}, v1::Access::Unwrap(attributes), outputs};
+    const OpDef& def = builder().registry().Get(op);
+    Call call{&builder(), def.name, {}, v1::Access::Unwrap(attributes), outputs};
     for (const ValueId id : inputs) call.inputs.push_back(Get(id));
     Values results = builder().Emit(call);
     results.resize(outputs);

@@ -169,9 +169,8 @@ std::vector<Column> ParseCsv(std::string_view bytes, const CsvOptions& options) 
   bool is_first = true;
   for (size_t index = 0; index < width; ++index) {
     const std::string name(start.header ? CellOf(*start.header, index) : "");
-    if (std::ranges::all_of(rows, [&](auto& row) { return CellOf(row, index).empty(); })) {
-      if (name.empty()) continue;
-    }
+    const auto is_blank = [&](const Record& row) { return CellOf(row, index).empty(); };
+    if (name.empty() && std::ranges::all_of(rows, is_blank)) continue;
     Column column =
         ReadColumn(rows, index, name.empty() ? std::to_string(columns.size() + 1) : name, mark);
     const bool is_index = std::exchange(is_first, false) && start.header && name.empty();

@@ -32,9 +32,8 @@ ValueIds Graph::Inline(const Graph& callee, const ValueIds& arguments) {
     for (ValueId& value : ids) value = value == kNoValue ? value : renamed[value];
     return ids;
   };
-  for (const Node& node : callee.nodes)
-    nodes.push_back(
-        {node.op, rename(node.inputs), rename(node.outputs), node.attributes, node.name});
+  for (const auto& [op, reads, writes, attributes, name] : callee.nodes)
+    nodes.push_back({op, rename(reads), rename(writes), attributes, name});
   return rename(callee.outputs);
 }
 

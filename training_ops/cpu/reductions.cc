@@ -113,9 +113,9 @@ void Select(std::span<int64_t> indices, const Selection& how,
   };
   const auto kth = indices.begin() + how.k;
   if (how.is_stable) {
-    std::ranges::stable_sort(indices, precedes);
+    std::stable_sort(indices.begin(), indices.end(), precedes);
   } else if (how.is_whole) {
-    std::ranges::sort(indices, precedes);
+    std::sort(indices.begin(), indices.end(), precedes);
   } else if (how.k * 64 <= std::ssize(indices)) {
     std::partial_sort(indices.begin(), kth, indices.end(), precedes);
   } else {

@@ -285,8 +285,8 @@ void DefineReductions(Registry& registry) {
           },
       .size_inputs = {1},
       .gradient = [](G g) -> Values {
-        return {Op("CumSum", {g.dy, g[1]},
-                   g.attributes.With("reverse", !g.attributes.Flag("reverse")))};
+        const bool is_reversed = g.attributes.Flag("reverse");
+        return {Op("CumSum", {g.dy, g[1]}, g.attributes.With("reverse", !is_reversed))};
       },
   });
 }
