@@ -78,23 +78,15 @@ class LossBuilder {
     const Graph& loss = inner.graph;
     ORTT_CHECK(!loss.inputs.empty() && loss.outputs.size() == 1,
                "a loss graph must have an input, and one output");
-    ValueIds renamed;
-    for (const ValueInfo& info : loss.values) renamed.push_back(graph_.AddValue(info));
-    const bool names_output = std::any_of(loss.inputs.begin(), loss.inputs.end(), [&](ValueId v) {
-      return !!Find(network_.outputs(), loss.values[v].name);
-    });
+    const bool names_output = std::ranges::any_of(
+        loss.inputs, [&](ValueId v) { return !!Find(network_.outputs(), loss.values[v].name); });
+    ValueIds arguments;
     for (const ValueId value : loss.inputs) {
       const ValueInfo& info = loss.values[value];
       const bool is_prediction = !names_output && value == loss.inputs[0];
-      renamed[value] = Cast(is_prediction ? y_ : Source(info), info.dtype).id();
+      arguments.push_back(Cast(is_prediction ? y_ : Source(info), info.dtype).id());
     }
-    for (Node node : loss.nodes) {
-      for (ValueIds* values : {&node.inputs, &node.outputs}) {
-        for (ValueId& value : *values) value = value == kNoValue ? value : renamed[value];
-      }
-      graph_.nodes.push_back(std::move(node));
-    }
-    return Single(builder_.Get(renamed[loss.outputs[0]]), "the output of the loss graph");
+    return Single(builder_.Get(graph_.Inline(loss, arguments)[0]), "the output of the loss graph");
   }
 
  private:
@@ -104,8 +96,8 @@ class LossBuilder {
   }
 
   Value Find(std::span<const ValueId> among, const std::string& name) {
-    const auto found = std::find_if(among.begin(), among.end(),
-                                    [&](ValueId v) { return graph_.values[v].name == name; });
+    const auto found =
+        std::ranges::find_if(among, [&](ValueId v) { return graph_.values[v].name == name; });
     return found == among.end() ? Value() : builder_.Get(*found);
   }
 
@@ -150,10 +142,9 @@ class LossBuilder {
     const Value classes = SizeAlong(y_, -1);
     const Value tail = ProductOf(Slice(ShapeOf(x), 0, axis, INT64_MAX));
     const Value size = SizeAlong(x, axis);
-    Op("ortt::Assert", {Equal(tail, classes) & Equal(size, classes)},
-       {{"message",
-         "the model's Softmax is not over its output's last axis, where cross-entropy has the "
-         "classes"}});
+    Require(Equal(tail, classes) & Equal(size, classes),
+            "the model's Softmax is not over its output's last axis, where cross-entropy has the "
+            "classes");
     return x;
   }
 
@@ -192,7 +183,7 @@ Graph LossGraph(v1::Loss kind, const Registry& registry) {
 }
 
 v1::Loss LossNamed(const std::string& name) {
-  const auto* found = std::find(kNames.begin(), kNames.end(), name);
+  const auto* found = std::ranges::find(kNames, name);
   ORTT_CHECK(found != kNames.end(), "the loss '{}' is none of {}, and not an .onnx graph", name,
              Listed({kNames.begin(), kNames.end()}));
   return static_cast<v1::Loss>(found - kNames.begin());

@@ -29,7 +29,7 @@ std::string CallOf(const Graph& graph, const Node& node) {
   std::string arguments;
   size_t tensors = 0;
   size_t others = 0;
-  for (const char kind : node.attributes.Get<std::string>("input_convention", "")) {
+  for (const char kind : node.attributes.Text("input_convention", "")) {
     if (!arguments.empty()) arguments += ", ";
     if (kind != 'd') {
       arguments += others < constants.size() ? constants[others++] : "...";
@@ -136,14 +136,14 @@ class Surveyor {
     const Names labels = Labels(forward, "");
     List(forward, labels, /*is_backward=*/false);
     for (size_t number = program.stages().size(); number-- > 0;) {
-      const TrainingStep::Stage& stage = program.stages()[number];
-      const Graph& graph = program.graphs().stages[number].graph;
+      const BackwardStage& stage = program.stages()[number];
+      const Graph& graph = stage.graph;
       Names own = Labels(graph, Format("backward{}/", number));
       auto input = graph.inputs.begin();
       for (const Slot slot : stage.results)
-        own[*input++] = labels[program.ForwardValue(slot)] + "_grad";
+        own[*input++] = labels[program.graphs().ValueOf(slot)] + "_grad";
       for (const Slot slot : stage.saved) {
-        const ValueId value = program.ForwardValue(slot);
+        const ValueId value = program.graphs().ValueOf(slot);
         if (slot.kind != Slot::kInput && !graph.values[*input].holds_sizes)
           saved_.try_emplace(slot, Survey::Entry{labels[value], forward.values[value].dtype});
         own[*input++] = labels[value];
@@ -165,9 +165,8 @@ class Surveyor {
                                             ? FindDataFreeValues(graph, registry())
                                             : std::vector<bool>(graph.values.size());
     for (const Node& node : graph.nodes) {
-      const bool lacks_kernel =
-          std::any_of(survey_.gaps.begin(), survey_.gaps.end(),
-                      [&](const Gap& gap) { return gap.op == node.op && gap.lacks_kernel; });
+      const bool lacks_kernel = std::ranges::any_of(
+          survey_.gaps, [&](const Gap& gap) { return gap.op == node.op && gap.lacks_kernel; });
       const std::string_view name = ProviderOf(node, data_free).name();
       survey_.nodes.push_back({node.name, node.op, std::string(lacks_kernel ? "none" : name),
                                is_backward, named(node.inputs), named(node.outputs),
@@ -227,10 +226,9 @@ class Surveyor {
   }
 
   std::vector<DeclaredSize> TargetShape(const ValueInfo& target) const {
-    auto output =
-        std::find_if(survey_.outputs.begin(), survey_.outputs.end(), [&](const auto& entry) {
-          return options_.output.empty() || entry.name == options_.output;
-        });
+    auto output = std::ranges::find_if(survey_.outputs, [&](const auto& entry) {
+      return options_.output.empty() || entry.name == options_.output;
+    });
     ORTT_CHECK(output != survey_.outputs.end() && output->shape, "the output declares no shape");
     std::vector<DeclaredSize> shape = *output->shape;
     if (target.name == "labels" && !shape.empty()) shape.pop_back();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "training_ops/definitions/formulas.h"
+
 namespace ortt {
 namespace {
 
@@ -15,9 +17,7 @@ constexpr std::string_view kFormatVersion = "1";
 // values.
 constexpr const char* kStoredBackward = "internal::StoredBackward";
 
-const Graph& BodyOf(const Call& call) {
-  return *call.attributes.Get<std::shared_ptr<const Graph>>("body");
-}
+const Graph& BodyOf(const Call& call) { return *call.attributes.Get<Subgraph>("body"); }
 
 // Emits a node of the body, unless it depends on a gradient that does not exist.
 Values Replay(const Node& node, const Values& known, Builder& builder) {
@@ -55,8 +55,7 @@ Values StoredGradient(const Backward& g) {
   Values gradients(seeds);
   for (const ValueId value : body.outputs) {
     const Value primal = g[gradients.size()];
-    gradients.push_back(
-        known[value] ? known[value] : Op("Expand", {ScalarLike(primal, 0), Op("Shape", {primal})}));
+    gradients.push_back(known[value] ? known[value] : Zeros(primal, primal));
   }
   return gradients;
 }
@@ -66,8 +65,7 @@ Values StoredGradient(const Backward& g) {
 std::vector<bool> FindForwardNodes(const Graph& graph, const ValueIds& seeds,
                                    const Registry& registry) {
   const auto any = [](const ValueIds& values, const std::vector<bool>& flags) {
-    return std::any_of(values.begin(), values.end(),
-                       [&](auto v) { return v != kNoValue && flags[v]; });
+    return std::ranges::any_of(values, [&](auto v) { return v != kNoValue && flags[v]; });
   };
   const auto mark = [](const ValueIds& values, std::vector<bool>& flags) {
     for (const ValueId value : values) {
@@ -146,7 +144,7 @@ Network MakeStoredNetwork(Model model, const Manifest& manifest, const Registry&
     const ValueId output = FindValue(graph, network.outputs(), name, "output");
     node.inputs.push_back(output);
     node.outputs.push_back(graph.AddValue(ValueInfo(graph.values[output])));
-    std::replace(graph.outputs.begin(), graph.outputs.end(), output, node.outputs.back());
+    std::ranges::replace(graph.outputs, output, node.outputs.back());
   }
   const ValueIds leaves =
       FindValues(graph, graph.inputs, manifest.differentiated, "parameter or input");

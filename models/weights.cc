@@ -3,15 +3,10 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 namespace ortt {
 namespace {
-
-bool IsOneOf(const std::string& op, std::initializer_list<std::string_view> ops) {
-  return std::find(ops.begin(), ops.end(), op) != ops.end();
-}
 
 InputRole RoleOfInput(const OpDef* def, size_t input) {
   return def ? def->roles[std::min(input, def->roles.size() - 1)] : InputRole::kData;
@@ -51,16 +46,16 @@ class UseFinder {
 
   std::vector<Uses> Find() && {
     for (const Node& node : graph_.nodes) {
-      if (IsOneOf(node.op, {"Identity", "Cast"})) {
+      if (Contains({"Identity", "Cast"}, node.op)) {
         for (const ValueId output : node.outputs) sources_[output] = Source(node.inputs[0]);
         continue;
       }
       if (NoteBodies(node)) continue;
       const bool standardizes = Standardizes(node);
-      const bool adds_bias =
-          node.op == "Add" && std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId v) {
-            return Producer(v) && IsOneOf(Producer(v)->op, {"MatMul", "Conv"});
-          });
+      const auto is_product = [&](ValueId value) {
+        return Producer(value) && Contains({"MatMul", "Conv"}, Producer(value)->op);
+      };
+      const bool adds_bias = node.op == "Add" && std::ranges::any_of(node.inputs, is_product);
       for (size_t input = 0; input < node.inputs.size(); ++input) {
         using enum InputRole;
         const InputRole role = RoleOfInput(registry_.Find(node.op), input);
@@ -90,7 +85,7 @@ class UseFinder {
   // Whether the node is a step of (x - mean) / deviation, applied directly to a model input.
   bool Standardizes(const Node& node) {
     const bool is_step =
-        IsOneOf(node.op, {"Sub", "Div"}) && node.inputs[0] != kNoValue && is_raw_[node.inputs[0]];
+        Contains({"Sub", "Div"}, node.op) && node.inputs[0] != kNoValue && is_raw_[node.inputs[0]];
     if (is_step && node.outputs[0] != kNoValue) is_raw_[node.outputs[0]] = true;
     return is_step;
   }

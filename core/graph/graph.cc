@@ -13,7 +13,7 @@ constexpr std::string_view kBeforeNodeName = "node '";
 }  // namespace
 
 ValueId Graph::AddValue(ValueInfo info) {
-  // What is folded away leaves no node, so counting those is not enough.
+  // Constant folding adds values without nodes, so the limit on nodes is not enough.
   ORTT_CHECK(std::ssize(values) < 4 * limits::kNodes, "the graph grows to over {} values",
              4 * limits::kNodes);
   if (info.constant) {
@@ -22,6 +22,19 @@ ValueId Graph::AddValue(ValueInfo info) {
   }
   values.push_back(std::move(info));
   return static_cast<ValueId>(values.size() - 1);
+}
+
+ValueIds Graph::Inline(const Graph& callee, const ValueIds& arguments) {
+  ValueIds renamed;
+  for (const ValueInfo& info : callee.values) renamed.push_back(AddValue(info));
+  for (size_t i = 0; i < callee.inputs.size(); ++i) renamed[callee.inputs[i]] = arguments.at(i);
+  const auto rename = [&](ValueIds ids) {
+    for (ValueId& value : ids) value = value == kNoValue ? value : renamed[value];
+    return ids;
+  };
+  for (const auto& [op, reads, writes, attributes, name] : callee.nodes)
+    nodes.push_back({op, rename(reads), rename(writes), attributes, name});
+  return rename(callee.outputs);
 }
 
 std::vector<int> Graph::Producers() const {

@@ -64,8 +64,8 @@ const Device& Specializer::DeviceFor(const OpDef& def) const {
 }
 
 bool Specializer::NeedsWidening(const OpDef& def, const Call& call) const {
-  const bool has_half = std::any_of(call.inputs.begin(), call.inputs.end(),
-                                    [](Value input) { return input && IsHalf(input.dtype()); });
+  const bool has_half =
+      std::ranges::any_of(call.inputs, [](Value input) { return input && IsHalf(input.dtype()); });
   return has_half && !def.rearranges && !def.reads_shape_only && !target_.cpu->Takes(call);
 }
 
@@ -109,7 +109,7 @@ Value Specializer::FoldView(const OpDef& def, const Call& call, const Dims& shap
 
 void Specializer::FoldLastNode() {
   Node node = std::move(graph().nodes.back());
-  node.name = "folded";  // An error gets the name of the node that it came from in front.
+  node.name = "folded";  // The caller prefixes any error with the original node's name.
   graph().nodes.pop_back();
   GraphExtractor extractor(graph());
   extractor.AddNode(node);

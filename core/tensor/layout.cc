@@ -37,9 +37,8 @@ Dims Layout::Order() const {
     if (shape[axis] != 1) places.push_back(axis);
   }
   Dims sorted = places;
-  std::stable_sort(sorted.begin(), sorted.end(), [&](int64_t a, int64_t b) {
-    return std::abs(strides[a]) > std::abs(strides[b]);
-  });
+  std::ranges::stable_sort(
+      sorted, [&](int64_t a, int64_t b) { return std::abs(strides[a]) > std::abs(strides[b]); });
   Dims order = Iota(rank());
   for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
   return order;
@@ -67,7 +66,7 @@ Dims Layout::BroadcastStrides(DimsView target) const {
 std::optional<Layout> Layout::Reshaped(const Dims& target) const {
   Layout result = RowMajor(dtype, target);
   if (count() <= 1) return result;
-  // From the innermost axis outwards, target axes are cut from runs of evenly spaced elements.
+  // From the innermost axis out, each target axis is split off a run of evenly spaced elements.
   int64_t source = rank();
   int64_t run = 1;
   int64_t stride = 1;

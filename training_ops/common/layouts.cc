@@ -23,15 +23,13 @@ Dims VoteOnOrder(const KernelContext& context, const Dims& shape) {
   if (const Dims preferred = context.PreferredOrder(0); preferred.size() == shape.size()) {
     ++votes[preferred];
   }
-  return std::max_element(votes.begin(), votes.end(),
-                          [](auto& a, auto& b) { return a.second < b.second; })
-      ->first;
+  return std::ranges::max_element(votes, {}, [](auto& entry) { return entry.second; })->first;
 }
 
 // Gives the output the axis order of `like`. A broadcast tensor has no meaningful order, so the
 // output then stays row-major.
 Layout FollowOrder(KernelContext& context, const Layout& like) {
-  const bool repeats = std::find(like.strides.begin(), like.strides.end(), 0) != like.strides.end();
+  const bool repeats = std::ranges::find(like.strides, 0) != like.strides.end();
   return repeats ? context.output(0) : context.ChooseOrder(0, like.Order());
 }
 
@@ -72,12 +70,29 @@ std::vector<View> LayOutSliceScatter(KernelContext& context) {
   return {{output}, SliceOf(output, context.call(), 2)};
 }
 
+int64_t LayOutSoftmax(KernelContext& context) {
+  const Layout input = context.input(0);
+  const int64_t axis = NormalizeAxis(context.call().attributes.Int("axis", -1), input.rank());
+  Dims order = input.Order();
+  std::erase(order, axis);
+  order.push_back(axis);
+  context.RequireOrder(0, order);
+  context.ChooseOrder(0, order);
+  context.AllowInPlace(0, 0);
+  return input.shape[axis];
+}
+
 void ChooseProductOrder(KernelContext& context) {
   const int64_t rank = context.output(0).rank();
   const bool folds_batch = context.input(1).rank() < rank;
   if (!folds_batch && context.PreferredOrder(0) == TransposedOrder(rank)) {
     context.ChooseOrder(0, TransposedOrder(rank));
   }
+}
+
+Dims BatchStrides(const Layout& operand, DimsView batch) {
+  return Layout{operand.dtype, SubDims(operand.shape, 0, -2), SubDims(operand.strides, 0, -2)}
+      .BroadcastStrides(batch);
 }
 
 Dims TransposedOrder(int64_t rank) {

@@ -9,12 +9,6 @@
 namespace ortt::cpu {
 namespace {
 
-// NaN counts as larger than any number.
-template <typename T>
-bool IsLarger(T a, T b) {
-  return a > b || (a != a && b == b);  // NOLINT(misc-redundant-expression)
-}
-
 // A NaN beats any number, for the minimum as well as the maximum.
 template <typename T>
 bool Beats(T a, T b, bool is_max) {
@@ -67,7 +61,7 @@ KernelDef ArgExtremum(bool is_max) {
   return ForAllTypes([is_max]<typename T>(T, KernelContext& context) {
     const Attributes& attributes = context.call().attributes;
     const AroundAxis x(context.RequireRowMajor(0).shape, attributes.Int("axis", 0));
-    const bool takes_last = attributes.Int("select_last_index", 0) != 0;
+    const bool takes_last = attributes.Flag("select_last_index");
     const Workers workers(context.threads(), x.lines(), x.size);
     return [=](const KernelArgs& args) {
       workers.Each([&](int64_t line) {
@@ -88,8 +82,8 @@ template <typename T>
 Kernel CumSum(KernelContext& context) {
   const Call& call = context.call();
   const AroundAxis x(context.RequireRowMajor(0).shape, call[1].integers()[0]);
-  const bool is_exclusive = call.attributes.Int("exclusive", 0) != 0;
-  const bool is_reversed = call.attributes.Int("reverse", 0) != 0;
+  const bool is_exclusive = call.attributes.Flag("exclusive");
+  const bool is_reversed = call.attributes.Flag("reverse");
   const Workers workers(context.threads(), x.lines(), x.size);
   return [=](const KernelArgs& args) {
     workers.Each([&](int64_t line) {
@@ -135,9 +129,8 @@ Kernel TopK(KernelContext& context) {
   const Attributes& attributes = context.call().attributes;
   const AroundAxis x(context.RequireRowMajor(0).shape, attributes.Int("axis", -1));
   const AroundAxis y(context.output(0).shape, x.axis);
-  const Selection how = {y.size, attributes.Int("largest", 1) != 0,
-                         attributes.Int("sorted", 1) != 0, context.call().op == "TopK",
-                         !context.call()[1]};
+  const Selection how = {y.size, attributes.Flag("largest", true), attributes.Flag("sorted", true),
+                         context.call().op == "TopK", !context.call()[1]};
   const Workers workers(context.threads(), x.lines(), 16 * x.size);
   const ScratchArray<int64_t> scratch(context, x.size, workers.size());
   return [=](const KernelArgs& args) {
@@ -147,7 +140,7 @@ Kernel TopK(KernelContext& context) {
         const T* values = args.in<T>(0) + x.LineStart(line);
         std::iota(indices.begin(), indices.end(), 0);
         Select(indices, how, [values, step = x.inner](int64_t a, int64_t b) {
-          return IsLarger(values[a * step], values[b * step]);
+          return Beats(values[a * step], values[b * step], /*is_max=*/true);
         });
         for (int64_t i = 0, at = y.LineStart(line); i < y.size; ++i, at += y.inner) {
           args.out<T>(0)[at] = values[indices[i] * x.inner];

@@ -10,7 +10,7 @@ namespace ortt {
 namespace {
 
 bool Contains(const Dims& labels, int64_t label) {
-  return std::find(labels.begin(), labels.end(), label) != labels.end();
+  return std::ranges::find(labels, label) != labels.end();
 }
 
 // A letter is its own label. The axes under an ellipsis count back from -1, so that they broadcast.
@@ -50,8 +50,7 @@ struct Equation {
     }
     for (const auto& [label, count] : counts) {
       if (arrow == text.size() && (label < 0 || count == 1)) result.push_back(label);
-      ORTT_CHECK(std::count(result.begin(), result.end(), label) <= 1,
-                 "the result repeats a label");
+      ORTT_CHECK(std::ranges::count(result, label) <= 1, "the result repeats a label");
     }
     for (const int64_t label : result) {
       ORTT_CHECK(counts.contains(label), "the result has a label that no input has");
@@ -63,7 +62,7 @@ struct Equation {
   std::map<int64_t, int> counts;
 };
 
-// With an axis for each of `all`, which has size 1 if the operand lacks it. Repeats are diagonals.
+// Gives `x` an axis for each of `all`, of size 1 if it has none. Repeated labels take a diagonal.
 Value Aligned(Value x, const Dims& labels, const Dims& all) {
   Dims order, merged;
   Values diagonals;
@@ -138,8 +137,8 @@ Values Einsum(const Call& c) {
   return {Reshape(product, SubDims(product.shape(), 0, std::ssize(equation.result)))};
 }
 
-// An operand's gradient is the Einsum that has it as the result, if it takes no diagonal and each
-// of its axes meets another tensor.
+// An operand's gradient is an Einsum with that operand's term and the result's swapped, provided
+// that the operand repeats no label and each of its labels also occurs in another term.
 Value PortableEinsumGrad(Call einsum, Value dy, int64_t operand) {
   std::string text = einsum.attributes.Get<std::string>("equation");
   std::erase(text, ' ');

@@ -147,7 +147,7 @@ Value MoveAxis(Value x, int64_t from, int64_t to) {
   return Transpose(x, order);
 }
 
-// By halves, so that the gradient does not fill a whole tensor for each part.
+// Splits recursively in halves, so that backward does not fill a whole tensor for each part.
 Values Unstacked(Value x) {
   const int64_t count = x.shape().at(0);
   ORTT_CHECK(count <= limits::kNodes, "{} steps are too many to unroll", count);
@@ -198,7 +198,7 @@ void CheckIndexType(Value indices) {
 
 std::string Choice(const Call& call, const char* name, const std::vector<std::string>& choices) {
   std::string given = call.attributes.Text(name, choices[0]);
-  if (std::find(choices.begin(), choices.end(), given) != choices.end()) return given;
+  if (std::ranges::find(choices, given) != choices.end()) return given;
   std::string known;
   for (const std::string& choice : choices) known += (known.empty() ? "" : ", ") + choice;
   Fail("{} is '{}', but must be one of {}", name, given, known);

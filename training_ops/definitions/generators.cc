@@ -1,4 +1,4 @@
-// Operators that make tensors out of sizes, and checks.
+// Operators that make tensors out of sizes, and run-time assertions.
 #include <cmath>
 
 #include "training_ops/definitions/definitions.h"
@@ -9,12 +9,10 @@ namespace {
 
 Values ConstantOf(const Call& c) {
   const Attributes& a = c.attributes;
-  if (a.Has("value_int"))
-    return {c.builder->Constant(Tensor::Integer(a.Get<int64_t>("value_int")))};
+  if (a.Has("value_int")) return {c.builder->Integer(a.Get<int64_t>("value_int"))};
   if (a.Has("value_ints")) return {c.builder->Integers(a.Get<Dims>("value_ints"))};
-  if (a.Has("value_float")) {
-    return {c.builder->Constant(Tensor::Scalar(DType::kFloat32, a.Get<float>("value_float")))};
-  }
+  if (a.Has("value_float"))
+    return {c.builder->Scalar(DType::kFloat32, a.Get<float>("value_float"))};
   if (a.Has("value")) return {c.builder->Constant(a.Get<Tensor>("value"))};
   if (!a.Has("value_floats")) {
     Fail<ErrorKind::kUnsupported>("strings and sparse tensors are not supported");
@@ -79,7 +77,7 @@ void DefineGenerators(Registry& registry) {
         const Tensor* known = c[0].constant();
         if (!known) return {};
         if (known->ToBytes().find('\0') == std::string::npos) return {ScalarLike(c[0], 1)};
-        // It fails now, before planning can fail on the shapes that it protects.
+        // Fail now with this message, before planning fails on the shapes that it guards.
         const bool is_index = c.attributes.Flag("is_index");
         throw Error(is_index ? ErrorKind::kOutOfRange : ErrorKind::kInvalid,
                     c.attributes.Get<std::string>("message"));

@@ -50,12 +50,12 @@ Dims ReshapeTarget(const Call& c) {
   const Dims source = c[0].shape();
   Dims target = c[1].integers();
   for (size_t axis = 0; axis < target.size(); ++axis) {
-    if (target[axis] != 0 || c.attributes.Int("allowzero", 0) != 0) continue;
+    if (target[axis] != 0 || c.attributes.Flag("allowzero")) continue;
     ORTT_CHECK(axis < source.size(), "there is no axis {} whose size to copy", axis);
     target[axis] = source[axis];
   }
   const Dims asked = target;
-  if (const auto free = std::find(target.begin(), target.end(), -1); free != target.end()) {
+  if (const auto free = std::ranges::find(target, -1); free != target.end()) {
     *free = 1;
     ORTT_CHECK(Product(target) > 0, "the -1 in the shape {} is ambiguous", ToString(asked));
     *free = Product(source) / Product(target);
@@ -81,8 +81,8 @@ Dims UnsqueezeTarget(const Call& c) {
   Dims shape = c[0].shape();
   const int64_t rank = std::ssize(shape) + std::ssize(axes);
   for (int64_t& axis : axes) axis = NormalizeAxis(axis, rank);
-  std::sort(axes.begin(), axes.end());
-  ORTT_CHECK(std::adjacent_find(axes.begin(), axes.end()) == axes.end(), "an axis is repeated");
+  std::ranges::sort(axes);
+  ORTT_CHECK(std::ranges::adjacent_find(axes) == axes.end(), "an axis is repeated");
   for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
   return shape;
 }
@@ -120,7 +120,7 @@ void DefineReshapes(Registry& registry) {
 
 Dims Permutation(const Call& c) {
   Dims reversed = Iota(c[0].rank());
-  std::reverse(reversed.begin(), reversed.end());
+  std::ranges::reverse(reversed);
   Dims order = c.attributes.Get("perm", reversed);
   ORTT_CHECK(InversePermutation(order).size() == reversed.size(), "perm must have {} axes",
              reversed.size());
@@ -158,10 +158,7 @@ void DefineStrides(Registry& registry) {
           [](const Call&, const Layout& input, const Dims& shape) {
             return View{{input.dtype, shape, input.BroadcastStrides(shape)}};
           },
-      .gradient =
-          [](G g) {
-            return Values{Op("ortt::SumToShape", {g.dy, ShapeOf(g.x)})};
-          },
+      .gradient = [](G g) { return Values{SumToShape(g.dy, ShapeOf(g.x))}; },
       .rearranges = true,
   });
 }

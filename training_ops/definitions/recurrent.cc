@@ -61,7 +61,7 @@ Value Sequence(const Values& steps, const Dims& shape, Value like) {
 }
 
 Value Reversed(Values steps, const Dims& shape, Value like) {
-  std::reverse(steps.begin(), steps.end());
+  std::ranges::reverse(steps);
   return Sequence(steps, shape, like);
 }
 
@@ -137,7 +137,7 @@ Values UnrolledLstmGrad(const Call& c) {
   return {Reversed(d_gates, CheckBackward(c, 4).projected, d), d, d_cell};
 }
 
-// `fused` gives the gradients that come from the states. Those from the gates are added.
+// Adds the gradients that flow from the saved gates to those from the states, which `fused` gives.
 GradientRule WithGates(size_t gates, Values (*fused)(G)) {
   return [=](G g) {
     ORTT_CHECK(g.gradients.size() > gates, "it needs all its outputs");
@@ -155,7 +155,7 @@ GradientRule WithGates(size_t gates, Values (*fused)(G)) {
 
 Values GruGradient(G g) {
   const Values d = Ops(3, "ortt::GruScanGrad", {g[1], g.y, g.outputs[1], g.dy});
-  return {d[0], WeightGradient(g, d[2]), d[1], Op("ortt::SumToShape", {d[2], ShapeOf(g[3])})};
+  return {d[0], WeightGradient(g, d[2]), d[1], SumToShape(d[2], ShapeOf(g[3]))};
 }
 
 Values LstmGradient(G g) {

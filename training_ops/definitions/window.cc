@@ -7,9 +7,8 @@ namespace ortt {
 namespace {
 
 Dims Bounded(const char* name, Dims values, size_t count, int64_t lowest) {
-  const bool fits = std::all_of(values.begin(), values.end(), [&](int64_t value) {
-    return value >= lowest && value <= INT32_MAX;
-  });
+  const bool fits = std::ranges::all_of(
+      values, [&](int64_t value) { return value >= lowest && value <= INT32_MAX; });
   ORTT_CHECK(values.size() == count && fits, "{} must be {} numbers from {} up, but is {}", name,
              count, lowest, ToString(values));
   return values;
@@ -21,14 +20,14 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
     : input(SubDims(input_shape, 2)) {
   const size_t rank = input.size();
   ORTT_CHECK(rank > 0, "the input needs a batch, channels and at least one more axis");
-  for (const int64_t size : input_shape) Product(Dims{size});  // They may come from a tensor.
+  for (const int64_t size : input_shape) Product(Dims{size});  // Validates untrusted sizes.
   batch = input_shape[0];
   channels = input_shape[1];
   kernel = Bounded("the kernel's shape", std::move(kernel_shape), rank, 1);
   strides = Bounded("strides", attributes.Get("strides", Dims(rank, 1)), rank, 1);
   dilations = Bounded("dilations", attributes.Get("dilations", Dims(rank, 1)), rank, 1);
   const Dims pads = Bounded("pads", attributes.Get("pads", Dims(2 * rank, 0)), 2 * rank, 0);
-  const std::string auto_pad = attributes.Get<std::string>("auto_pad", "NOTSET");
+  const std::string auto_pad = attributes.Text("auto_pad", "NOTSET");
   ORTT_CHECK(auto_pad.empty() || auto_pad == "NOTSET" || auto_pad == "VALID" ||
                  auto_pad == "SAME_UPPER" || auto_pad == "SAME_LOWER",
              "auto_pad cannot be '{}'", auto_pad);
@@ -43,7 +42,7 @@ Window::Window(const Attributes& attributes, const Dims& input_shape, Dims kerne
       before = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
       after = total - before;
     }
-    const bool rounds_up = attributes.Int("ceil_mode", 0) != 0;
+    const bool rounds_up = attributes.Flag("ceil_mode");
     const int64_t room = input[axis] + before + after - extent + (rounds_up ? stride - 1 : 0);
     ORTT_CHECK(room >= 0, "the kernel {} is larger than the padded input {}", ToString(kernel),
                ToString(input));
