@@ -157,6 +157,7 @@ void TrainingSession::LoadOptimizer(const Path& optimizer_model) {
   const UpdateRule rule = ReadOptimizerModel(optimizer_model);
   const Names& trainable = s.training.parameters(true);
   const Tensors layouts = s.training.TrainableLayouts();
+  s.optimizer.emplace(rule, trainable, layouts, s.environment);
   if (!s.state->optimizer) s.state->optimizer = DeviceCheckpoint::OptimizerState();
   DeviceCheckpoint::OptimizerState& stored = *s.state->optimizer;
   // The format has a first moment even for SGD, which does not use it.
@@ -172,7 +173,6 @@ void TrainingSession::LoadOptimizer(const Path& optimizer_model) {
                  "the checkpoint's optimizer state does not fit '{}'", name);
     }
   }
-  s.optimizer.emplace(rule, trainable, layouts, s.environment);
   s.moments.clear();
   for (NamedTensors& moment : stored.moments) s.moments.emplace_back(moment, trainable);
 }

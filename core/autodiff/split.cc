@@ -25,7 +25,15 @@ class Splitter {
         hides_saved_(hides_saved),
         graph_(std::move(graph)),
         builder_(registry, graph_),
-        forward_value_count_(static_cast<ValueId>(graph_.values.size())) {}
+        forward_value_count_(static_cast<ValueId>(graph_.values.size())) {
+    // Expansions and rewrites leave values unnamed, and a saved one needs one name in both graphs.
+    for (const Node& node : graph_.nodes) {
+      for (const ValueId value : node.outputs) {
+        std::string& name = graph_.values[value].name;
+        if (name.empty()) name = Format("{}/{}", node.name, value);
+      }
+    }
+  }
 
   TrainingGraphs Split(const ValueIds& wrt, const ValueIds& dropped) && {
     std::vector<Draft> drafts = SweepStages(wrt);

@@ -47,7 +47,8 @@ enum class InputRole {
 
 struct OpDef {
   std::string name;
-  int since = 1;  // The opset from which the operator has the form defined here.
+  std::string profiled_as;  // If given, a profile counts its time under this other operator.
+  int since = 1;            // The opset from which the operator has the form defined here.
 
   // Rewrites a call from an opset older than `since` in terms of current operators.
   std::function<Values(const Call&, int opset)> lift;

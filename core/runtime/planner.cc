@@ -228,7 +228,7 @@ class Planner final : public KernelContext {
     if (const OpDef& def = target_.registry.Get(node.op); def.view) {
       AddView(def);
     } else {
-      AddKernel(ChooseDevice(def));
+      AddKernel(def);
     }
   }
 
@@ -241,7 +241,8 @@ class Planner final : public KernelContext {
     placed_[node_->outputs[0]] = {place, std::move(view->layout)};
   }
 
-  void AddKernel(bool is_on_device) {
+  void AddKernel(const OpDef& def) {
+    const bool is_on_device = ChooseDevice(def);
     outputs_.clear();
     in_place_.clear();
     scratch_bytes_ = 0;
@@ -249,7 +250,7 @@ class Planner final : public KernelContext {
       outputs_.push_back(Layout::RowMajor(graph_.values[value].dtype, graph_.shape(value)));
     }
     Step step{.kernel = (is_on_device ? target_.device : target_.cpu)->Prepare(*this),
-              .label = {node_->op, description_}};
+              .label = {def.profiled_as.empty() ? def.name : def.profiled_as, description_}};
     for (const Placed& placed : inputs_) step.inputs.push_back(placed.place);
     for (size_t index = 0; index < outputs_.size(); ++index) {
       placed_[node_->outputs[index]] = AddTemporary(outputs_[index], is_on_device);

@@ -240,7 +240,10 @@ void DefineProducts(Registry& registry) {
       },
       .depth = [](const Dims& a, const Dims&) { return a.back(); },
   });
-  registry.Add({.name = kFusedMatMul, .type = AlwaysType(DType::kFloat32), .shapes = FusedShapes});
+  registry.Add({.name = kFusedMatMul,
+                .profiled_as = "MatMul",
+                .type = AlwaysType(DType::kFloat32),
+                .shapes = FusedShapes});
   registry.Add({
       .name = "ortt::MatMulGradA",
       .size_inputs = {2},
