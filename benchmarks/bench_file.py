@@ -16,7 +16,7 @@ from onnxruntime_training import ORTModule, Trainer
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 RATE = 1e-5
-TURNS = 15
+TURNS = 11
 # The rows of a batch, and the fewest and most words in each.
 BATCHES = {"padded": (16, 6, 50), "full": (8, 200, 200), "long, padded": (4, 50, 400)}
 

@@ -158,6 +158,22 @@ def test_a_query_that_sees_no_key_gives_what_eager_gives(provider, function):
     assert compare(function, with_a_blind_query, torch.float32) >= ATTENTION
 
 
+@pytest.mark.parametrize("hidden", [torch.finfo().min, -math.inf])
+@pytest.mark.parametrize("rows", [1, None], ids=["padding", "causal"])
+def test_trailing_keys_that_an_added_mask_hides_are_skipped(hidden, rows):
+    def inputs(length):
+        keep = torch.ones(length, length + 2, dtype=torch.bool).tril(3)[:rows]
+        return *heads(2, 3)(length)[:3], additive(keep, torch.ones(1), hidden)
+
+    def function(q, k, v, mask):
+        return (q @ k.mT + mask).softmax(-1) @ v
+
+    assert compare(function, inputs, torch.float32) >= ATTENTION
+    q, k, v, mask = (x.detach() for x in inputs(100))
+    v[:, :, -1] = math.nan
+    assert strict(stateless(function))(q, k, v, mask)[:, :, :48].isfinite().all()
+
+
 def test_replaced_scores_spread_no_nan(provider):
     def function(q, k, v, keep):
         y = filled(-math.inf)(q, k, v.detach(), keep)
@@ -219,7 +235,7 @@ def rotary(x, cos, sin, split=4):
 
 def tables(x):
     """Their halves differ, unlike a model's."""
-    angles = torch.arange(x.size(1) * 8).to(x.dtype).view(-1, 8)
+    angles = torch.arange(x[0].numel()).to(x.dtype).view(x[0].shape)
     return angles.cos(), angles.sin()
 
 
@@ -240,8 +256,6 @@ def compare_layer(function, dtype=torch.float64):
         ("gelu", lambda m, x: tanh_gelu(x)),
         ("rotary", lambda m, x: rotary(x, *tables(x))),
         ("rotary", lambda m, x: rotary(x, m.w, m.b)),
-        ("rotary", lambda m, x: rotary(x, *tables(x), split=3)),
-        ("rotary", lambda m, x: rotary(x, m.w[:1], m.b)),
     ],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -250,9 +264,15 @@ def test_layers_are_recognized(rewrites, name, function, dtype):
     assert rewrites.count(name) == 1
 
 
-def test_rotary_is_element_wise_in_both_directions(provider):
-    kernels = compare_layer(lambda m, x: rotary(x, m.w.detach(), m.b.detach()), torch.float32)
-    assert not kernels & {"Concat", "ortt::SliceScatter"}
+@pytest.mark.parametrize("trains_tables", [False, True])
+@pytest.mark.parametrize(("split", "sines"), [(32, 64), (-32, 64), (31, 64), (32, 1)])
+def test_rotary_of_equal_halves_is_element_wise(provider, trains_tables, split, sines):
+    def inputs(length):
+        cos, sin = (torch.randn(length, n).requires_grad_(trains_tables) for n in (64, sines))
+        return variable(3, length, 64), cos, sin
+
+    kernels = compare(lambda *operands: rotary(*operands, split), inputs, torch.float32)
+    assert ("Concat" not in kernels) == (abs(split) == 32 and sines == 64)
 
 
 @pytest.mark.parametrize(
@@ -319,7 +339,7 @@ def test_log_probabilities_that_are_returned_stay(rewrites):
 @pytest.mark.parametrize("rows", [3, 1], ids=["kernel", "formula"])
 def test_second_derivatives_through_every_layer(rewrites, rows):
     def function(x, labels):
-        q = rotary(tanh_gelu(layer_norm(x)), *tables(x))
+        q = rotary(tanh_gelu(layer_norm(x)), *tables(x), split=32)
         attended = (q @ x.mT).masked_fill(labels[:, None] == 1, -1e9).softmax(-1) @ x
         return (
             attended.log_softmax(-1 if rows > 1 else 1).gather(2, labels[..., None]).square().sum()
@@ -327,7 +347,10 @@ def test_second_derivatives_through_every_layer(rewrites, rows):
 
     twins = Twins(stateless(function))
     for length in (7, 9):
-        x, labels = variable(rows, length, 8, dtype=torch.float64), torch.randint(8, (rows, length))
+        x, labels = (
+            variable(rows, length, 64, dtype=torch.float64),
+            torch.randint(8, (rows, length)),
+        )
         results = []
         for module in twins:
             (first,) = torch.autograd.grad(module(x, labels), x, create_graph=True)

@@ -68,6 +68,7 @@ struct Scores {
                 context.input(kQuery).shape[0] * (by_key_head ? key_heads : heads), queries, keys,
                 width),
         transposed_keys(context, width * pitch, workers.size()),
+        scaled_queries(context, kBlock * width, workers.size()),
         scores(context, kBlock * pitch, workers.size()),
         uniform(context, keys + 2 * kRandomBlock, workers.size()) {
     if (!context.call()[kMask]) return;
@@ -77,11 +78,20 @@ struct Scores {
     if (mask.strides[3] != 1) mask.strides = context.RequireRowMajor(kMask).BroadcastStrides(shape);
   }
 
-  // to[i, j] = factor * from[j, i]
-  void Transpose(Strided<const T> from, int64_t columns, T factor, T* to) const {
-    for (int64_t key = 0; key < keys; ++key) {
-      for (int64_t i = 0; i < columns; ++i) to[i * pitch + key] = factor * from.Row(key)[i];
-    }
+  // A head's rows lie far apart, where they miss the cache and evict each other. So the products
+  // work on dense copies.
+  Strided<T> Dense(Strided<const T> from, int64_t rows, int64_t columns, T* to,
+                   T factor = 1) const {
+    gemm.copy(from, rows, columns, {to, columns});
+    if (factor != 1) loops.affine(to, rows * columns, 0, factor, 0, to);
+    return {to, columns};
+  }
+
+  // Each row of the copy ends in zeros, so that products with it can take whole vectors.
+  void Transpose(Strided<const T> from, int64_t columns, T* to) const {
+    gemm.copy(from.Transposed(), columns, keys, {to, pitch});
+    for (T* row = to; row < to + columns * pitch; row += pitch)
+      std::fill(row + keys, row + RoundUp(keys, kKeyStep), 0);
   }
 
   template <typename Element>
@@ -93,21 +103,45 @@ struct Scores {
   Block BlockAt(const KernelArgs& args, int64_t batch, int64_t head, int64_t first) const {
     Block block = {batch, head, first, std::min(kBlock, queries - first), keys};
     if (is_causal) block.keys = std::min(keys, first + block.rows);
-    if (mask_type != DType::kBool || mask.strides[3] == 0) return block;
+    if (mask_type == DType::kUnknown || mask.strides[3] == 0) return block;
+    block.keys = mask_type == DType::kBool ? KeysSeen(args, block) : KeysWeighed(args, block);
+    return block;
+  }
+
+  int64_t KeysSeen(const KernelArgs& args, const Block& block) const {
     int64_t seen = 0;
     for (int64_t row = block.rows; row-- > 0 && seen < block.keys;) {
       const bool* flags = MaskRow<bool>(args, block, row);
       const auto* last = static_cast<const bool*>(memrchr(flags + seen, 1, block.keys - seen));
       if (last != nullptr) seen = std::min(block.keys, RoundUp(last - flags + 1, kKeyStep));
     }
-    block.keys = seen;
-    return block;
+    return seen;
+  }
+
+  // An added mask hides a key with the type's lowest number or -infinity. A query whose keys are
+  // all hidden in this way gives them equal weights, and so needs them all.
+  int64_t KeysWeighed(const KernelArgs& args, const Block& block) const {
+    constexpr T kHidden = -1e38, kVisible = -1e30;
+    int64_t seen = 0;
+    for (int64_t row = mask.strides[2] == 0 ? 1 : block.rows; row-- > 0 && seen < block.keys;) {
+      const T* biases = MaskRow<T>(args, block, row);
+      const auto shows = [](T bias) { return !(bias <= kHidden); };  // NaN is not skipped.
+      if (std::count_if(biases + seen, biases + block.keys, shows) > 0) {
+        int64_t end = block.keys;
+        while (!shows(biases[end - 1])) --end;
+        seen = std::min(block.keys, RoundUp(end, kKeyStep));
+      }
+      if (seen == 0 || !(loops.max(biases, seen) > kVisible)) return block.keys;
+    }
+    return seen;
   }
 
   Strided<T> Compute(const KernelArgs& args, int worker, const Block& block) const {
     const Strided<T> result = {scores(args, worker), pitch};
-    gemm.multiply({block.rows, block.keys, width},
-                  q.Of(args.in<T>(kQuery), block.batch, block.head).From(block.first),
+    const Strided<const T> given =
+        q.Of(args.in<T>(kQuery), block.batch, block.head).From(block.first);
+    gemm.multiply({block.rows, RoundUp(block.keys, kKeyStep), width},
+                  Dense(given, block.rows, width, scaled_queries(args, worker), scale),
                   {transposed_keys(args, worker), pitch}, result, false);
     for (int64_t row = 0; row < block.rows; ++row) {
       T* line = result.Row(row);
@@ -151,7 +185,7 @@ struct Scores {
   int64_t stream;
   bool is_causal;
   Workers workers;
-  ScratchArray<T> transposed_keys, scores;
+  ScratchArray<T> transposed_keys, scaled_queries, scores;
   ScratchArray<float> uniform;
   RowLoops<T> loops = RowLoops<T>::Find();
   GemmLoops<T> gemm = GemmLoops<T>::Find();
@@ -163,6 +197,7 @@ class Forward {
   explicit Forward(KernelContext& context)
       : s_(context, /*by_key_head=*/false),
         y_(OutputHeads(context, 0)),
+        values_(context, s_.keys * s_.value_width, s_.workers.size()),
         has_nan_rows_(context.call().attributes.Flag(attention::kHiddenRowsAreNan)) {}
 
   void operator()(const KernelArgs& args) const {
@@ -170,12 +205,12 @@ class Forward {
       const int64_t batch = item / s_.heads;
       const int64_t head = item % s_.heads;
       const int64_t key_head = head / (s_.heads / s_.key_heads);
-      s_.Transpose(s_.k.Of(args.in<T>(kKey), batch, key_head), s_.width, s_.scale,
+      s_.Transpose(s_.k.Of(args.in<T>(kKey), batch, key_head), s_.width,
                    s_.transposed_keys(args, worker));
-      for (int64_t first = 0; first < s_.queries; first += kBlock) {
-        Run(args, worker, s_.BlockAt(args, batch, head, first),
-            s_.v.Of(args.in<T>(kValue), batch, key_head));
-      }
+      const Strided<T> values = s_.Dense(s_.v.Of(args.in<T>(kValue), batch, key_head), s_.keys,
+                                         s_.value_width, values_(args, worker));
+      for (int64_t first = 0; first < s_.queries; first += kBlock)
+        Run(args, worker, s_.BlockAt(args, batch, head, first), values);
     });
   }
 
@@ -187,7 +222,7 @@ class Forward {
       T* line = weights.Row(row);
       const T largest = s_.loops.max(line, block.keys);
       const T shift = statistics[2 * row] = largest == -INFINITY ? 0 : largest;
-      const T sum = s_.loops.exponentiate(line, block.keys, shift, 1, line);
+      const T sum = s_.loops.weigh(line, block.keys, shift, 1, line);
       statistics[2 * row + 1] = sum == 0 && !has_nan_rows_ ? 0 : 1 / sum;
       if (s_.ratio > 0) s_.Drop(args, worker, block, row, line, line);
     }
@@ -200,6 +235,7 @@ class Forward {
 
   Scores<T> s_;
   Heads y_;
+  ScratchArray<T> values_;
   bool has_nan_rows_;
 };
 
@@ -217,7 +253,9 @@ class Gradient {
         dv_(OutputHeads(context, 2)),
         transposed_values_(context, s_.value_width * s_.pitch, s_.workers.size()),
         d_scores_(context, kBlock * s_.pitch, s_.workers.size()),
-        kept_(context, s_.pitch, s_.workers.size()) {
+        kept_(context, s_.pitch, s_.workers.size()),
+        key_head_(context, s_.keys * (2 * s_.width + s_.value_width), s_.workers.size()),
+        results_(context, 2 * kBlock * s_.value_width, s_.workers.size()) {
     context.RequireRowMajor(kStatistics);
   }
 
@@ -225,69 +263,66 @@ class Gradient {
     s_.workers.Share([&](int worker, int64_t item) {
       const int64_t batch = item / s_.key_heads;
       const int64_t key_head = item % s_.key_heads;
-      const KeyHead shared = {s_.k.Of(args.in<T>(kKey), batch, key_head),
-                              dk_.Of(args.out<T>(1), batch, key_head),
-                              dv_.Of(args.out<T>(2), batch, key_head)};
-      s_.Transpose(shared.keys, s_.width, s_.scale, s_.transposed_keys(args, worker));
-      s_.Transpose(s_.v.Of(args.in<T>(kValue), batch, key_head), s_.value_width, 1,
+      const Strided<const T> keys = s_.k.Of(args.in<T>(kKey), batch, key_head);
+      T* const room = key_head_(args, worker);
+      const int64_t size = s_.keys * s_.width;
+      const KeyHead shared = {s_.Dense(keys, s_.keys, s_.width, room, s_.scale),
+                              {room + size, s_.width},
+                              {room + 2 * size, s_.value_width}};
+      std::fill_n(room + size, size + s_.keys * s_.value_width, 0);
+      s_.Transpose(keys, s_.width, s_.transposed_keys(args, worker));
+      s_.Transpose(s_.v.Of(args.in<T>(kValue), batch, key_head), s_.value_width,
                    transposed_values_(args, worker));
-      for (int64_t key = 0; key < s_.keys; ++key) {
-        std::fill_n(shared.dk.Row(key), s_.width, 0);
-        std::fill_n(shared.dv.Row(key), s_.value_width, 0);
-      }
       const int64_t group = s_.heads / s_.key_heads;
       for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
         for (int64_t first = 0; first < s_.queries; first += kBlock) {
           Run(args, worker, s_.BlockAt(args, batch, head, first), shared);
         }
       }
-      Scale(shared.dk, s_.keys);
+      s_.gemm.copy(shared.dk, s_.keys, s_.width, dk_.Of(args.out<T>(1), batch, key_head));
+      s_.gemm.copy(shared.dv, s_.keys, s_.value_width, dv_.Of(args.out<T>(2), batch, key_head));
     });
   }
 
  private:
   struct KeyHead {
-    Strided<const T> keys;
-    Strided<T> dk, dv;
+    Strided<T> scaled_keys, dk, dv;
   };
 
   void Run(const KernelArgs& args, int worker, const Block& block, const KeyHead& shared) const {
     const auto rows_of = [&](const Heads& heads, auto* data) {
       return heads.Of(data, block.batch, block.head).From(block.first);
     };
-    const Strided<const T> y = rows_of(y_, args.in<T>(kResult));
-    const Strided<const T> dy = rows_of(dy_, args.in<T>(kGradient));
+    T* const room = results_(args, worker);
+    const Strided<T> y =
+        s_.Dense(rows_of(y_, args.in<T>(kResult)), block.rows, s_.value_width, room);
+    const Strided<T> dy =
+        s_.Dense(rows_of(dy_, args.in<T>(kGradient)), block.rows, s_.value_width, y.Row(kBlock));
     const Strided<T> weights = s_.Compute(args, worker, block);
     const Strided<T> d_scores = {d_scores_(args, worker), s_.pitch};
-    s_.gemm.multiply({block.rows, block.keys, s_.value_width}, dy,
+    s_.gemm.multiply({block.rows, RoundUp(block.keys, kKeyStep), s_.value_width}, dy,
                      {transposed_values_(args, worker), s_.pitch}, d_scores, false);
     const T* statistics = args.in<T>(kStatistics) + 2 * s_.QueryIndex(block, 0);
     for (int64_t row = 0; row < block.rows; ++row) {
       T* kept = weights.Row(row);
       T* whole = s_.ratio > 0 ? kept_(args, worker) : kept;
-      s_.loops.exponentiate(kept, block.keys, statistics[2 * row], statistics[2 * row + 1], whole);
+      s_.loops.weigh(kept, block.keys, statistics[2 * row], statistics[2 * row + 1], whole);
       if (s_.ratio > 0) s_.Drop(args, worker, block, row, whole, kept);
       const T total = s_.loops.dot(y.Row(row), dy.Row(row), s_.value_width);
       s_.loops.softmax_gradient(whole, kept, total, block.keys, d_scores.Row(row));
     }
-    const Strided<T> dq = rows_of(dq_, args.out<T>(0));
     s_.gemm.multiply({block.keys, s_.value_width, block.rows}, weights.Transposed(), dy, shared.dv,
                      true);
     s_.gemm.multiply({block.keys, s_.width, block.rows}, d_scores.Transposed(),
-                     rows_of(s_.q, args.in<T>(kQuery)), shared.dk, true);
-    s_.gemm.multiply({block.rows, s_.width, block.keys}, d_scores, shared.keys, dq, false);
-    Scale(dq, block.rows);
-  }
-
-  void Scale(Strided<T> matrix, int64_t rows) const {
-    for (int64_t row = 0; row < rows; ++row) {
-      s_.loops.affine(matrix.Row(row), s_.width, 0, s_.scale, 0, matrix.Row(row));
-    }
+                     {s_.scaled_queries(args, worker), s_.width}, shared.dk, true);
+    s_.gemm.multiply({block.rows, s_.width, block.keys}, d_scores, shared.scaled_keys,
+                     rows_of(dq_, args.out<T>(0)), false);
   }
 
   Scores<T> s_;
   Heads y_, dy_, dq_, dk_, dv_;
   ScratchArray<T> transposed_values_, d_scores_, kept_;
+  ScratchArray<T> key_head_, results_;  // Room for a KeyHead, and for a block of y and of dy.
 };
 
 }  // namespace

@@ -95,7 +95,7 @@ bool FitsScores(Value mask, const Dims& scores) {
 // The kernel gives each thread whole heads, and its loops are made for narrow ones. It transposes
 // each head's keys, which pays only if enough queries read them.
 bool SuitsKernel(const Call& c) {
-  constexpr int64_t kWidestHead = 256, kMostKeysForAQuery = 8;
+  constexpr int64_t kWidestHead = 128, kMostKeysForAQuery = 8;
   const Dims q = c[kQuery].shape(), k = c[kKey].shape(), v = c[kValue].shape();
   const int64_t rank = std::ssize(q), axis = c.attributes.Int("axis", -1);
   if (rank < 3 || k.size() != q.size() || v.size() != q.size()) return false;
@@ -184,6 +184,7 @@ Values GatherLogSoftmax(const Call& c) {
 
 // With the last axis split in two halves, swapping them is a view, and all else is element-wise.
 Values Rotary(const Call& c) {
+  constexpr int64_t kShortestHalf = 32;  // Shorter inner loops cost more than the copies do.
   const Value x = c[0], cos = c[1], sin = c[2];
   const int64_t axis = NormalizeAxis(c.attributes.Int("axis", -1), x.rank());
   const int64_t concat_axis = NormalizeAxis(c.attributes.Int("concat_axis", -1), x.rank());
@@ -192,7 +193,7 @@ Values Rotary(const Call& c) {
   const int64_t width = x.shape().back(), half = width / 2;
   const auto spans = [](Value y, int64_t size) { return y.rank() > 0 && y.shape().back() == size; };
   const bool swaps_halves = axis == x.rank() - 1 && concat_axis == axis && width == 2 * half &&
-                            half > 0 && spans(first, half) && spans(second, half) &&
+                            half >= kShortestHalf && spans(first, half) && spans(second, half) &&
                             KnownScalar(c[3]) == 0 &&
                             std::abs(KnownScalar(c[5]).value_or(0)) == half;
   if (!swaps_halves || !spans(cos, width) || !spans(sin, width))

@@ -153,6 +153,13 @@ void Copy(Strided<const float> from, int64_t rows, int64_t columns, Strided<floa
   }
 }
 
+void CopyDoubles(Strided<const double> from, int64_t rows, int64_t columns, Strided<double> to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column)
+      to.Row(row)[column] = *from.At(row, column).data;
+  }
+}
+
 void PackPanels(Strided<const float> from, int64_t rows, int64_t columns, float* to,
                 int64_t panel_stride) {
   const int64_t width = PanelWidth();
@@ -190,7 +197,7 @@ GemmLoops<T> MakeGemmLoops() {
   if constexpr (std::is_same_v<T, float>) {
     return {Multiply<T>, Copy, PackPanels, PanelWidth(), MultiplyPacked, IsZero};
   } else {
-    return {Multiply<T>};
+    return {Multiply<T>, CopyDoubles};
   }
 }
 

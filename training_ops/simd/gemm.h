@@ -39,11 +39,10 @@ struct GemmLoops {
   void (*multiply)(ProductSize size, Strided<const T> a, Strided<const T> b, Strided<T> c,
                    bool accumulate);
 
-  // The rest are for float32 only.
-  //
-  // In both of these, either the rows or the columns of `from` are contiguous. A panel is a dense
-  // row-major matrix with `panel_width` columns.
+  // Here and in `pack_panels`, either the rows or the columns of `from` are contiguous.
   void (*copy)(Strided<const T> from, int64_t rows, int64_t columns, Strided<T> to);
+
+  // The rest are for float32 only. A panel is a dense row-major matrix with `panel_width` columns.
   void (*pack_panels)(Strided<const T> from, int64_t rows, int64_t columns, T* to,
                       int64_t panel_stride);
   int64_t panel_width;

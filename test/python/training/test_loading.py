@@ -100,7 +100,7 @@ def test_model_over_two_gigabytes(tmp_path):
 
 
 @pytest.mark.long
-def test_gradients_through_a_published_encoder():
+def test_gradients_through_a_published_encoder(rewrites):
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     name = "sentence-transformers/all-MiniLM-L6-v2"
     module = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False).double().eval()
@@ -116,6 +116,7 @@ def test_gradients_through_a_published_encoder():
 
     trainer = Trainer(path, loss="mse")
     weights, gradients = trainer.weights(), trainer.gradients(inputs | {"target": target})
+    assert [rewrites.count(name) for name in ("attention", "layer-norm", "gelu")] == [6, 13, 6]
     assert len(gradients) == len(list(module.parameters()))
     largest = max(p.grad.norm() for p in module.parameters())
     for name, parameter in module.named_parameters():
