@@ -1,4 +1,5 @@
 // Recognises attention that is spelled out as softmax(query @ keys * scale + mask) @ value.
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 #include <map>
@@ -25,8 +26,9 @@ struct Spelling {
   Pattern query, keys, value, scale, mask, keep, hide;
   Pattern query_scale = AnyNumber(), key_scale = AnyNumber(), fill = AnyNumber(1);
 
-  Pattern product = Converted(Apply("MatMul", Either(Converted(query* query_scale), query),
-                                    Either(Converted(keys* key_scale), keys)));
+  Pattern scaled_query = query * query_scale, scaled_keys = keys * key_scale;
+  Pattern product = Converted(Apply("MatMul", Either(Converted(scaled_query), query),
+                                    Either(Converted(scaled_keys), keys)));
   Pattern divided = product / scale;
   Pattern scaled = Converted(Either(product * scale, divided, product));
   Pattern added = scaled + mask;
@@ -149,6 +151,13 @@ Rules AttentionRules(const PassContext& context) {
     return m[s.restored] && m.call(s.softmax).attributes.Int("axis", -1) == 1 &&
            m.Producer(m.call(s.restored)[1])->attributes.entries().empty();
   };
+  const auto is_not_one_trained = [=](M m) {
+    const Values operands = {m[s.query], m[s.keys], m[s.value]};
+    return std::ranges::count_if(operands, [&](Value x) { return facts->NeedsGradient(x); }) != 1;
+  };
+  const auto is_fill_low = [=](M m) {
+    return KnownScalar(m[s.fill]).value_or(-INFINITY) <= attention::kLargestFill;
+  };
   return {{
       .pattern = s.result,
       .conditions = {{"the keys are a transposed batch of matrices",
@@ -157,16 +166,8 @@ Rules AttentionRules(const PassContext& context) {
                      {"the mask needs no gradient, for which the kernel would store the scores",
                       [=](M m) { return !facts->NeedsGradient(m[s.mask]); }},
                      {"more than one operand needs a gradient, since the kernel computes all three",
-                      [=](M m) {
-                        return facts->NeedsGradient(m[s.query]) + facts->NeedsGradient(m[s.keys]) +
-                                   facts->NeedsGradient(m[s.value]) !=
-                               1;
-                      }},
-                     {"hidden scores become -1e9 or less",
-                      [=](M m) {
-                        return KnownScalar(m[s.fill]).value_or(-INFINITY) <=
-                               attention::kLargestFill;
-                      }},
+                      is_not_one_trained},
+                     {"hidden scores become -1e9 or less", is_fill_low},
                      {"the mask is not added in a half type",
                       [=](M m) { return !RoundsAfterMask(m, s); }},
                      {"every step has the query's precision",
