@@ -5,6 +5,7 @@
 
 #include "core/passes/normalize.h"
 #include "core/runtime/support.h"
+#include "training_ops/passes/partial_saves.h"
 #include "training_ops/passes/passes.h"
 
 namespace ortt {
@@ -61,8 +62,12 @@ void TrainingStep::Compile(Graph graph, const ValueIds& dropped) {
   const ValueIds trained = TrainedValues(graph);
   const bool is_foreign = environment_.memory() && !environment_.callers_device;
   graphs_ = SplitTraining(std::move(graph), *environment_.registry, trained, dropped, is_foreign);
-  forward_.emplace(graphs_.forward, OwnershipOf(graphs_.forward, graphs_.output_count),
-                   environment_.toolchain());
+  std::vector<Ownership> ownership = OwnershipOf(graphs_.forward, graphs_.output_count);
+  const std::vector<bool> is_partial = FindPartialSaves(graphs_, *environment_.registry);
+  for (size_t index = 0; index < ownership.size(); ++index) {
+    if (is_partial[index]) ownership[index] = Ownership::kPartial;
+  }
+  forward_.emplace(graphs_.forward, ownership, environment_.toolchain());
   // A model that returns something from each layer, such as its keys, has equal stages for the
   // layers. The pool lets those share their plans.
   BlueprintPool pool;

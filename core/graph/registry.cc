@@ -35,6 +35,7 @@ void Registry::SetGradient(const std::string& op, GradientRule rule) {
   OpDef& def = ops_.try_emplace(op, OpDef{.name = op}).first->second;
   if (def.dynamic) Fail<ErrorKind::kUnsupported>("the gradient of {} cannot be replaced", op);
   has_replaced_gradients_ |= def.shapes || def.expand || def.lower;
+  has_custom_gradients_ = true;
   def.gradient = std::move(rule);
   def.expands_late = true;
   if (!def.expand || def.type) return;

@@ -146,12 +146,14 @@ class Registry {
 
   // Whether SetGradient has changed an operator that was already defined.
   bool has_replaced_gradients() const { return has_replaced_gradients_; }
+  // Whether it has been called at all.
+  bool has_custom_gradients() const { return has_custom_gradients_; }
 
   const std::unordered_map<std::string, OpDef>& ops() const { return ops_; }
 
  private:
   Glue glue_;
-  bool has_replaced_gradients_ = false;
+  bool has_replaced_gradients_ = false, has_custom_gradients_ = false;
   std::unordered_map<std::string, OpDef> ops_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/sanitizer.h"
+#include "core/runtime/demand.h"
 #include "core/runtime/interrupts.h"
 
 namespace ortt {
@@ -46,8 +47,12 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile,
   };
 
   std::vector<void*> pointers;
-  for (const Step& step : steps) {
+  std::vector<std::optional<Region>> needed;
+  std::vector<Region> zeros(buffers.size());
+  for (int64_t index = 0; index < std::ssize(steps); ++index) {
+    const Step& step = steps[index];
     if (!changes_inputs) Interruptible::Poll();
+    if (index == first_skipping_step) needed = FindNeededItems(*this, address);
     for (const int buffer : step.allocates) {
       held[buffer] =
           (buffers[buffer].is_on_device ? *device : allocator).Allocate(buffers[buffer].bytes);
@@ -55,8 +60,10 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile,
     pointers.clear();
     for (const Place& place : step.inputs) pointers.push_back(address(place));
     for (const Place& place : step.outputs) pointers.push_back(address(place));
+    Sparsity sparsity(step.inputs, step.outputs, zeros,
+                      needed.empty() ? std::nullopt : std::move(needed[index]));
     const KernelArgs args{pointers.data(), pointers.data() + step.inputs.size(),
-                          address(step.scratch)};
+                          address(step.scratch), &sparsity};
     MarkOperands(*this, step, arena.get(), Unpoison);
     const auto label = [&] {
       return StepLabel{step.label.op, WithNodeName(step.label.description, names)};
@@ -69,13 +76,16 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile,
     } catch (const Error& error) {
       throw error.At(label().description);
     }
+    sparsity.Commit();
+    if (profile && sparsity.skipped() > 0)
+      profile->AddToLast(Format(", skipping {:.0f}%", 100 * sparsity.skipped()));
     MarkOperands(*this, step, arena.get(), Poison);
     for (const int buffer : step.releases) held[buffer].reset();
   }
 
   Tensors results;
   results.reserve(outputs.size());
-  for (const auto& [place, layout] : outputs) {
+  for (const auto& [place, layout, is_partial] : outputs) {
     if (layout) {
       results.emplace_back(layout, std::shared_ptr<void>(storage(place.buffer), address(place)),
                            buffers[place.buffer].is_on_device ? device : nullptr);
@@ -88,7 +98,7 @@ Tensors Plan::Run(Tensors inputs, Allocator& allocator, Profile* profile,
 
 Tensors Plan::PreviewOutputs() const {
   Tensors results;
-  for (const auto& [place, layout] : outputs) {
+  for (const auto& [place, layout, is_partial] : outputs) {
     Tensor& result = results.emplace_back();
     if (!layout) continue;
     const Tensor& constant = buffers[place.buffer].constant;

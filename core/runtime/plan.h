@@ -14,6 +14,7 @@ namespace ortt {
 enum class Ownership {
   kBorrowed,  // Nothing. It may be any view, even of an input.
   kPrivate,   // It has no negative stride, and shares no memory with an input or an owned output.
+  kPartial,   // The same, but it may hold ones where the other outputs do not depend on it.
   kOwned,     // It is row-major, and shares its memory with no other owned or private output.
 };
 
@@ -30,9 +31,12 @@ struct Buffer {
   bool is_on_device = false;
 };
 
-struct Place {
-  int buffer = -1;     // -1 for an omitted input.
-  int64_t offset = 0;  // In bytes.
+// What a step reads. The copies of a step in a model's repeated layers share it.
+struct Reading {
+  std::vector<Region> inputs;  // The bytes of each, when the step runs whole.
+  DemandRule rule;
+  std::vector<int> consulted;  // The inputs whose contents the rule asks for.
+  bool is_check = false;       // The step exists to fail on bad data.
 };
 
 struct Step {
@@ -43,12 +47,15 @@ struct Step {
   std::vector<int> allocates;  // The kOwnBlock buffers to allocate before this step.
   std::vector<int> releases;   // The kOwnBlock and input buffers that are last used here.
   StepLabel label;
+  std::shared_ptr<const Reading> reading;
+  std::vector<int> known_inputs;  // Those of the consulted inputs that are computed in time.
 };
 
 struct Plan {
   struct Output {
     Place place;
     std::shared_ptr<const Layout> layout;  // Null for an absent output.
+    bool is_partial = false;
   };
 
   std::vector<Buffer> buffers;  // The inputs come first.
@@ -59,6 +66,8 @@ struct Plan {
   DeviceMemory* device = nullptr;
   Placement placement;          // Empty if there is no device.
   bool changes_inputs = false;  // If so, a run must not be interrupted.
+
+  int64_t first_skipping_step = -1;  // See demand.h. It is -1 if every step runs whole.
 
   // Drops each input after its last use, which frees it unless the caller holds it too.
   // `allocator` is for the host's memory. The device may still be at work on the results.

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "core/runtime/demand.h"
 #include "core/runtime/draft_plan.h"
 #include "core/runtime/preferred_orders.h"
 
@@ -11,6 +12,16 @@ namespace ortt {
 namespace {
 
 using Kind = Buffer::Kind;
+
+// A copy runs whole, but what it copies to places that are not needed is not needed either. The
+// axes of `from` are in the order of the copy's memory.
+std::shared_ptr<const Reading> ReadingOfCopy(const Layout& from) {
+  const auto rule = [from](const KernelArgs&, std::span<const Region> outputs) {
+    return Demand{
+        .inputs = {Footprint(from, outputs[0].BlocksTouched(from.count(), SizeOf(from.dtype)))}};
+  };
+  return std::make_shared<const Reading>(Reading{{Footprint(from)}, rule});
+}
 
 class Planner final : public KernelContext {
  public:
@@ -37,11 +48,13 @@ class Planner final : public KernelContext {
     }
     AddNodes();
     plan_.outputs.resize(graph_.outputs.size());
-    for (const Ownership turn : {Ownership::kOwned, Ownership::kPrivate, Ownership::kBorrowed}) {
+    using enum Ownership;
+    for (const Ownership turn : {kOwned, kPrivate, kPartial, kBorrowed}) {
       for (size_t index = 0; index < graph_.outputs.size(); ++index) {
         if (ownership[index] == turn && graph_.outputs[index] != kNoValue) Export(index, turn);
       }
     }
+    PlanDemand(plan_, draft_.offers);
     PlanMemory(plan_, draft_.offers);
     return std::move(plan_);
   }
@@ -67,6 +80,11 @@ class Planner final : public KernelContext {
   Layout ChooseOrder(int index, const Dims& order) override {
     Layout& layout = outputs_.at(index);
     return layout = Layout::Dense(layout.dtype, layout.shape, order);
+  }
+
+  void SetDemandRule(DemandRule rule, std::vector<int> consulted) override {
+    reading_.rule = std::move(rule);
+    reading_.consulted = std::move(consulted);
   }
 
   int64_t Scratch(int64_t bytes) override {
@@ -113,6 +131,7 @@ class Planner final : public KernelContext {
         .inputs = {from.place},
         .outputs = {to.place},
         .label = {"Copy", Format("a copy of {} for {}", what, description_)},
+        .reading = ReadingOfCopy(from.layout.Permuted(order)),
     });
     return to;
   }
@@ -246,12 +265,17 @@ class Planner final : public KernelContext {
     outputs_.clear();
     in_place_.clear();
     scratch_bytes_ = 0;
+    reading_ = {.is_check = def.has_effects};
     for (const ValueId value : node_->outputs) {
       outputs_.push_back(Layout::RowMajor(graph_.values[value].dtype, graph_.shape(value)));
     }
     Step step{.kernel = (is_on_device ? target_.device : target_.cpu)->Prepare(*this),
               .label = {def.profiled_as.empty() ? def.name : def.profiled_as, description_}};
-    for (const Placed& placed : inputs_) step.inputs.push_back(placed.place);
+    for (const auto& [place, layout] : inputs_) {
+      step.inputs.push_back(place);
+      reading_.inputs.push_back(place.buffer < 0 ? Region() : Footprint(layout));
+    }
+    step.reading = std::make_shared<const Reading>(std::move(reading_));
     for (size_t index = 0; index < outputs_.size(); ++index) {
       placed_[node_->outputs[index]] = AddTemporary(outputs_[index], is_on_device);
       step.outputs.push_back(placed_[node_->outputs[index]].place);
@@ -294,7 +318,8 @@ class Planner final : public KernelContext {
     }
     Buffer& buffer = plan_.buffers[placed.place.buffer];
     if (buffer.kind == Kind::kArena) buffer.kind = Kind::kOwnBlock;
-    plan_.outputs[index] = {placed.place, std::make_shared<const Layout>(std::move(placed.layout))};
+    plan_.outputs[index] = {placed.place, std::make_shared<const Layout>(std::move(placed.layout)),
+                            ownership == Ownership::kPartial};
   }
 
   Graph graph_;
@@ -317,6 +342,7 @@ class Planner final : public KernelContext {
   std::vector<Layout> outputs_;
   std::vector<std::pair<int, int>> in_place_;
   int64_t scratch_bytes_ = 0;
+  Reading reading_;
 };
 
 }  // namespace

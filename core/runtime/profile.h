@@ -43,6 +43,11 @@ class Profile {
         {label, elapsed.count(), std::chrono::duration<double>(start.time_since_epoch()).count()});
   }
 
+  // Appends to the description of the latest event.
+  void AddToLast(const std::string& remark) {
+    if (is_timed_) events_.back().label.description += remark;
+  }
+
   // If true, a device must finish each step before the next begins.
   bool is_timed() const { return is_timed_; }
   const std::vector<Event>& events() const { return events_; }

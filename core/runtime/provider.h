@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/graph/registry.h"
+#include "core/runtime/sparsity.h"
 #include "core/tensor/device_memory.h"
 
 namespace ortt {
@@ -26,6 +27,7 @@ struct KernelArgs {
   void* const* inputs = nullptr;
   void* const* outputs = nullptr;
   std::byte* scratch = nullptr;
+  Sparsity* sparsity = nullptr;
 
   template <typename T = void>
   const T* in(int index) const {
@@ -39,6 +41,13 @@ struct KernelArgs {
 
 // A node prepared for fixed layouts. It keeps no state, so threads may share it.
 using Kernel = std::function<void(const KernelArgs&)>;
+
+// Runs before the kernel, and is given the bytes that are needed of each output. `args` has only
+// the inputs that the rule consults, and those are null if they could not be computed so early.
+//
+// The kernel must write ones to the items that it skips. So every element in memory is either right
+// or 1, and it is harmless to multiply it by a weight or a gradient of zero.
+using DemandRule = std::function<Demand(const KernelArgs& args, std::span<const Region> outputs)>;
 
 // A node that learns its outputs' shapes as it runs. An input may be absent.
 using DynamicKernel = std::function<Tensors(std::span<const Tensor>, const RunOptions&)>;
@@ -64,6 +73,9 @@ class KernelContext {
 
   // Declares that the kernel is correct even if the output and the input share memory.
   virtual void AllowInPlace(int output, int input) = 0;
+
+  // Without a rule, a kernel is taken to compute all its outputs and to read all its inputs.
+  virtual void SetDemandRule(DemandRule rule, std::vector<int> consulted) = 0;
 
   // Reserves working memory, and returns its offset from KernelArgs::scratch.
   virtual int64_t Scratch(int64_t bytes) = 0;

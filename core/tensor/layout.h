@@ -37,6 +37,11 @@ struct Layout {
   // The strides that broadcast this layout to the shape `target`.
   Dims BroadcastStrides(DimsView target) const;
 
+  // The same elements with the axes in another order.
+  Layout Permuted(DimsView order) const {
+    return {dtype, Permute(shape, order), Permute(strides, order)};
+  }
+
   // The same elements under another shape, if strides can express that.
   std::optional<Layout> Reshaped(const Dims& target) const;
 

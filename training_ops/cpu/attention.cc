@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "training_ops/cpu/attention_keys.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/simd/gemm.h"
 #include "training_ops/simd/random.h"
@@ -38,7 +39,7 @@ Heads InputHeads(KernelContext& context, int index) {
 // Lays an output out as [batch, rows, heads, width], which the projections before and after
 // attention can read without a copy.
 Heads OutputHeads(KernelContext& context, int index) {
-  return {context.ChooseOrder(index, {0, 2, 1, 3}).strides};
+  return {context.ChooseOrder(index, ByPosition()).strides};
 }
 
 // Consecutive queries of one head. They attend to none but the first `keys` keys.
@@ -100,12 +101,21 @@ struct Scores {
   }
 
   // Trailing keys that the mask hides from the whole block are left out of its products.
-  Block BlockAt(const KernelArgs& args, int64_t batch, int64_t head, int64_t first) const {
-    Block block = {batch, head, first, std::min(kBlock, queries - first), keys};
-    if (is_causal) block.keys = std::min(keys, first + block.rows);
+  Block Trimmed(const KernelArgs& args, Block block) const {
+    if (is_causal) block.keys = std::min(keys, block.first + block.rows);
     if (mask_type == DType::kUnknown || mask.strides[3] == 0) return block;
     block.keys = mask_type == DType::kBool ? KeysSeen(args, block) : KeysWeighed(args, block);
     return block;
+  }
+
+  // Calls `visit(block)` on blocks that cover these queries of a head.
+  template <typename Visitor>
+  void ForEachBlock(const KernelArgs& args, int64_t batch, int64_t head, const Region& rows,
+                    Visitor visit) const {
+    for (const auto [begin, end] : rows) {
+      for (int64_t first = begin; first < end; first += kBlock)
+        visit(Trimmed(args, {batch, head, first, std::min(kBlock, end - first), keys}));
+    }
   }
 
   int64_t KeysSeen(const KernelArgs& args, const Block& block) const {
@@ -118,20 +128,17 @@ struct Scores {
     return seen;
   }
 
-  // An added mask hides a key with the type's lowest number or -infinity. A query whose keys are
-  // all hidden in this way gives them equal weights, and so needs them all.
   int64_t KeysWeighed(const KernelArgs& args, const Block& block) const {
-    constexpr T kHidden = -1e38, kVisible = -1e30;
     int64_t seen = 0;
     for (int64_t row = mask.strides[2] == 0 ? 1 : block.rows; row-- > 0 && seen < block.keys;) {
       const T* biases = MaskRow<T>(args, block, row);
-      const auto shows = [](T bias) { return !(bias <= kHidden); };  // NaN is not skipped.
+      const auto shows = [](T bias) { return !(bias <= kHiddenBias); };  // NaN is not skipped.
       if (std::count_if(biases + seen, biases + block.keys, shows) > 0) {
         int64_t end = block.keys;
         while (!shows(biases[end - 1])) --end;
         seen = std::min(block.keys, RoundUp(end, kKeyStep));
       }
-      if (seen == 0 || !(loops.max(biases, seen) > kVisible)) return block.keys;
+      if (seen == 0 || !(loops.max(biases, seen) > kVisibleBias)) return block.keys;
     }
     return seen;
   }
@@ -197,44 +204,52 @@ class Forward {
   explicit Forward(KernelContext& context)
       : s_(context, /*by_key_head=*/false),
         y_(OutputHeads(context, 0)),
+        statistics_(OutputHeads(context, 1)),
+        items_(DeclareQueries(context)),
         values_(context, s_.keys * s_.value_width, s_.workers.size()),
         has_nan_rows_(context.call().attributes.Flag(attention::kHiddenRowsAreNan)) {}
 
   void operator()(const KernelArgs& args) const {
+    const Region needed = items_->Needed(args);
     s_.workers.Share([&](int worker, int64_t item) {
       const int64_t batch = item / s_.heads;
+      const Region rows = needed.Shifted(-batch * s_.queries) & Region(0, s_.queries);
+      if (rows.empty()) return;
       const int64_t head = item % s_.heads;
       const int64_t key_head = head / (s_.heads / s_.key_heads);
       s_.Transpose(s_.k.Of(args.in<T>(kKey), batch, key_head), s_.width,
                    s_.transposed_keys(args, worker));
       const Strided<T> values = s_.Dense(s_.v.Of(args.in<T>(kValue), batch, key_head), s_.keys,
                                          s_.value_width, values_(args, worker));
-      for (int64_t first = 0; first < s_.queries; first += kBlock)
-        Run(args, worker, s_.BlockAt(args, batch, head, first), values);
+      s_.ForEachBlock(args, batch, head, rows,
+                      [&](const Block& block) { Run(args, worker, block, values); });
     });
+    items_->FillSkipped(args);
   }
 
  private:
   void Run(const KernelArgs& args, int worker, const Block& block, Strided<const T> values) const {
     const Strided<T> weights = s_.Compute(args, worker, block);
-    T* statistics = args.out<T>(1) + 2 * s_.QueryIndex(block, 0);
+    const Strided<T> statistics =
+        statistics_.Of(args.out<T>(1), block.batch, block.head).From(block.first);
     for (int64_t row = 0; row < block.rows; ++row) {
       T* line = weights.Row(row);
       const T largest = s_.loops.max(line, block.keys);
-      const T shift = statistics[2 * row] = largest == -INFINITY ? 0 : largest;
+      const T shift = statistics.Row(row)[0] = largest == -INFINITY ? 0 : largest;
       const T sum = s_.loops.weigh(line, block.keys, shift, 1, line);
-      statistics[2 * row + 1] = sum == 0 && !has_nan_rows_ ? 0 : 1 / sum;
+      statistics.Row(row)[1] = sum == 0 && !has_nan_rows_ ? 0 : 1 / sum;
       if (s_.ratio > 0) s_.Drop(args, worker, block, row, line, line);
     }
     const Strided<T> y = y_.Of(args.out<T>(0), block.batch, block.head).From(block.first);
     s_.gemm.multiply({block.rows, s_.value_width, block.keys}, weights, values, y, false);
     for (int64_t row = 0; row < block.rows; ++row) {
-      s_.loops.affine(y.Row(row), s_.value_width, 0, statistics[2 * row + 1], 0, y.Row(row));
+      s_.loops.affine(y.Row(row), s_.value_width, 0, statistics.Row(row)[1], 0, y.Row(row));
     }
   }
 
   Scores<T> s_;
-  Heads y_;
+  Heads y_, statistics_;
+  std::shared_ptr<const Items> items_;
   ScratchArray<T> values_;
   bool has_nan_rows_;
 };
@@ -247,6 +262,7 @@ class Gradient {
   explicit Gradient(KernelContext& context)
       : s_(context, /*by_key_head=*/true),
         y_(InputHeads(context, kResult)),
+        statistics_(InputHeads(context, kStatistics)),
         dy_(InputHeads(context, kGradient)),
         dq_(OutputHeads(context, 0)),
         dk_(OutputHeads(context, 1)),
@@ -255,9 +271,7 @@ class Gradient {
         d_scores_(context, kBlock * s_.pitch, s_.workers.size()),
         kept_(context, s_.pitch, s_.workers.size()),
         key_head_(context, s_.keys * (2 * s_.width + s_.value_width), s_.workers.size()),
-        results_(context, 2 * kBlock * s_.value_width, s_.workers.size()) {
-    context.RequireRowMajor(kStatistics);
-  }
+        results_(context, 2 * kBlock * s_.value_width, s_.workers.size()) {}
 
   void operator()(const KernelArgs& args) const {
     s_.workers.Share([&](int worker, int64_t item) {
@@ -275,9 +289,8 @@ class Gradient {
                    transposed_values_(args, worker));
       const int64_t group = s_.heads / s_.key_heads;
       for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
-        for (int64_t first = 0; first < s_.queries; first += kBlock) {
-          Run(args, worker, s_.BlockAt(args, batch, head, first), shared);
-        }
+        s_.ForEachBlock(args, batch, head, RowsWithGradient(args, batch, head),
+                        [&](const Block& block) { Run(args, worker, block, shared); });
       }
       s_.gemm.copy(shared.dk, s_.keys, s_.width, dk_.Of(args.out<T>(1), batch, key_head));
       s_.gemm.copy(shared.dv, s_.keys, s_.value_width, dv_.Of(args.out<T>(2), batch, key_head));
@@ -288,6 +301,17 @@ class Gradient {
   struct KeyHead {
     Strided<T> scaled_keys, dk, dv;
   };
+
+  // The other queries get a gradient of zeros. Forward may have skipped them, and then their
+  // statistics could overflow the weights.
+  Region RowsWithGradient(const KernelArgs& args, int64_t batch, int64_t head) const {
+    const Strided<const T> dy = dy_.Of(args.in<T>(kGradient), batch, head);
+    return Region::Where(s_.queries, [&](int64_t row) {
+      if (!s_.loops.is_zero(dy.Row(row), s_.value_width)) return true;
+      std::fill_n(dq_.Of(args.out<T>(0), batch, head).Row(row), s_.width, 0);
+      return false;
+    });
+  }
 
   void Run(const KernelArgs& args, int worker, const Block& block, const KeyHead& shared) const {
     const auto rows_of = [&](const Heads& heads, auto* data) {
@@ -302,11 +326,11 @@ class Gradient {
     const Strided<T> d_scores = {d_scores_(args, worker), s_.pitch};
     s_.gemm.multiply({block.rows, RoundUp(block.keys, kKeyStep), s_.value_width}, dy,
                      {transposed_values_(args, worker), s_.pitch}, d_scores, false);
-    const T* statistics = args.in<T>(kStatistics) + 2 * s_.QueryIndex(block, 0);
+    const Strided<const T> statistics = rows_of(statistics_, args.in<T>(kStatistics));
     for (int64_t row = 0; row < block.rows; ++row) {
       T* kept = weights.Row(row);
       T* whole = s_.ratio > 0 ? kept_(args, worker) : kept;
-      s_.loops.weigh(kept, block.keys, statistics[2 * row], statistics[2 * row + 1], whole);
+      s_.loops.weigh(kept, block.keys, statistics.Row(row)[0], statistics.Row(row)[1], whole);
       if (s_.ratio > 0) s_.Drop(args, worker, block, row, whole, kept);
       const T total = s_.loops.dot(y.Row(row), dy.Row(row), s_.value_width);
       s_.loops.softmax_gradient(whole, kept, total, block.keys, d_scores.Row(row));
@@ -320,7 +344,7 @@ class Gradient {
   }
 
   Scores<T> s_;
-  Heads y_, dy_, dq_, dk_, dv_;
+  Heads y_, statistics_, dy_, dq_, dk_, dv_;
   ScratchArray<T> transposed_values_, d_scores_, kept_;
   ScratchArray<T> key_head_, results_;  // Room for a KeyHead, and for a block of y and of dy.
 };

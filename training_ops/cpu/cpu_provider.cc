@@ -3,7 +3,7 @@
 #include "training_ops/cpu/control_flow.h"
 #include "training_ops/cpu/copy.h"
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/onednn.h"
+#include "training_ops/cpu/large_product.h"
 #include "training_ops/passes/passes.h"
 
 namespace ortt {
@@ -48,7 +48,8 @@ class CpuProvider final : public Provider, public Device {
   void Optimize(Graph& graph, const Registry& registry) const override {
     OptimizeFor({.adds_bias_in_products = true,
                  .has_merged_steps = true,
-                 .multiplies_halves = MultipliesHalves},
+                 .multiplies_halves = MultipliesHalves,
+                 .widens_halves = WidensHalves()},
                 graph, registry);
   }
 

@@ -5,6 +5,7 @@
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/loop_nest.h"
 #include "training_ops/cpu/tile_program.h"
+#include "training_ops/cpu/zero_results.h"
 #include "training_ops/definitions/primitives.h"
 #include "training_ops/passes/fuse_elementwise.h"
 
@@ -31,39 +32,62 @@ Extent ChooseTile(const LoopNest& nest, const Graph& body) {
   return {std::clamp<int64_t>(elements / nest.columns(), 1, nest.rows()), nest.columns()};
 }
 
+// The operands with their axes in the order of the loops, so that each element is an item.
+std::shared_ptr<const Items> DeclareElements(KernelContext& context, const LoopNest& nest) {
+  Items::Inputs inputs;
+  std::vector<Layout> outputs;
+  for (int index = 0; index < std::ssize(context.call().inputs); ++index) {
+    const Layout input = context.input(index);
+    inputs.emplace_back();
+    if (input.count() > 1) inputs.back() = {input.dtype, nest.shape, nest.strides[index]};
+  }
+  for (int index = 0; index < context.call().output_count; ++index)
+    outputs.push_back(
+        {context.output(index).dtype, nest.shape, nest.strides[inputs.size() + index]});
+  return Items::Declare(context, Product(nest.shape), std::move(inputs), outputs);
+}
+
 class FusedKernel {
  public:
   FusedKernel(KernelContext& context, const Graph& body)
       : nest_(MakeLoops(FusedLayout(context))),
+        items_(DeclareElements(context, nest_)),
+        zeros_(context),
         tile_(ChooseTile(nest_, body)),
-        counts_(nest_.TileCounts(tile_.rows, tile_.columns)),
         program_(body, DirectInputs(body)),
         shared_loops_(SharedLoops(context.threads())),
-        tiles_per_item_(Product(SubDims(counts_, shared_loops_))),
-        workers_(context.threads(), Product(counts_) / tiles_per_item_, tiles_per_item_, tile_.rows,
-                 tile_.columns, CeilDiv(std::ssize(body.nodes), 2)),
+        threads_(context.threads()),
+        workers_(threads_, Product(nest_.shape), CeilDiv(std::ssize(body.nodes), 2)),
         // The padding keeps the registers from mapping to the same cache sets.
         register_bytes_(RoundUp(tile_.rows * tile_.columns * program_.widest_element, kAlignment) +
                         kAlignment),
         registers_(context, register_bytes_ * program_.register_count, workers_.size()),
         pointers_(context, std::ssize(body.values), workers_.size()),
-        position_(context, std::ssize(counts_), workers_.size()),
+        position_(context, std::ssize(nest_.shape), workers_.size()),
         gathered_(context, std::ssize(body.inputs), workers_.size()) {
     for (int index = 0; index < std::ssize(body.inputs); ++index) {
       inputs_.push_back(MakeOperand(body, body.inputs[index], index, index));
     }
     for (int index = 0; index < std::ssize(body.outputs); ++index) AddOutput(context, body, index);
+    if (shared_loops_ < std::ssize(nest_.shape))
+      grain_ = Product(SubDims(nest_.shape, shared_loops_));
   }
 
   void operator()(const KernelArgs& args) const {
     for (const Sum& sum : sums_) {
-      for (int part = 0; part < sum.parts; ++part)
-        std::fill_n(sum.totals(args, part), sum.count, 0);
+      Workers(threads_, sum.count, sum.parts).Split([&](int, int64_t begin, int64_t end) {
+        for (int part = 0; part < sum.parts; ++part)
+          std::fill(sum.totals(args, part) + begin, sum.totals(args, part) + end, 0);
+      });
     }
-    workers_.Split([&](int worker, int64_t begin, int64_t end) {
-      RunTiles(args, worker, begin * tiles_per_item_, end * tiles_per_item_);
+    const Region zeros = zeros_.Find(args, *items_);
+    Region work = items_->Needed(args);
+    if (!zeros.empty()) work = work - zeros;
+    workers_.Over(work, grain_, [&](int worker, int64_t begin, int64_t end) {
+      RunElements(args, worker, begin, end);
     });
     for (const Sum& sum : sums_) Finish(sum, args);
+    items_->FillSkipped(args, zeros);
   }
 
  private:
@@ -72,13 +96,13 @@ class FusedKernel {
     int index;  // Among the node's inputs, or among its outputs.
     int64_t element_size;
     Extent strides;
-    Dims tile_strides;
+    Dims loop_strides;
     TileCopy gather;
 
     int64_t Offset(const int64_t* position) const {
       int64_t offset = 0;
-      for (size_t loop = 0; loop < tile_strides.size(); ++loop)
-        offset += position[loop] * tile_strides[loop];
+      for (size_t loop = 0; loop < loop_strides.size(); ++loop)
+        offset += position[loop] * loop_strides[loop];
       return offset;
     }
   };
@@ -113,7 +137,7 @@ class FusedKernel {
   // The number of outer loops to divide among the workers: the fewest that balance the load.
   int64_t SharedLoops(int64_t threads) const {
     int64_t loops = 1;
-    while (loops < std::ssize(counts_) && Product(SubDims(counts_, 0, loops)) < 8 * threads)
+    while (loops < std::ssize(nest_.shape) && Product(SubDims(nest_.shape, 0, loops)) < 8 * threads)
       ++loops;
     return loops;
   }
@@ -124,7 +148,7 @@ class FusedKernel {
             index,
             SizeOf(dtype),
             {nest_.row_stride(in_nest), nest_.column_stride(in_nest)},
-            nest_.TileStrides(in_nest, tile_.rows, tile_.columns),
+            nest_.strides[in_nest],
             FindTileCopy(dtype)};
   }
 
@@ -140,7 +164,7 @@ class FusedKernel {
     }
     int parts = 1;
     for (int64_t loop = 0; loop < shared_loops_; ++loop) {
-      if (counts_[loop] > 1 && operand.tile_strides[loop] == 0) parts = workers_.size();
+      if (nest_.shape[loop] > 1 && operand.loop_strides[loop] == 0) parts = workers_.size();
     }
     operand.value = program_.summed[index];
     const Layout layout = context.output(index);
@@ -148,7 +172,7 @@ class FusedKernel {
                      ScratchArray<double>(context, layout.count(), parts)});
   }
 
-  void RunTiles(const KernelArgs& args, int worker, int64_t begin, int64_t end) const {
+  void RunElements(const KernelArgs& args, int worker, int64_t begin, int64_t end) const {
     void** pointers = pointers_(args, worker);
     for (size_t value = 0; value < program_.registers.size(); ++value) {
       pointers[value] =
@@ -156,17 +180,23 @@ class FusedKernel {
     }
     std::fill_n(gathered_(args, worker), inputs_.size(), Gathered());
     int64_t* position = position_(args, worker);
-    const int64_t loops = std::ssize(counts_);
-    for (int64_t loop = loops - 1, rest = begin; loop >= 0; rest /= counts_[loop--]) {
-      position[loop] = rest % counts_[loop];
-    }
-    for (int64_t tile = begin; tile < end; ++tile) {
-      const Extent size = {
-          std::min(tile_.rows, nest_.rows() - position[loops - 2] * tile_.rows),
-          std::min(tile_.columns, nest_.columns() - position[loops - 1] * tile_.columns)};
+    const Dims& shape = nest_.shape;
+    const int64_t last = std::ssize(shape) - 1;
+    for (int64_t loop = last, rest = begin; loop >= 0; rest /= shape[loop--])
+      position[loop] = rest % shape[loop];
+    for (int64_t left = end - begin; left > 0;) {
+      Extent size = {1, std::min({tile_.columns, shape[last] - position[last], left})};
+      if (size.columns == shape[last]) {
+        size.rows = std::min(tile_.rows, nest_.rows() - position[last - 1]);
+        if (size.rows * size.columns > left) size.rows = left / size.columns;
+      }
       RunTile(args, worker, size);
-      for (int64_t loop = loops - 1; loop >= 0 && ++position[loop] == counts_[loop]; --loop) {
+      left -= size.rows * size.columns;
+      position[last] += size.columns;
+      position[last - 1] += size.rows - 1;
+      for (int64_t loop = last; loop > 0 && position[loop] == shape[loop]; --loop) {
         position[loop] = 0;
+        ++position[loop - 1];
       }
     }
   }
@@ -198,24 +228,29 @@ class FusedKernel {
     }
   }
 
-  static void Finish(const Sum& sum, const KernelArgs& args) {
-    double* totals = sum.totals(args);
-    for (int part = 1; part < sum.parts; ++part) {
-      std::transform(totals, totals + sum.count, sum.totals(args, part), totals, std::plus());
-    }
-    if (sum.operand.element_size == sizeof(float)) {
-      std::copy_n(totals, sum.count, args.out<float>(sum.operand.index));
-    } else {
-      std::copy_n(totals, sum.count, args.out<double>(sum.operand.index));
-    }
+  void Finish(const Sum& sum, const KernelArgs& args) const {
+    Workers(threads_, sum.count, sum.parts).Split([&](int, int64_t begin, int64_t end) {
+      double* const totals = sum.totals(args);
+      for (int part = 1; part < sum.parts; ++part) {
+        std::transform(totals + begin, totals + end, sum.totals(args, part) + begin, totals + begin,
+                       std::plus());
+      }
+      if (sum.operand.element_size == sizeof(float)) {
+        std::copy(totals + begin, totals + end, args.out<float>(sum.operand.index) + begin);
+      } else {
+        std::copy(totals + begin, totals + end, args.out<double>(sum.operand.index) + begin);
+      }
+    });
   }
 
   LoopNest nest_;
+  std::shared_ptr<const Items> items_;
+  ZeroResults zeros_;
   Extent tile_;
-  Dims counts_;
   TileProgram program_;
   int64_t shared_loops_;
-  int64_t tiles_per_item_;
+  int64_t grain_ = kAlignment;  // Workers' shares are multiples of this many elements.
+  int threads_;
   Workers workers_;
   int64_t register_bytes_;
   ScratchArray<std::byte> registers_;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <random>
 
+#include "training_ops/cpu/items.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/simd/random.h"
 #include "training_ops/simd/rows.h"
@@ -22,44 +23,60 @@ Kernel Range(KernelContext& context) {
   };
 }
 
-// Draws a random number for each element of the output, a chunk at a time, and calls `use(args,
-// first, count, numbers)` on each chunk.
-template <typename Use>
-Kernel WithUniform(const KernelContext& context, int seed_input, Use use) {
-  constexpr int64_t kRun = 1024;
-  const int64_t total = context.output(0).count();
-  const int64_t stream = context.call().attributes.Int("stream", 0);
-  const Workers workers(context.threads(), CeilDiv(total, kRun), 4 * kRun);
-  return [=](const KernelArgs& args) {
-    workers.Each([&](int64_t run) {
+// Draws a random number for elements of the output.
+class Draws {
+ public:
+  Draws(const KernelContext& context, int seed_input)
+      : seed_input_(seed_input),
+        stream_(context.call().attributes.Int("stream", 0)),
+        workers_(context.threads(), CeilDiv(context.output(0).count(), kRun), 4 * kRun) {}
+
+  // Calls `use(first, count, numbers)` on the elements, a chunk at a time.
+  template <typename Use>
+  void operator()(const KernelArgs& args, const Region& elements, const Use& use) const {
+    const RandomStream source = {*args.in<int64_t>(seed_input_), stream_};
+    workers_.Over(elements, kRun, [&](int, int64_t first, int64_t end) {
       alignas(kAlignment) std::array<float, kRun + 2 * kRandomBlock>
           buffer;  // NOLINT(*-member-init)
-      const int64_t first = run * kRun;
-      const int64_t count = std::min(kRun, total - first);
-      const RandomStream source = {*args.in<int64_t>(seed_input), stream};
-      use(args, first, count, DrawUniform(source, first, count, buffer.data()));
+      for (int64_t count = 0; first < end; first += count) {
+        count = std::min(kRun - first % kRun, end - first);
+        use(first, count, DrawUniform(source, first, count, buffer.data()));
+      }
     });
-  };
-}
+  }
+
+ private:
+  static constexpr int64_t kRun = 1024;
+
+  int seed_input_;
+  int64_t stream_;
+  Workers workers_;
+};
 
 Kernel Uniform(KernelContext& context) {
-  return WithUniform(
-      context, 0, [](const KernelArgs& args, int64_t first, int64_t count, const float* numbers) {
-        std::copy_n(numbers, count, args.out<float>(0) + first);
-      });
+  return [draws = Draws(context, 0),
+          all = Region(0, context.output(0).count())](const KernelArgs& args) {
+    draws(args, all, [&](int64_t first, int64_t count, const float* numbers) {
+      std::copy_n(numbers, count, args.out<float>(0) + first);
+    });
+  };
 }
 
 template <typename T>
 Kernel Dropout(KernelContext& context) {
   ORTT_CHECK(context.call()[1].constant(), "the ratio must be known");
   const double ratio = context.call()[1].constant()->ToScalar();
-  context.RequireRowMajor(0);
+  const Layout x = context.RequireRowMajor(0);
   context.AllowInPlace(0, 0);
-  const auto drop = RowLoops<T>::Find().drop;
-  return WithUniform(
-      context, 2, [=](const KernelArgs& args, int64_t first, int64_t count, const float* numbers) {
-        drop(args.in<T>(0) + first, numbers, count, ratio, args.out<T>(0) + first);
-      });
+  const auto items = Items::Declare(context, x.count(), {x}, {x});
+  return [=, draws = Draws(context, 2), drop = RowLoops<T>::Find().drop](const KernelArgs& args) {
+    const Region zeros = items->ZeroIn(args, 0);
+    draws(args, items->Needed(args) - zeros,
+          [&](int64_t first, int64_t count, const float* numbers) {
+            drop(args.in<T>(0) + first, numbers, count, ratio, args.out<T>(0) + first);
+          });
+    items->FillSkipped(args, zeros);
+  };
 }
 
 DynamicKernel Seed(const Node& node) {

@@ -36,10 +36,31 @@ StridedCopy CopyOfBase(KernelContext& context) {
   return {context.input(0), context.output(0), context.threads()};
 }
 
+// A gather needs only the rows that its indices name. The kernel reports a bad index.
+DemandRule GatheredRows(AroundAxis x, int64_t count, int64_t row_bytes) {
+  return [=](const KernelArgs& args, std::span<const Region>) -> Demand {
+    if (!args.in(1)) return {};
+    std::vector<Region::Interval> named;
+    for (const int64_t index : std::span(args.in<int64_t>(1), count)) {
+      const int64_t row = index < 0 ? index + x.size : index;
+      if (row >= 0 && row < x.size) named.push_back({row, row + 1});
+    }
+    const Region once(std::move(named));
+    Region rows;
+    for (int64_t start = 0; start < x.outer * x.size; start += x.size) {
+      for (const auto [begin, end] : once) rows.Append(start + begin, start + end);
+    }
+    return {.inputs = {rows.Scaled(row_bytes)}};
+  };
+}
+
 template <typename T>
 Kernel Gather(KernelContext& context) {
+  constexpr int64_t kShortestRow = 16;
   const AroundAxis x(context.RequireRowMajor(0).shape, AxisOf(context));
   const int64_t count = context.RequireRowMajor(1).count();
+  if (x.inner >= kShortestRow)
+    context.SetDemandRule(GatheredRows(x, count, x.inner * sizeof(T)), {1});
   const Workers workers(context.threads(), x.outer * count, x.inner + 4);
   return [=](const KernelArgs& args) {
     workers.Split([&](int, int64_t begin, int64_t end) {

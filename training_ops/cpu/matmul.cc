@@ -3,14 +3,12 @@
 #include <Eigen/Core>
 #include <algorithm>
 
-#include "core/base/switches.h"
 #include "training_ops/common/layouts.h"
+#include "training_ops/cpu/items.h"
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/onednn.h"
-#include "training_ops/cpu/packed_product.h"
+#include "training_ops/cpu/large_product.h"
 #include "training_ops/definitions/products.h"
 #include "training_ops/simd/gemm.h"
-#include "training_ops/simd/tuning.h"
 
 namespace ortt::cpu {
 namespace {
@@ -69,37 +67,10 @@ std::optional<ProductLayouts> AsMatrices(const KernelContext& context) {
   return layouts;
 }
 
-PackedProduct::Gradient GradientSide(const KernelContext& context, bool is_swapped) {
-  using enum PackedProduct::Gradient;
-  const int64_t input = context.call().attributes.Int(kGradientInput, -1);
-  if (input < 0 || HasBias(context)) return kNeither;
-  return (input == 0) != is_swapped ? kLeft : kRight;
-}
-
-// Even on processors where oneDNN is faster, the packed loops take over at run time if enough of a
-// gradient's rows are zeros.
 std::optional<Kernel> TryLarge(KernelContext& context) {
-  constexpr double kLeastSkipped = 0.25;
   const std::optional<ProductLayouts> plain = AsMatrices(context);
   if (!plain) return std::nullopt;
-  const ProductLayouts layouts = plain->c.IsRowMajor() ? *plain : Swapped(*plain);
-  if (IsHalf(layouts.a.dtype)) return PrepareOneDnnMatMul(context, layouts);
-  const auto gradient = GradientSide(context, layouts.is_swapped);
-  const bool prefers_packed =
-      Tuning::ForThisProcessor().packed_products && IsEnabled("packed-products");
-  auto library = prefers_packed ? std::nullopt : PrepareOneDnnMatMul(context, layouts);
-  if (library && gradient == PackedProduct::Gradient::kNeither) {
-    context.NameMethod("oneDNN");
-    return library;
-  }
-  context.NameMethod(library ? "oneDNN or packed loops" : "packed loops");
-  return [packed = PackedProduct(context, layouts, gradient), library,
-          left = layouts.is_swapped ? 1 : 0, has_bias = layouts.has_bias](const KernelArgs& args) {
-    const auto* a = args.in<float>(left);
-    const auto* b = args.in<float>(1 - left);
-    if (library && packed.SkippedShare(args, a, b) < kLeastSkipped) return (*library)(args);
-    packed(args, a, b, has_bias ? args.in<float>(2) : nullptr, args.out<float>(0));
-  };
+  return PrepareLargeProduct(context, plain->c.IsRowMajor() ? *plain : Swapped(*plain));
 }
 
 template <typename T>
@@ -109,14 +80,13 @@ void MultiplyIntegers(ProductSize size, Strided<const T> a, Strided<const T> b, 
   // read as they are, and narrower ones are converted.
   using Unsigned = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
   using Element = std::conditional_t<sizeof(T) == sizeof(Unsigned), Unsigned, T>;
-  using Matrix = Eigen::Matrix<Element, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  using Dense = Eigen::Matrix<Element, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
-  const auto left = Matrix::Map(reinterpret_cast<const Element*>(a.data), size.m, size.k,
-                                Strides(a.row_stride, a.column_stride));
-  const auto right = Matrix::Map(reinterpret_cast<const Element*>(b.data), size.k, size.n);
+  const auto left = Dense::Map(reinterpret_cast<const Element*>(a.data), size.m, size.k,
+                               Strides(a.row_stride, a.column_stride));
+  const auto right = Dense::Map(reinterpret_cast<const Element*>(b.data), size.k, size.n);
   const auto product = left.template cast<Unsigned>().lazyProduct(right.template cast<Unsigned>());
-  Matrix::Map(reinterpret_cast<Element*>(c.data), size.m, size.n) =
-      product.template cast<Element>();
+  Dense::Map(reinterpret_cast<Element*>(c.data), size.m, size.n) = product.template cast<Element>();
 }
 
 template <typename T>
@@ -144,15 +114,14 @@ Kernel OwnMatMul(KernelContext& context) {
   const Dims batch = SubDims(x.c.shape, 0, -2);
   const ProductSize size = {x.c.shape[x.c.rank() - 2], x.c.shape.back(), x.a.shape.back()};
   const int64_t depth = std::is_floating_point_v<T> ? kDepth : size.k;
-  const int64_t blocks = CeilDiv(size.m, kRows);
-  const Workers workers(context.threads(), Product(batch) * blocks, size.n, size.k);
-  return [=, a_batch = BatchStrides(x.a, batch), b_batch = BatchStrides(x.b, batch),
-          a_matrix = SubDims(x.a.strides, -2), has_bias = x.has_bias, a = x.is_swapped ? 1 : 0,
+  const int64_t all_rows = Product(batch) * size.m;
+  const Dims a_batch = BatchStrides(x.a, batch), a_matrix = SubDims(x.a.strides, -2);
+  const Layout a_rows = {x.a.dtype, Join(batch, Dims{size.m, size.k}), Join(a_batch, a_matrix)};
+  const auto items = x.is_swapped ? nullptr : Items::Declare(context, all_rows, {a_rows}, {x.c});
+  const Workers workers(context.threads(), Product(batch) * CeilDiv(size.m, kRows), size.n, size.k);
+  return [=, b_batch = BatchStrides(x.b, batch), has_bias = x.has_bias, a = x.is_swapped ? 1 : 0,
           multiply = FindMultiply<T>()](const KernelArgs& args) {
-    workers.Each([&](int64_t item) {
-      const int64_t matrix = item / blocks;
-      const int64_t row = item % blocks * kRows;
-      const int64_t rows = std::min(kRows, size.m - row);
+    const auto multiply_rows = [&](int64_t matrix, int64_t row, int64_t rows) {
       const T* left = args.in<T>(a) + OffsetOf(matrix, batch, a_batch) + row * a_matrix[0];
       const Strided<const T> right = {args.in<T>(1 - a) + OffsetOf(matrix, batch, b_batch), size.n};
       const Strided<T> c = {args.out<T>(0) + (matrix * size.m + row) * size.n, size.n};
@@ -162,7 +131,15 @@ Kernel OwnMatMul(KernelContext& context) {
                  {left + k * a_matrix[1], a_matrix[0], a_matrix[1]}, right.From(k), c,
                  has_bias || k > 0);
       }
-    });
+    };
+    workers.Over(items ? items->Needed(args) : Region(0, all_rows), 1,
+                 [&](int, int64_t row, int64_t end) {
+                   for (int64_t rows = 0; row < end; row += rows) {
+                     rows = std::min({kRows, end - row, size.m - row % size.m});
+                     multiply_rows(row / size.m, row % size.m, rows);
+                   }
+                 });
+    if (items) items->FillSkipped(args);
   };
 }
 
@@ -174,7 +151,8 @@ Kernel MatMul(KernelContext& context) {
   const double work = static_cast<double>(context.output(0).count()) *
                       static_cast<double>(context.input(0).shape.back());
   const DType dtype = context.input(0).dtype;
-  if (IsHalf(dtype) || (dtype == DType::kFloat32 && work >= kLeastLarge)) {
+  if (IsHalf(dtype) || IsHalf(context.input(1).dtype) ||
+      (dtype == DType::kFloat32 && work >= kLeastLarge)) {
     if (auto kernel = TryLarge(context)) return *kernel;
     context.RequireRowMajor(0);
     if (!IsBlasLike(Tidy(context.input(1)))) context.RequireRowMajor(1);

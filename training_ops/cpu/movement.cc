@@ -21,10 +21,31 @@ Kernel CopyIntoViews(const KernelContext& context, const std::vector<View>& view
   };
 }
 
+// The kernel copies everything, but needs of each part only the slices that are needed of the
+// whole.
+Kernel Concatenate(KernelContext& context) {
+  const std::vector<View> views = LayOutConcat(context);
+  const Layout whole = context.output(0);
+  const int64_t axis = NormalizeAxis(context.call().attributes.Get<int64_t>("axis"), whole.rank());
+  const int64_t slice = whole.shape[axis] * whole.strides[axis], slices = whole.count() / slice;
+  std::vector<Layout> parts;
+  for (int index = 0; index < std::ssize(views); ++index)
+    parts.push_back(context.input(index).Permuted(whole.Order()));
+  const auto rule = [=](const KernelArgs&, std::span<const Region> outputs) {
+    const Region needed = outputs[0].BlocksTouched(slices, slice * SizeOf(whole.dtype));
+    Demand demand;
+    for (const Layout& part : parts)
+      demand.inputs.emplace_back(Footprint(part, needed.Scaled(part.count() / slices)));
+    return demand;
+  };
+  context.SetDemandRule(rule, {});
+  return CopyIntoViews(context, views);
+}
+
 }  // namespace
 
 void AddMovementKernels(KernelTable& table) {
-  table["Concat"].prepare = [](KernelContext& c) { return CopyIntoViews(c, LayOutConcat(c)); };
+  table["Concat"].prepare = Concatenate;
   table["ortt::SliceScatter"].prepare = [](KernelContext& c) {
     return CopyIntoViews(c, LayOutSliceScatter(c));
   };

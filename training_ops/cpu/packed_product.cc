@@ -4,214 +4,223 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/base/switches.h"
 #include "training_ops/common/layouts.h"
 
 namespace ortt::cpu {
 namespace {
 
-// A block of the left operand stays in the L2 cache, and a panel of the right operand in L1. The
-// panels come from a wide block that fits in L3, or from a narrow one in L2 if it is used only
-// once.
-constexpr int64_t kBlockRows = 144;
-constexpr int64_t kWideBlock = 1024;
-constexpr int64_t kNarrowBlock = 192;
-constexpr int64_t kTileRows = 6;
-
-// The number of elements in a packed block of the right operand.
-int64_t PanelsFor(int64_t columns, const GemmLoops<float>& loops) {
-  return kPackedDepth * RoundUp(std::min(columns, kWideBlock), loops.panel_width);
-}
+// If several blocks of rows use the panels, this many columns are kept packed at a time.
+constexpr int64_t kKeptColumns = 1024;
+// A right operand of at most this many panels stays in the second-level cache. The left one then
+// passes by it in blocks so short that the next can be fetched ahead.
+constexpr int64_t kFewPanels = 4;
+constexpr int64_t kShortBlock = 8 * kTileRows;
 
 // Divides `total` into nearly equal pieces of at most `most`. Returns their size, rounded up to a
 // multiple of `step`.
 int64_t EvenPiece(int64_t total, int64_t most, int64_t step) {
-  return RoundUp(CeilDiv(total, std::max<int64_t>(CeilDiv(total, most), 1)), step);
+  return std::max(RoundUp(CeilDiv(total, std::max<int64_t>(CeilDiv(total, most), 1)), step), step);
 }
 
-// [begin, end) numbers only the lines that are in the runs. Calls `visit(start, offset from begin,
-// count)` for each contiguous piece of that range, where `start` is an index into the matrix.
-template <typename Runs, typename Visitor>
-void ForEachPiece(const Runs& runs, int64_t begin, int64_t end, Visitor visit) {
-  auto run = std::partition_point(runs.begin(), runs.end(),
-                                  [&](auto& r) { return r.before + r.count <= begin; });
-  for (; run != runs.end() && run->before < end; ++run) {
-    const int64_t first = std::max(begin, run->before);
-    visit(run->start + first - run->before, first - begin,
-          std::min(end, run->before + run->count) - first);
+// A block of a matrix, as the lines that hold it.
+struct Source {
+  Source(const Matrix& matrix, int64_t row, int64_t rows, int64_t column, int64_t columns)
+      : by_rows(matrix.has_rows_as_lines),
+        lines(by_rows ? matrix.lines.From(row, column) : matrix.lines.From(column, row)),
+        count(by_rows ? rows : columns),
+        length(by_rows ? columns : rows) {}
+
+  void Pack(const PanelLoops& loops, Strided<float> to) const {
+    (by_rows ? loops.pack_as_rows : loops.pack_as_columns)(lines, count, length, to);
   }
+  Lookahead Ahead() const { return {lines, count, length * SizeOf(lines.dtype)}; }
+
+  bool by_rows;
+  Lines lines;
+  int64_t count, length;
+};
+
+Matrix From(Matrix matrix, int64_t row, int64_t column) {
+  matrix.lines = Source(matrix, row, 0, column, 0).lines;
+  return matrix;
 }
 
-template <typename Runs>
-int64_t CountOf(const Runs& runs) {
-  return runs.empty() ? 0 : runs.back().before + runs.back().count;
-}
-
-}  // namespace
-
-PackedProduct::PackedProduct(KernelContext& context, const ProductLayouts& x, Gradient gradient)
-    : size_{x.c.shape[x.c.rank() - 2], x.c.shape.back(), x.a.shape.back()},
-      batch_(SubDims(x.c.shape, 0, -2)),
-      a_batch_(BatchStrides(x.a, batch_)),
-      b_batch_(BatchStrides(x.b, batch_)),
-      c_batch_(BatchStrides(x.c, batch_)),
-      a_matrix_(SubDims(x.a.strides, -2)),
-      b_matrix_(SubDims(x.b.strides, -2)),
-      grid_(ChooseGrid(size_, Product(batch_), context.threads())),
-      workers_(context.threads(), Product(batch_) * grid_.m * grid_.n * grid_.k, INT32_MAX),
-      left_(context, kBlockRows * kPackedPitch, workers_.size()),
-      right_(context, PanelsFor(size_.n, loops_), workers_.size()),
-      partial_sums_(context, (grid_.k - 1) * size_.m * size_.n),
-      runs_(context, gradient == Gradient::kNeither ? 0 : std::max(size_.m, size_.k) / 2 + 1) {
-  if (Product(batch_) > 1 || !IsEnabled("skip-zero-rows")) return;
-  if (gradient == Gradient::kLeft) skips_ = a_matrix_[1] == 1 ? Skips::kRows : Skips::kDepthsOfLeft;
-  if (gradient == Gradient::kRight && b_matrix_[1] == 1) skips_ = Skips::kDepthsOfRight;
-}
-
-// Chooses how many parts to cut each axis into, by a rough estimate of each worker's cycles.
-ProductSize PackedProduct::ChooseGrid(ProductSize size, int64_t matrices, int threads) {
+// Chooses how many parts to cut each axis into, by a rough estimate of each worker's cycles. The
+// depth is cut into `depth_parts` if that is given.
+ProductSize ChooseGrid(ProductSize size, int64_t matrices, int threads, int64_t depth_parts = 0) {
   const int64_t parts =
       matrices >= 4 * threads ? 1 : threads / std::gcd<int64_t>(matrices, threads);
+  static const int64_t lanes = PanelLoops::Find().lanes;
   ProductSize best = {1, 1, 1};
   double least = INFINITY;
   for (int64_t m = 1; m <= parts; ++m) {
     for (int64_t n = 1; m * n <= parts; ++n) {
       const int64_t k = parts / (m * n);
-      if (m * n * k != parts || (k > 1 && matrices > 1)) continue;
+      if (m * n * k != parts || (k > 1 && matrices > 1) || (depth_parts > 0 && k != depth_parts))
+        continue;
       const auto rows = static_cast<double>(RoundUp(CeilDiv(size.m, m), kTileRows));
-      const auto columns = static_cast<double>(RoundUp(CeilDiv(size.n, n), 16));
+      const auto columns = static_cast<double>(RoundUp(CeilDiv(size.n, n), lanes));
+      const double each_depth =
+          rows * columns / static_cast<double>(2 * lanes) + (rows + columns) / 2;
       const double sums = static_cast<double>(k - 1) * static_cast<double>(size.m * size.n);
-      const double cost =
-          (rows * columns / 16 + (rows + columns) / 2) * static_cast<double>(CeilDiv(size.k, k)) +
-          2 * sums;
+      const double cost = each_depth * static_cast<double>(CeilDiv(size.k, k)) + 4 * sums / threads;
       if (cost < least) std::tie(least, best) = std::pair(cost, ProductSize{m, n, k});
     }
   }
   return best;
 }
 
-// Finds the runs of lines that are not all zeros. The check of a line stops at its first nonzero
-// elements, so a dense operand costs little.
-std::span<const PackedProduct::Run> PackedProduct::FindRuns(const KernelArgs& args, const float* a,
-                                                            const float* b) const {
-  const bool is_by_row = skips_ == Skips::kRows;
-  const bool is_right = skips_ == Skips::kDepthsOfRight;
-  const Strided<const float> lines = {is_right ? b : a,
-                                      is_right ? b_matrix_[0] : a_matrix_[is_by_row ? 0 : 1]};
-  const int64_t length = is_right ? size_.n : is_by_row ? size_.k : size_.m;
-  Run* const first = runs_(args);
-  Run* end = first;
-  int64_t found = 0;
-  for (int64_t line = 0; line < (is_by_row ? size_.m : size_.k); ++line) {
-    if (loops_.is_zero(lines.Row(line), length)) continue;
-    if (end == first || end[-1].start + end[-1].count < line) *end++ = {line, 0, found};
-    ++end[-1].count;
-    ++found;
-  }
-  return {first, end};
-}
-
-double PackedProduct::SkippedShare(const KernelArgs& args, const float* a, const float* b) const {
-  if (skips_ == Skips::kNothing) return 0;
-  const int64_t lines = skips_ == Skips::kRows ? size_.m : size_.k;
-  return 1 - static_cast<double>(CountOf(FindRuns(args, a, b))) / static_cast<double>(lines);
-}
-
-void PackedProduct::operator()(const KernelArgs& args, const float* a, const float* b,
-                               const float* bias, float* c) const {
-  const Run all_rows = {0, size_.m, 0};
-  const Run all_depths = {0, size_.k, 0};
-  std::span<const Run> rows(&all_rows, 1), depths(&all_depths, 1);
-  if (skips_ != Skips::kNothing) (skips_ == Skips::kRows ? rows : depths) = FindRuns(args, a, b);
-  int64_t filled = 0;
-  for (const Run& run : rows) {
-    std::fill(c + filled * size_.n, c + run.start * size_.n, 0);
-    filled = run.start + run.count;
-  }
-  std::fill(c + filled * size_.n, c + size_.m * size_.n, 0);
-
-  const int64_t area = size_.m * size_.n;
-  const auto share = [](int64_t total, int64_t part, int64_t parts, int64_t step) {
-    const int64_t each = RoundUp(CeilDiv(total, parts), step);
-    return Range{std::min(total, part * each), std::min(total, (part + 1) * each)};
+// Where the part begins, and its size.
+std::pair<int64_t, int64_t> PartOf(int64_t total, int64_t part, int64_t parts, int64_t step) {
+  const auto start = [&](int64_t index) {
+    return std::min(total, CeilDiv(total, step) * index / parts * step);
   };
-  workers_.Share([&](int worker, int64_t item) {
-    const int64_t k = item % grid_.k, n = item / grid_.k % grid_.n,
-                  m = item / grid_.k / grid_.n % grid_.m;
-    const int64_t matrix = item / grid_.k / grid_.n / grid_.m;
-    Multiply(
-        loops_,
-        {{a + OffsetOf(matrix, batch_, a_batch_), a_matrix_[0], a_matrix_[1]},
-         {b + OffsetOf(matrix, batch_, b_batch_), b_matrix_[0], b_matrix_[1]},
-         k == 0 ? bias : nullptr,
-         {k == 0 ? c + OffsetOf(matrix, batch_, c_batch_) : partial_sums_(args) + (k - 1) * area,
-          size_.n},
-         rows,
-         depths,
-         share(CountOf(rows), m, grid_.m, kTileRows),
-         share(size_.n, n, grid_.n, loops_.panel_width),
-         share(CountOf(depths), k, grid_.k, 1)},
-        left_(args, worker), right_(args, worker));
-  });
-  for (int64_t k = 1; k < grid_.k; ++k) {
-    for (const Run& run : rows) {
-      float* sums = c + run.start * size_.n;
-      std::transform(sums, sums + run.count * size_.n,
-                     partial_sums_(args) + (k - 1) * area + run.start * size_.n, sums, std::plus());
-    }
-  }
+  return {start(part), start(part + 1) - start(part)};
 }
 
-void PackedProduct::Multiply(const GemmLoops<float>& loops, const Task& t, float* left,
-                             float* right) {
-  const int64_t width = loops.panel_width;
-  const int64_t row_step = EvenPiece(t.rows.end - t.rows.begin, kBlockRows, kTileRows);
-  const bool is_one_block = t.rows.end - t.rows.begin <= kBlockRows;
-  const int64_t column_step =
-      EvenPiece(t.columns.end - t.columns.begin, is_one_block ? kNarrowBlock : kWideBlock, width);
-  const int64_t depth_step = EvenPiece(t.depths.end - t.depths.begin, kPackedDepth, 4);
+}  // namespace
+
+Matrix::Matrix(const void* data, DType dtype, int64_t row_stride, int64_t column_stride)
+    : lines{static_cast<const std::byte*>(data), dtype,
+            (column_stride == 1 ? row_stride : column_stride) * SizeOf(dtype)},
+      has_rows_as_lines(column_stride == 1) {}
+
+// The ranges of each axis that are multiplied together.
+struct SerialProduct::Block {
+  int64_t row, rows, column, columns, depth, depths;
+};
+
+SerialProduct::SerialProduct(KernelContext& context, ProductSize most, int workers)
+    : left_(context, RoundUp(std::min(most.m, loops_.block_rows), kTileRows) * loops_.pitch,
+            workers),
+      panels_(
+          context,
+          std::min(most.k, loops_.depth) * RoundUp(std::min(most.n, kKeptColumns), loops_.width),
+          workers) {}
+
+void SerialProduct::operator()(const KernelArgs& args, int worker, const Task& task) const {
+  const auto [m, n, k] = task.size;
+  const bool has_few_panels = n <= kFewPanels * loops_.width;
+  const int64_t row_step =
+      EvenPiece(m, has_few_panels ? kShortBlock : loops_.block_rows, kTileRows);
+  const int64_t column_step = m <= row_step ? n : EvenPiece(n, kKeptColumns, loops_.width);
+  const int64_t depth_step = EvenPiece(k, loops_.depth, 16);
   // If the depth is 0, the loop still runs once, to write the zeros or the bias.
-  for (int64_t k = t.depths.begin; k == t.depths.begin || k < t.depths.end;
-       k += std::max<int64_t>(depth_step, 1)) {
-    const int64_t depth = std::min(depth_step, t.depths.end - k);
-    for (int64_t column = t.columns.begin; column < t.columns.end; column += column_step) {
-      const int64_t columns = std::min(column_step, t.columns.end - column);
-      ForEachPiece(t.depth_runs, k, k + depth, [&](int64_t start, int64_t offset, int64_t count) {
-        loops.pack_panels(t.b.At(start, column), count, columns, right + offset * width,
-                          depth * width);
-      });
-      for (int64_t row = t.rows.begin; row < t.rows.end; row += row_step) {
-        const int64_t end = std::min(row + row_step, t.rows.end);
-        ForEachPiece(t.row_runs, row, end, [&](int64_t first, int64_t place, int64_t rows) {
-          float* const block = left + place * kPackedPitch;
-          if (!is_one_block || column == t.columns.begin) {
-            ForEachPiece(
-                t.depth_runs, k, k + depth, [&](int64_t start, int64_t offset, int64_t count) {
-                  loops.copy(t.a.At(first, start), rows, count, {block + offset, kPackedPitch});
-                });
-          }
-          const Strided<float> c = t.c.At(first, column);
-          const Strided<const float> bias = {t.bias ? t.bias + column : nullptr, 0};
-          loops.multiply_packed({rows, columns, depth}, block, right,
-                                k == t.depths.begin ? bias : c, c);
-        });
+  for (int64_t depth = 0; depth == 0 || depth < k; depth += depth_step) {
+    for (int64_t column = 0; column < n; column += column_step) {
+      for (int64_t row = 0; row < m; row += row_step) {
+        Multiply(task,
+                 {row, std::min(row_step, m - row), column, std::min(column_step, n - column),
+                  depth, std::min(depth_step, k - depth)},
+                 left_(args, worker), panels_(args, worker));
       }
     }
   }
 }
 
-SerialProduct::SerialProduct(KernelContext& context, int64_t most_columns, int workers)
-    : left_(context, kBlockRows * kPackedPitch, workers),
-      right_(context, PanelsFor(most_columns, loops_), workers) {}
+// The first block of rows packs each panel just before it uses it, and keeps it for any others.
+void SerialProduct::Multiply(const Task& task, const Block& block, float* left,
+                             float* panels) const {
+  const auto [row, rows, first_column, columns, depth, depths] = block;
+  const int64_t width = loops_.width, later_rows = task.size.m - row - rows;
+  const int64_t panel_stride = rows == task.size.m ? 0 : depths * width;
+  const auto panel_at = [&](int64_t offset) {
+    return Source(task.b, block.depth, block.depths, block.column + offset,
+                  std::min(width, block.columns - offset));
+  };
+  Source(task.a, row, rows, depth, depths).Pack(loops_, {left, loops_.pitch});
+  Lookahead next_rows;
+  if (later_rows > 0)
+    next_rows = Source(task.a, row + rows, std::min(rows, later_rows), depth, depths).Ahead();
 
-void SerialProduct::operator()(const KernelArgs& args, int worker, ProductSize size,
-                               Strided<const float> a, Strided<const float> b,
-                               Strided<float> c) const {
-  const PackedProduct::Run rows = {0, size.m, 0};
-  const PackedProduct::Run depths = {0, size.k, 0};
-  PackedProduct::Multiply(
-      loops_, {a, b, nullptr, c, {&rows, 1}, {&depths, 1}, {0, size.m}, {0, size.n}, {0, size.k}},
-      left_(args, worker), right_(args, worker));
+  for (int64_t offset = 0; offset < columns; offset += width, panels += panel_stride) {
+    const int64_t count = std::min(width, columns - offset), column = first_column + offset;
+    if (row == 0) panel_at(offset).Pack(loops_, {panels, RoundUp(count, loops_.lanes)});
+    Lookahead next_panel;
+    if (offset + width < columns && row == 0) {
+      next_panel = panel_at(offset + width).Ahead();
+    } else if (offset + width < columns && columns > kFewPanels * width) {
+      next_panel = {
+          {reinterpret_cast<const std::byte*>(panels + panel_stride)}, 1, 4 * panel_stride};
+    }
+    const Strided<float> c = task.c.At(task.rows ? 0 : row, column);
+    const Strided<const float> bias = {task.bias ? task.bias + column : nullptr, 0};
+    loops_.multiply({rows, count, depths}, left, panels, depth == 0 ? bias : c, c,
+                    task.rows ? task.rows + row : nullptr,
+                    next_panel.count > 0 ? next_panel : next_rows);
+  }
+}
+
+PackedProduct::Operand::Operand(const Layout& layout, DimsView batch)
+    : dtype(layout.dtype),
+      batch_strides(BatchStrides(layout, batch)),
+      strides(SubDims(layout.strides, -2)) {}
+
+Matrix PackedProduct::Operand::At(const void* data, int64_t matrix, DimsView batch) const {
+  const int64_t offset = OffsetOf(matrix, batch, batch_strides) * SizeOf(dtype);
+  return {static_cast<const std::byte*>(data) + offset, dtype, strides[0], strides[1]};
+}
+
+PackedProduct::PackedProduct(KernelContext& context, const ProductLayouts& x)
+    : size_{x.c.shape[x.c.rank() - 2], x.c.shape.back(), x.a.shape.back()},
+      batch_(SubDims(x.c.shape, 0, -2)),
+      c_batch_(BatchStrides(x.c, batch_)),
+      a_(x.a, batch_),
+      b_(x.b, batch_),
+      threads_(context.threads()),
+      grid_(ChooseGrid(size_, Product(batch_), threads_)),
+      serial_(context, size_, threads_),
+      partial_sums_(context, (grid_.k - 1) * size_.m * size_.n),
+      picked_(context, std::max(size_.m, size_.k)) {}
+
+void PackedProduct::operator()(const KernelArgs& args, const void* a, const void* b,
+                               const float* bias, float* c, Part part) const {
+  ProductSize size = size_, grid = grid_;
+  const int64_t *rows = nullptr, *depths = nullptr;
+  if (const Region* lines = part.rows ? part.rows : part.depths) {
+    int64_t* next = picked_(args);
+    for (const auto [begin, end] : *lines) {
+      std::iota(next, next + (end - begin), begin);
+      next += end - begin;
+    }
+    (part.rows ? rows : depths) = picked_(args);
+    (part.rows ? size.m : size.k) = lines->count();
+    grid = ChooseGrid(size, 1, threads_, grid.k);
+  }
+  const int64_t tasks = Product(batch_) * grid.m * grid.n * grid.k;
+  Workers(threads_, tasks, INT32_MAX).Share([&](int worker, int64_t task) {
+    const int64_t k = task % grid.k, n = task / grid.k % grid.n,
+                  m = task / grid.k / grid.n % grid.m;
+    const int64_t matrix = task / grid.k / grid.n / grid.m;
+    const auto [row, row_count] = PartOf(size.m, m, grid.m, kTileRows);
+    const auto [column, column_count] = PartOf(size.n, n, grid.n, 16);
+    const auto [depth, depth_count] = PartOf(size.k, k, grid.k, 1);
+    if (row_count == 0 || column_count == 0) return;
+    Matrix left = a_.At(a, matrix, batch_), right = b_.At(b, matrix, batch_);
+    left.lines.picked = rows ? rows : depths;
+    right.lines.picked = depths;
+    float* const result = k == 0 ? c + OffsetOf(matrix, batch_, c_batch_)
+                                 : partial_sums_(args) + (k - 1) * size_.m * size_.n;
+    serial_(args, worker,
+            {.size = {row_count, column_count, depth_count},
+             .a = From(left, row, depth),
+             .b = From(right, depth, column),
+             .c = Strided<float>{result, size_.n}.At(rows ? 0 : row, column),
+             .bias = bias && k == 0 ? bias + column : nullptr,
+             .rows = rows ? rows + row : nullptr});
+  });
+  if (grid.k > 1) AddPartialSums(args, size.m, rows, c);
+}
+
+void PackedProduct::AddPartialSums(const KernelArgs& args, int64_t count, const int64_t* rows,
+                                   float* c) const {
+  Workers(threads_, count, size_.n, grid_.k).Each([&](int64_t index) {
+    const int64_t start = (rows ? rows[index] : index) * size_.n;
+    for (int64_t k = 1; k < grid_.k; ++k) {
+      const float* terms = partial_sums_(args) + (k - 1) * size_.m * size_.n + start;
+      std::transform(terms, terms + size_.n, c + start, c + start, std::plus());
+    }
+  });
 }
 
 }  // namespace ortt::cpu

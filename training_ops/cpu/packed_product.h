@@ -1,79 +1,83 @@
-// Large float32 products in our own loops. The operands are packed block by block into the order in
-// which the inner loop reads them. "Depth" is the axis k that is summed over.
+// Large products in our own loops, which sum in float32. The operands may be of half types. They
+// are packed block by block, so any choice of rows or depths costs the same as a dense product that
+// size.
 #pragma once
-
-#include <span>
 
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
-#include "training_ops/simd/gemm.h"
+#include "training_ops/simd/panels.h"
 
 namespace ortt::cpu {
 
+// A matrix whose rows or columns are contiguous.
+struct Matrix {
+  Matrix(const void* data, DType dtype, int64_t row_stride, int64_t column_stride);
+
+  Lines lines;
+  bool has_rows_as_lines;
+};
+
+// One product on the calling worker.
+class SerialProduct {
+ public:
+  struct Task {
+    ProductSize size;
+    Matrix a, b;
+    Strided<float> c;
+    const float* bias = nullptr;    // It is added to each row.
+    const int64_t* rows = nullptr;  // If given, the rows of `c` that the product's rows go to.
+  };
+
+  // No task is larger than `most`.
+  SerialProduct(KernelContext& context, ProductSize most, int workers);
+
+  void operator()(const KernelArgs& args, int worker, const Task& task) const;
+
+ private:
+  struct Block;
+
+  void Multiply(const Task& task, const Block& block, float* left, float* panels) const;
+
+  PanelLoops loops_ = PanelLoops::Find();
+  ScratchArray<float> left_, panels_;
+};
+
 class PackedProduct {
  public:
-  // Which operand is a gradient. Its rows are often all zeros, for padding or ignored labels.
-  enum class Gradient { kNeither, kLeft, kRight };
+  // The part of a single product to compute. Other rows of the result are not written. `rows` needs
+  // the rows of a to be contiguous, and `depths` the columns of a and the rows of b.
+  struct Part {
+    const Region* rows = nullptr;
+    const Region* depths = nullptr;
+  };
 
   // All three layouts have the same rank. In `a` and in `b`, either the rows or the columns are
   // contiguous. Each matrix of `c` is row-major.
-  PackedProduct(KernelContext& context, const ProductLayouts& layouts,
-                Gradient gradient = Gradient::kNeither);
+  PackedProduct(KernelContext& context, const ProductLayouts& layouts);
 
   // `bias`, which may be null, is added to each row.
-  void operator()(const KernelArgs& args, const float* a, const float* b, const float* bias,
-                  float* c) const;
-
-  // The fraction of the work that skipping the gradient's zero lines would save.
-  double SkippedShare(const KernelArgs& args, const float* a, const float* b) const;
+  void operator()(const KernelArgs& args, const void* a, const void* b, const float* bias, float* c,
+                  Part part = {nullptr, nullptr}) const;
 
  private:
-  friend class SerialProduct;
+  struct Operand {
+    Operand(const Layout& layout, DimsView batch);
+    Matrix At(const void* data, int64_t matrix, DimsView batch) const;
 
-  // Consecutive lines (rows or depths) that are not all zeros. `before` is the number of lines in
-  // the earlier runs.
-  struct Run {
-    int64_t start, count, before;
+    DType dtype;
+    Dims batch_strides, strides;
   };
-  struct Range {
-    int64_t begin, end;
-  };
-  // One worker's share of one matrix. `rows` and `depths` number only the lines in the runs.
-  struct Task {
-    Strided<const float> a, b;
-    const float* bias;
-    Strided<float> c;
-    std::span<const Run> row_runs, depth_runs;
-    Range rows, columns, depths;
-  };
-  enum class Skips { kNothing, kRows, kDepthsOfLeft, kDepthsOfRight };
 
-  static ProductSize ChooseGrid(ProductSize size, int64_t matrices, int threads);
-  std::span<const Run> FindRuns(const KernelArgs& args, const float* a, const float* b) const;
-  static void Multiply(const GemmLoops<float>& loops, const Task& task, float* left, float* right);
+  void AddPartialSums(const KernelArgs& args, int64_t count, const int64_t* rows, float* c) const;
 
-  GemmLoops<float> loops_ = GemmLoops<float>::Find();
   ProductSize size_;
-  Dims batch_, a_batch_, b_batch_, c_batch_, a_matrix_, b_matrix_;
-  Skips skips_ = Skips::kNothing;
+  Dims batch_, c_batch_;
+  Operand a_, b_;
+  int threads_;
   ProductSize grid_;  // The number of parts that each axis is cut into for the workers.
-  Workers workers_;
-  ScratchArray<float> left_, right_, partial_sums_;
-  ScratchArray<Run> runs_;
-};
-
-// The same loops on the calling worker alone, for sizes that are known only at run time.
-class SerialProduct {
- public:
-  SerialProduct(KernelContext& context, int64_t most_columns, int workers);
-
-  // In `a` and in `b`, either the rows or the columns are contiguous. So are the rows of `c`.
-  void operator()(const KernelArgs& args, int worker, ProductSize size, Strided<const float> a,
-                  Strided<const float> b, Strided<float> c) const;
-
- private:
-  GemmLoops<float> loops_ = GemmLoops<float>::Find();
-  ScratchArray<float> left_, right_;
+  SerialProduct serial_;
+  ScratchArray<float> partial_sums_;
+  ScratchArray<int64_t> picked_;
 };
 
 }  // namespace ortt::cpu

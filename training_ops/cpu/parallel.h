@@ -5,6 +5,8 @@
 #include <concepts>
 #include <cstdint>
 
+#include "core/tensor/region.h"
+
 namespace ortt::cpu {
 
 // Divides `count` items among threads. The product of the `cost` factors estimates how many
@@ -34,6 +36,31 @@ class Workers {
   template <typename Body>
   void Each(const Body& body) const {
     Split([&](int, int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) body(item);
+    });
+  }
+
+  // Calls `body(worker, begin, end)` on pieces of the region's intervals, so that each worker gets
+  // about as many positions. Two workers' shares meet at a multiple of `grain`.
+  template <typename Body>
+  void Over(const Region& region, int64_t grain, const Body& body) const {
+    const int64_t count = region.count();
+    const auto boundary = [&](int worker) {
+      return worker == size_ ? INT64_MAX : region[count * worker / size_] / grain * grain;
+    };
+    Run([&](int worker) {
+      const int64_t first = boundary(worker), last = boundary(worker + 1);
+      for (const auto [begin, end] : region) {
+        if (std::max(begin, first) < std::min(end, last))
+          body(worker, std::max(begin, first), std::min(end, last));
+      }
+    });
+  }
+
+  // Calls `body(item)` for each item in the region.
+  template <typename Body>
+  void Each(const Region& items, const Body& body) const {
+    Over(items, 1, [&](int, int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) body(item);
     });
   }

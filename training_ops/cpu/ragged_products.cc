@@ -39,7 +39,7 @@ class GroupProducts {
                        kLeastWidth)),
         blocks_(CeilDiv(columns, width_)),
         workers_(context.threads(), groups * blocks_, width_, context.input(0).count() / groups),
-        packed_(context, width_, workers_.size()) {}
+        packed_(context, {INT32_MAX, width_, INT32_MAX}, workers_.size()) {}
 
   // `operands(group)` describes that group's product.
   template <typename Describe>
@@ -50,7 +50,10 @@ class GroupProducts {
       size.n = std::min(width_, size.n - column);
       if (size.m == 0) return;
       if constexpr (std::is_same_v<T, float>) {
-        packed_(args, worker, size, a, b.At(0, column), c.At(0, column));
+        const auto matrix = [](Strided<const T> x) {
+          return Matrix(x.data, DType::kFloat32, x.row_stride, x.column_stride);
+        };
+        packed_(args, worker, {size, matrix(a), matrix(b.At(0, column)), c.At(0, column)});
       } else {
         for (int64_t row = 0; row < size.m; ++row) std::fill_n(c.Row(row) + column, size.n, 0);
         if (size.k > 0) loops_.multiply(size, a, b.At(0, column), c.At(0, column), true);

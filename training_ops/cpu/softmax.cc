@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "training_ops/common/layouts.h"
+#include "training_ops/cpu/items.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/simd/rows.h"
 
@@ -26,9 +27,11 @@ template <typename T>
 Kernel Softmax(KernelContext& context) {
   const int64_t size = LayOutSoftmax(context);
   const bool is_log = context.call().op == "LogSoftmax";
-  const Workers workers(context.threads(), context.input(0).count() / size, kExpCost * size);
+  const Layout flat = Layout::RowMajor(context.input(0).dtype, {context.input(0).count()});
+  const auto items = Items::Declare(context, flat.count() / size, {flat}, {flat});
+  const Workers workers(context.threads(), flat.count() / size, kExpCost * size);
   return [=, loops = RowLoops<T>::Find()](const KernelArgs& args) {
-    workers.Each([&](int64_t row) {
+    workers.Each(items->Needed(args), [&](int64_t row) {
       const T* x = args.in<T>(0) + row * size;
       T* y = args.out<T>(0) + row * size;
       const T largest = loops.max(x, size);
@@ -39,6 +42,7 @@ Kernel Softmax(KernelContext& context) {
         loops.affine(y, size, 0, 1 / sum, 0, y);
       }
     });
+    items->FillSkipped(args);
   };
 }
 
@@ -46,38 +50,46 @@ Kernel Softmax(KernelContext& context) {
 struct LabelledRows {
   explicit LabelledRows(KernelContext& context)
       : classes(context.RequireRowMajor(0).shape[1]),
+        count(context.RequireRowMajor(1).count()),
         ignored(context.call().attributes.Get<int64_t>("ignore_index")),
-        workers(context.threads(), context.RequireRowMajor(1).count(), kExpCost * classes) {}
+        workers(context.threads(), count, kExpCost * classes) {}
 
-  std::optional<int64_t> Label(const KernelArgs& args, int64_t row) const {
+  // The rows whose label is not ignored.
+  Region Counted(const KernelArgs& args) const {
+    return Region::Where(count, [&](int64_t row) { return args.in<int64_t>(1)[row] != ignored; });
+  }
+
+  int64_t Label(const KernelArgs& args, int64_t row) const {
     const int64_t label = args.in<int64_t>(1)[row];
-    if (label == ignored) return std::nullopt;
     if (label < 0 || label >= classes) {
       Fail<ErrorKind::kOutOfRange>("Target {} is out of bounds for {} classes", label, classes);
     }
     return label;
   }
 
-  int64_t classes;
-  int64_t ignored;
+  int64_t classes, count, ignored;
   Workers workers;
 };
 
 template <typename T>
 Kernel CrossEntropy(KernelContext& context) {
-  return [rows = LabelledRows(context), loops = RowLoops<T>::Find()](const KernelArgs& args) {
-    rows.workers.Each([&](int64_t row) {
+  const LabelledRows rows(context);
+  const auto rule = [=](const KernelArgs& args, std::span<const Region>) -> Demand {
+    if (!args.in(1)) return {};
+    return {.inputs = {rows.Counted(args).Scaled(rows.classes * sizeof(T))}};
+  };
+  context.SetDemandRule(rule, {1});
+  return [rows, loops = RowLoops<T>::Find()](const KernelArgs& args) {
+    std::fill_n(args.out<T>(0), rows.count, 0);
+    std::fill_n(args.out<T>(1), 2 * rows.count, 0);
+    rows.workers.Each(rows.Counted(args), [&](int64_t row) {
       T* statistics = args.out<T>(1) + 2 * row;
-      const std::optional<int64_t> label = rows.Label(args, row);
-      if (!label) {
-        args.out<T>(0)[row] = statistics[0] = statistics[1] = 0;
-        return;
-      }
+      const int64_t label = rows.Label(args, row);
       const T* x = args.in<T>(0) + row * rows.classes;
       const T largest = statistics[0] = loops.max(x, rows.classes);
       const T sum = loops.exponentiate(x, rows.classes, largest, 1, nullptr);
       statistics[1] = 1 / sum;
-      args.out<T>(0)[row] = LogOfSum(loops, x, rows.classes, largest, sum) - (x[*label] - largest);
+      args.out<T>(0)[row] = LogOfSum(loops, x, rows.classes, largest, sum) - (x[label] - largest);
     });
   };
 }
@@ -88,20 +100,19 @@ Kernel CrossEntropyGrad(KernelContext& context) {
   context.RequireRowMajor(2);
   context.AllowInPlace(0, 0);
   const int64_t dy_stride = context.input(3).strides[0];
+  const Items items(rows.count, {}, {context.output(0)}, context.threads());
   return [=, loops = RowLoops<T>::Find()](const KernelArgs& args) {
-    rows.workers.Each([&](int64_t row) {
+    const Region counted = rows.Counted(args);
+    rows.workers.Each(counted, [&](int64_t row) {
       T* dx = args.out<T>(0) + row * rows.classes;
-      const std::optional<int64_t> label = rows.Label(args, row);
-      if (!label) {
-        std::fill_n(dx, rows.classes, 0);
-        return;
-      }
+      const int64_t label = rows.Label(args, row);
       const T* statistics = args.in<T>(2) + 2 * row;
       const T dy = args.in<T>(3)[row * dy_stride];
       loops.exponentiate(args.in<T>(0) + row * rows.classes, rows.classes, statistics[0],
                          dy * statistics[1], dx);
-      dx[*label] -= dy;
+      dx[label] -= dy;
     });
+    items.FillSkipped(args, Region(0, rows.count) - counted);
   };
 }
 

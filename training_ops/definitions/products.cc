@@ -27,7 +27,7 @@ Dims FullShape(const Dims& left, const Dims& right) {
 }
 
 Dims ProductShape(const Call& c) {
-  CheckSameType({c[0], c[1]});
+  if (c.op != kFusedMatMul) CheckSameType({c[0], c[1]});
   Dims shape = FullShape(c[0].shape(), c[1].shape());
   if (c[0].rank() == 1) shape.erase(shape.end() - 2);
   if (c[1].rank() == 1) shape.pop_back();

@@ -132,7 +132,10 @@ Values PlainMoments(const Call& c) {
   const Value centred = c[0] - rough;
   const Value error = Reduce("ReduceMean", centred, c[1]);
   const Value power = Reduce("ReduceMean", centred * centred, c[1]);
-  return {rough + error, Max(power - error * error, 0)};
+  // The variance's gradient reads the mean. The Where changes no value, but makes a run that needs
+  // a row's variance compute its mean too.
+  const Value mean = rough + error;
+  return {mean, Where(Equal(mean, mean), Max(power - error * error, 0), mean)};
 }
 
 // Every normalisation layer is these moments and element-wise arithmetic. Unlike two separate

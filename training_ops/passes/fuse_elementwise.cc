@@ -27,7 +27,15 @@ struct Group {
 class Fuser {
  public:
   Fuser(Graph& graph, const Registry& registry, size_t most_nodes)
-      : graph_(graph), registry_(registry), most_nodes_(most_nodes) {}
+      : graph_(graph),
+        registry_(registry),
+        most_nodes_(most_nodes),
+        returned_(graph.outputs.begin(), graph.outputs.end()) {
+    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+      if (registry.Get(node->op).view && returned_.contains(node->outputs[0]))
+        returned_.insert(node->inputs[0]);
+    }
+  }
 
   void Run() && {
     std::vector<Node> nodes = std::move(graph_.nodes);
@@ -102,8 +110,9 @@ class Fuser {
 
   // Whether `value` is one arithmetic step away from a single full-size tensor that is in memory
   // anyway. Reading that tensor costs no more than reading `value`, which may then not be written.
+  // A returned value is written regardless, and a saved one only in the rows that kernels read.
   bool IsCheaperToRepeat(ValueId value) const {
-    if (GroupOf(value) < 0) return false;
+    if (GroupOf(value) < 0 || returned_.contains(value)) return false;
     const Node& node = writer_.at(value).node;
     if (node.op != "Add" && node.op != "Sub" && node.op != "Mul" && node.op != "Neg") return false;
     int full_inputs = 0;
@@ -193,6 +202,7 @@ class Fuser {
   Graph& graph_;
   const Registry& registry_;
   size_t most_nodes_;
+  std::set<ValueId> returned_;  // The graph's outputs, and what they are views of.
   bool is_enabled_ = most_nodes_ > 1 && IsEnabled("fuse-elementwise");
   std::vector<Group> groups_;
   std::unordered_map<ValueId, Writer> writer_;

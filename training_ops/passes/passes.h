@@ -14,6 +14,7 @@ struct DeviceTraits {
   bool adds_bias_in_products = false;
   bool has_merged_steps = false;
   std::function<bool(DType)> multiplies_halves;
+  bool widens_halves = false;  // A product can read either operand as halves, at no cost.
   // Whether one kernel can run this body of a fused node. By default, it can.
   std::function<bool(const Graph&)> can_fuse;
 };

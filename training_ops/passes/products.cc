@@ -43,25 +43,29 @@ Rules HalfProductRules(const PassContext& context) {
   const Pattern half_a = Pattern::Satisfying("a half tensor", is_half);
   const Pattern half_b = Pattern::Satisfying("a half tensor", is_half);
   const Pattern a = widened(half_a), b = widened(half_b);
-  const Pattern product = Either(Apply("MatMul", a, b), Apply(kFusedMatMul, a, b));
-  return {{
-      .pattern = product,
-      .conditions = {HasType(product, DType::kFloat32, "the product is float32"),
-                     {"both operands come from one half type",
-                      [=](M m) { return m[half_a].dtype() == m[half_b].dtype(); }},
-                     {"the device multiplies that type faster",
-                      [=, device = context.device](M m) {
-                        return device->multiplies_halves(m[half_a].dtype());
-                      }}},
-      .replacement =
-          [=](M m) {
-            Call call = m.call(product);
-            call.inputs[0] = Narrowed(m, m[a]);
-            call.inputs[1] = Narrowed(m, m[b]);
-            return Op(kFusedMatMul, call.inputs, call.attributes);
-          },
-      .may_share = true,
-  }};
+  const auto product_of = [](const Pattern& left, const Pattern& right) {
+    return Either(Apply("MatMul", left, right), Apply(kFusedMatMul, left, right));
+  };
+  const auto narrowing = [](const Pattern& product, const std::vector<int>& operands) -> Rule {
+    return {.pattern = product,
+            .conditions = {HasType(product, DType::kFloat32, "the product is float32")},
+            .replacement =
+                [=](M m) {
+                  Call call = m.call(product);
+                  for (const int index : operands) call.inputs[index] = Narrowed(m, call[index]);
+                  return Op(kFusedMatMul, call.inputs, call.attributes);
+                },
+            .may_share = true};
+  };
+  Rule both = narrowing(product_of(a, b), {0, 1});
+  if (context.device->widens_halves)
+    return {both, narrowing(product_of(a, {}), {0}), narrowing(product_of({}, b), {1})};
+  both.conditions.push_back({"both operands come from one half type",
+                             [=](M m) { return m[half_a].dtype() == m[half_b].dtype(); }});
+  both.conditions.push_back(
+      {"the device multiplies that type faster",
+       [=, device = context.device](M m) { return device->multiplies_halves(m[half_a].dtype()); }});
+  return {both};
 }
 
 }  // namespace ortt

@@ -57,15 +57,10 @@ Strided<const T> Shifted(Strided<const T> addend, int64_t row, int64_t column) {
 }
 
 // Computes every row of a strip of columns, while that strip of b stays in the first-level cache.
-// The strides of packed operands are compile-time constants.
-template <bool kIsPacked, int kVectors, typename T, typename Position>
+template <int kVectors, typename T, typename Position>
 HWY_NOINLINE void Strip(ProductSize size, Strided<const T> a, Strided<const T> b,
                         Strided<const T> addend, Strided<T> c, Position at) {
   at.index = 0;  // Lets the compiler treat the index as a constant.
-  if constexpr (kIsPacked) {
-    a = {a.data, kPackedPitch};
-    b = {b.data, static_cast<int64_t>(kWidest * hn::Lanes(Tag<T>()))};
-  }
   int64_t row = 0;
   // Eight rows run better as 4 + 4 than as 6 + 2.
   for (; row + 6 <= size.m && row + 8 != size.m; row += 6) {
@@ -78,38 +73,20 @@ HWY_NOINLINE void Strip(ProductSize size, Strided<const T> a, Strided<const T> b
     Block<1, kVectors>(size.k, a.From(row), b, Shifted(addend, row, 0), c.From(row), at);
 }
 
-template <bool kIsPacked, typename T>
-HWY_INLINE void Strips(ProductSize size, Strided<const T> a, Strided<const T> b,
-                       Strided<const T> addend, Strided<T> c) {
+template <typename T>
+void Multiply(ProductSize size, Strided<const T> a, Strided<const T> b, Strided<T> c,
+              bool accumulate) {
+  const Strided<const T> addend = {accumulate ? c.data : nullptr, c.row_stride};
   const auto lanes = static_cast<int64_t>(hn::Lanes(Tag<T>()));
   int64_t column = 0;
   const auto strip = [&]<int kVectors>(auto at) HWY_ATTR {
-    Strip<kIsPacked, kVectors>(size, a, b.At(0, column), Shifted(addend, 0, column),
-                               c.At(0, column), at);
+    Strip<kVectors>(size, a, b.At(0, column), Shifted(addend, 0, column), c.At(0, column), at);
     column += kVectors * lanes;
   };
   while (column + kWidest * lanes <= size.n) strip.template operator()<kWidest>(At<T, true>{0, 0});
   while (column + 2 * lanes <= size.n) strip.template operator()<2>(At<T, true>{0, 0});
   while (column < size.n)
     strip.template operator()<1>(At<T, false>{0, static_cast<size_t>(size.n - column)});
-}
-
-template <typename T>
-void Multiply(ProductSize size, Strided<const T> a, Strided<const T> b, Strided<T> c,
-              bool accumulate) {
-  Strips<false, T>(size, a, b, {accumulate ? c.data : nullptr, c.row_stride}, c);
-}
-
-int64_t PanelWidth() { return static_cast<int64_t>(kWidest * hn::Lanes(Tag<float>())); }
-
-void MultiplyPacked(ProductSize size, const float* a, const float* panels,
-                    Strided<const float> addend, Strided<float> c) {
-  const int64_t width = PanelWidth();
-  for (int64_t column = 0; column < size.n; column += width) {
-    Strips<true, float>({size.m, std::min(width, size.n - column), size.k}, {a, kPackedPitch},
-                        {panels + column * size.k, width}, Shifted(addend, 0, column),
-                        c.At(0, column));
-  }
 }
 
 // Transposes a 4x4 block, whose rows are `stride` apart.
@@ -160,42 +137,12 @@ void CopyDoubles(Strided<const double> from, int64_t rows, int64_t columns, Stri
   }
 }
 
-void PackPanels(Strided<const float> from, int64_t rows, int64_t columns, float* to,
-                int64_t panel_stride) {
-  const int64_t width = PanelWidth();
-  const int64_t whole = from.column_stride == 1 ? columns / width : 0;
-  for (int64_t row = 0; whole > 0 && row < rows; ++row) {
-    if (row + 4 < rows) PrefetchLine(from.Row(row + 4), columns);
-    for (int64_t panel = 0; panel < whole; ++panel) {
-      ForEachVector<float>(width, [=](auto at) HWY_ATTR {
-        at.Store(at.Load(from.Row(row) + panel * width), to + panel * panel_stride + row * width);
-      });
-    }
-  }
-  for (int64_t panel = whole; panel * width < columns; ++panel) {
-    Copy(from.At(0, panel * width), rows, std::min(width, columns - panel * width),
-         {to + panel * panel_stride, width});
-  }
-}
-
-bool IsZero(const float* x, int64_t count) {
-  constexpr int64_t kStep = 64;
-  for (int64_t first = 0; first < count; first += kStep) {
-    bool is_zero = true;
-    ForEachVector<float>(std::min(kStep, count - first), [&](auto at) HWY_ATTR {
-      is_zero &= hn::AllTrue(Tag<float>(), hn::Eq(at.Load(x + first), Splat(0.F)));
-    });
-    if (!is_zero) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 template <typename T>
 GemmLoops<T> MakeGemmLoops() {
   if constexpr (std::is_same_v<T, float>) {
-    return {Multiply<T>, Copy, PackPanels, PanelWidth(), MultiplyPacked, IsZero};
+    return {Multiply<T>, Copy};
   } else {
     return {Multiply<T>, CopyDoubles};
   }

@@ -27,10 +27,6 @@ struct ProductSize {
   int64_t m, n, k;
 };
 
-// The largest k of a packed block, and the row stride of a packed left operand.
-inline constexpr int64_t kPackedDepth = 256;
-inline constexpr int64_t kPackedPitch = kPackedDepth + 16;
-
 template <typename T>
 struct GemmLoops {
   static GemmLoops Find();
@@ -39,19 +35,8 @@ struct GemmLoops {
   void (*multiply)(ProductSize size, Strided<const T> a, Strided<const T> b, Strided<T> c,
                    bool accumulate);
 
-  // Here and in `pack_panels`, either the rows or the columns of `from` are contiguous.
+  // Either the rows or the columns of `from` are contiguous.
   void (*copy)(Strided<const T> from, int64_t rows, int64_t columns, Strided<T> to);
-
-  // The rest are for float32 only. A panel is a dense row-major matrix with `panel_width` columns.
-  void (*pack_panels)(Strided<const T> from, int64_t rows, int64_t columns, T* to,
-                      int64_t panel_stride);
-  int64_t panel_width;
-
-  // c = a * panels + addend. The addend may be null, or `c` itself.
-  void (*multiply_packed)(ProductSize size, const T* a, const T* panels, Strided<const T> addend,
-                          Strided<T> c);
-
-  bool (*is_zero)(const T* x, int64_t count);
 };
 
 }  // namespace ortt::cpu

@@ -35,6 +35,15 @@ T Dot(const T* a, const T* b, int64_t count) {
   return hn::ReduceSum(Tag<T>(), sum);
 }
 
+template <typename T>
+bool IsZero(const T* x, int64_t count) {
+  bool is_zero = true;
+  ForEachVector<T>(count, [&](auto at) HWY_ATTR {
+    is_zero = is_zero && hn::AllTrue(Tag<T>(), hn::Eq(at.Load(x), Splat<T>(0)));
+  });
+  return is_zero;
+}
+
 // exp(x) for x <= 0, in fewer steps than the general function. A result below 2^-126 becomes 0.
 template <typename T>
 HWY_INLINE Vec<T> ExpOfNegative(Vec<T> x) {
@@ -116,9 +125,16 @@ void SoftmaxGradient(const T* p, const T* kept, T total, int64_t count, T* d) {
 
 template <typename T>
 RowLoops<T> MakeRowLoops() {
-  return {
-      Max<T>,  Dot<T>, Exponentiate<T, Exp>, Exponentiate<T, ExpOfNegative<T>>, Affine<T>, Drop<T>,
-      Hide<T>, Add<T>, SoftmaxGradient<T>};
+  return {Max<T>,
+          Dot<T>,
+          IsZero<T>,
+          Exponentiate<T, Exp>,
+          Exponentiate<T, ExpOfNegative<T>>,
+          Affine<T>,
+          Drop<T>,
+          Hide<T>,
+          Add<T>,
+          SoftmaxGradient<T>};
 }
 
 }  // namespace ortt::cpu::HWY_NAMESPACE

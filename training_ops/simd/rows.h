@@ -12,6 +12,7 @@ struct RowLoops {
 
   T (*max)(const T* x, int64_t count);
   T (*dot)(const T* a, const T* b, int64_t count);
+  bool (*is_zero)(const T* x, int64_t count);
 
   // y = exp(x - shift) * scale, unless y is null. Returns the sum of exp(x - shift).
   T (*exponentiate)(const T* x, int64_t count, T shift, T scale, T* y);

@@ -19,11 +19,11 @@ HWY_EXPORT(Target);
 // The key is the instruction set that Highway dispatches to, since the algorithms run with it.
 Tuning Tuning::ForThisProcessor() {
   switch (HWY_DYNAMIC_DISPATCH(Target)()) {
-    // Measured on AMD's Zen 3, where oneDNN's products stay well below the peak.
+    // Measured on AMD's Zen 3 with AVX2, and on Intel's Skylake with both.
     case HWY_AVX2:
+    case HWY_AVX3:
       return {.packed_products = true, .winograd = true};
-    // With AVX-512, oneDNN's products are close to the peak, and Winograd is unmeasured. Nothing
-    // has been measured with SSE2 or NEON.
+    // Nothing has been measured with SSE2 or NEON.
     default:
       return {};
   }

@@ -1,0 +1,125 @@
+#include "training_ops/cpu/large_product.h"
+
+#include "core/base/switches.h"
+#include "training_ops/cpu/items.h"
+#include "training_ops/cpu/packed_product.h"
+#include "training_ops/definitions/products.h"
+#include "training_ops/simd/tuning.h"
+
+namespace ortt::cpu {
+namespace {
+
+bool PrefersPacked() {
+  return Tuning::ForThisProcessor().packed_products && IsEnabled("packed-products");
+}
+
+// The rows of a gradient, which are all zeros for padding and for ignored labels. They are the rows
+// of the product or its depths.
+class GradientRows {
+ public:
+  static std::optional<GradientRows> Find(const KernelContext& context, const ProductLayouts& x) {
+    const auto input = static_cast<int>(context.call().attributes.Int(kGradientInput, -1));
+    if (input < 0 || x.has_bias || x.c.rank() > 2 || !IsEnabled("skip-zero-rows"))
+      return std::nullopt;
+    const bool is_left = (input == 0) != x.is_swapped;
+    if (x.a.strides[1] == 1)
+      return is_left ? std::optional(GradientRows(input, x.a)) : std::nullopt;
+    if (x.b.strides[1] != 1) return std::nullopt;
+    return GradientRows(input, is_left ? x.a.Permuted(Dims{1, 0}) : x.b, /*depths=*/true);
+  }
+
+  // Looks at the rows that are not yet known to be zeros, and tells later kernels what it finds.
+  Region Zeros(const KernelArgs& args) const {
+    const Region known = args.sparsity->ZerosOf(input_).BlocksInside(count_, bytes_, stride_);
+    Region found, found_bytes;
+    for (const auto [begin, end] : Region(0, count_) - known) {
+      for (int64_t row = begin; row < end; ++row) {
+        if (!is_zero_(args.in<std::byte>(input_) + row * stride_, dtype_, length_)) continue;
+        found.Append(row, row + 1);
+        found_bytes.Append(row * stride_, row * stride_ + bytes_);
+      }
+    }
+    args.sparsity->NoteZerosOfInput(input_, found_bytes);
+    return known | found;
+  }
+
+  bool are_depths() const { return are_depths_; }
+
+ private:
+  GradientRows(int input, const Layout& rows, bool depths = false)
+      : input_(input),
+        are_depths_(depths),
+        dtype_(rows.dtype),
+        count_(rows.shape[0]),
+        length_(rows.shape[1]),
+        bytes_(length_ * SizeOf(dtype_)),
+        stride_(rows.strides[0] * SizeOf(dtype_)) {}
+
+  int input_;
+  bool are_depths_;
+  DType dtype_;
+  int64_t count_, length_, bytes_, stride_;
+  decltype(PanelLoops::is_zero) is_zero_ = PanelLoops::Find().is_zero;
+};
+
+class LargeProduct {
+ public:
+  LargeProduct(KernelContext& context, const ProductLayouts& x)
+      : left_(x.is_swapped ? 1 : 0),
+        has_bias_(x.has_bias),
+        rows_(x.c.count() / x.c.shape.back()),
+        depth_(x.a.shape.back()),
+        gradient_(GradientRows::Find(context, x)) {
+    const bool has_half = IsHalf(x.a.dtype) || IsHalf(x.b.dtype);
+    const bool is_native = has_half && x.a.dtype == x.b.dtype && MultipliesHalves(x.a.dtype);
+    if (is_native || (!has_half && !PrefersPacked())) library_ = PrepareOneDnnMatMul(context, x);
+    if (!library_ || !is_native) packed_.emplace(context, x);
+    if (x.c.rank() == 2 && x.a.strides[1] == 1) {
+      items_ = x.is_swapped ? std::make_shared<Items>(rows_, Items::Inputs(), std::vector{x.c},
+                                                      context.threads())
+                            : Items::Declare(context, rows_, {x.a}, {x.c});
+    }
+    context.NameMethod(!library_ ? "packed loops" : packed_ ? "oneDNN or packed loops" : "oneDNN");
+  }
+
+  void operator()(const KernelArgs& args) const {
+    const Region zeros = gradient_ ? gradient_->Zeros(args) : Region();
+    const bool skips_depths = gradient_ && gradient_->are_depths();
+    const int64_t total = skips_depths ? depth_ : rows_;
+    const Region lines = (items_ ? items_->Needed(args) : Region(0, total)) - zeros;
+    const double skipped = 1 - static_cast<double>(lines.count()) / static_cast<double>(total);
+    if (library_ && (!packed_ || skipped < kLeastSkipped)) {
+      (*library_)(args);
+      if (items_) items_->FillSkipped(args);
+      return args.sparsity->NoteSkipped(0);
+    }
+    PackedProduct::Part part;
+    if (skipped > 0) (skips_depths ? part.depths : part.rows) = &lines;
+    (*packed_)(args, args.in(left_), args.in(1 - left_), has_bias_ ? args.in<float>(2) : nullptr,
+               args.out<float>(0), part);
+    if (items_) items_->FillSkipped(args, zeros);
+    args.sparsity->NoteSkipped(skipped);
+  }
+
+ private:
+  // Where oneDNN is faster, the packed loops take over if they can skip this share of the work.
+  static constexpr double kLeastSkipped = 0.25;
+
+  int left_;
+  bool has_bias_;
+  int64_t rows_, depth_;
+  std::optional<GradientRows> gradient_;
+  std::optional<Kernel> library_;
+  std::optional<PackedProduct> packed_;
+  std::shared_ptr<const Items> items_;  // The rows, if they can be skipped.
+};
+
+}  // namespace
+
+Kernel PrepareLargeProduct(KernelContext& context, const ProductLayouts& layouts) {
+  return LargeProduct(context, layouts);
+}
+
+bool WidensHalves() { return PrefersPacked(); }
+
+}  // namespace ortt::cpu

@@ -1,0 +1,67 @@
+// The inner loops of large float32 products. Both operands are first packed, and half types
+// widened, into the order in which the loops read them. "Depth" is the axis k that is summed over.
+#pragma once
+
+#include <cstddef>
+
+#include "core/base/dtype.h"
+#include "training_ops/simd/gemm.h"
+
+namespace ortt::cpu {
+
+// Rows or columns of a matrix, each contiguous in memory.
+struct Lines {
+  const std::byte* data = nullptr;
+  DType dtype = DType::kFloat32;
+  int64_t stride = 0;               // In bytes.
+  const int64_t* picked = nullptr;  // If given, line i is the matrix's line picked[i].
+
+  const std::byte* operator[](int64_t line) const {
+    return data + (picked != nullptr ? picked[line] : line) * stride;
+  }
+  Lines From(int64_t line, int64_t element) const {
+    const std::byte* start = data + element * SizeOf(dtype);
+    if (picked != nullptr) return {start, dtype, stride, picked + line};
+    return {start + line * stride, dtype, stride};
+  }
+};
+
+// Memory that will be packed next. A product brings it into the second-level cache bit by bit while
+// it multiplies, so that packing does not wait for main memory.
+struct Lookahead {
+  Lines lines;
+  int64_t count = 0;
+  int64_t bytes = 0;  // Of each line.
+  int64_t next_line = 0;
+  const std::byte* at = nullptr;
+  const std::byte* end = nullptr;
+};
+
+// The rows that the inner loop computes at once.
+inline constexpr int64_t kTileRows = 6;
+
+struct PanelLoops {
+  static PanelLoops Find();
+
+  int64_t lanes;
+  // A packed left operand has rows of up to `depth` elements, `pitch` apart. A panel is a part of
+  // the right operand, with up to `width` columns. Its rows are padded to whole vectors.
+  int64_t depth, pitch, width;
+  int64_t block_rows;  // This many packed rows stay in the second-level cache.
+
+  // Each takes `length` elements of `count` lines, and writes the lines as rows or as columns. Both
+  // may write up to the next whole vector in a row of `to`.
+  using Pack = void (*)(Lines from, int64_t count, int64_t length, Strided<float> to);
+  Pack pack_as_rows, pack_as_columns;
+
+  // c = left * panel + addend. The addend may be null, or `c` itself. If `rows` is given, row i of
+  // the product belongs to row rows[i] of both.
+  void (*multiply)(ProductSize size, const float* left, const float* panel,
+                   Strided<const float> addend, Strided<float> c, const int64_t* rows,
+                   Lookahead& ahead);
+
+  // Whether the elements, of a float type of up to 32 bits, are all zeros of either sign.
+  bool (*is_zero)(const std::byte* x, DType dtype, int64_t count);
+};
+
+}  // namespace ortt::cpu
