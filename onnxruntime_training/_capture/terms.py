@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Container, Sequence
 
 from .._errors import CaptureError
+from .selection import Selection
 
 
 class TooSlowError(CaptureError):
@@ -26,3 +27,4 @@ class Terms:
     # The limit on this thread's CPU time. Each recorded step extends it a little.
     seconds: float = float("inf")
     is_compiling: bool = True  # What `torch.compiler.is_compiling()` returns in forward.
+    selection: Selection | None = None  # The results to compute. None means all of them.

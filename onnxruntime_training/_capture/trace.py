@@ -30,6 +30,7 @@ from .markers import FunctionSite
 from .observer import BRANCHES_ON_DATA, Abandon, Observer
 from .precedents import Precedents
 from .quiet import quiet
+from .selection import SelectionError, select
 from .snapshot import Scope, Snapshot
 from .tape import Tape
 from .template import Template, TemplateMaker
@@ -135,6 +136,7 @@ class _Attempt:
         self.module = module
         self.arguments = arguments
         self.is_compiling = terms.is_compiling
+        self.selection = terms.selection
         self.state = snapshot_of_module(module, scope)
         self.argument_state = snapshot_of(arguments.args, arguments.kwargs)
         given = set(map(id, arguments.tensors))
@@ -216,6 +218,10 @@ class _Attempt:
         ):
             result = self.module(*self.arguments.args, **self.arguments.kwargs)
         assignments = self.effects.assignments()
+        if self.selection:
+            # A selection that does not fit is no failure to capture. The wrapper raises for it.
+            with contextlib.suppress(SelectionError):
+                result = select(result, self.selection)
         maker = TemplateMaker(self._find_object)
         self.result = maker((result, assignments))
         self.tracer.new_leaves.check(maker.leaves)

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from .. import _torch_private as private
+from .._capture.selection import select
 from .._errors import ORTModuleTorchModelException
 from .._export import export
 from ._options import DebugOptions
@@ -74,6 +75,9 @@ class ORTModule(nn.Module):
             inputs, gradients included. Saved tensors are recomputed until they fit. A call that
             cannot fit raises, and says the least that it can take.
         dynamic: Whether one capture may serve many sizes. With False, each new shape is captured.
+        training_outputs: The keys or positions of the results that a call in training mode must
+            compute, such as ["loss"]. The others are None, and a capture leaves out the work that
+            only they need. In evaluation mode, or with None, every result is returned.
 
     Attributes:
         module: The wrapped module itself.
@@ -90,6 +94,7 @@ class ORTModule(nn.Module):
         fallback: Literal["warn", "error"] = "warn",
         memory_budget: int | None = None,
         dynamic: bool = True,
+        training_outputs: Sequence[str | int] | None = None,
     ) -> None:
         if not isinstance(module, nn.Module):
             raise TypeError(f"ORTModule wraps a torch.nn.Module, not a {type(module).__name__}")
@@ -99,7 +104,7 @@ class ORTModule(nn.Module):
             fallback=fallback,
             memory_budget=memory_budget,
             dynamic=dynamic,
-        )
+        ).keeping(training_outputs)
         super().__init__()
         del vars(self)["training"]
         vars(self).update(
@@ -122,10 +127,17 @@ class ORTModule(nn.Module):
     forward: Any = _Forward()
 
     def _ortt_forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        runner = getattr(self, _OWN)  # As an attribute, so that a parent's capture guards it.
+        selection = runner.settings.training_outputs
+        if selection and not self.module.training:
+            selection = None
         # Inside a parent's capture or torch.compile, this module becomes part of the outer graph.
         if torch.compiler.is_dynamo_compiling() or private.interception.handler is not None:
-            return self.module(*args, **kwargs)
-        return vars(self)[_OWN](args, kwargs)
+            result = self.module(*args, **kwargs)
+        else:
+            result = runner(args, kwargs, selection)
+        # Every path ends here, so the result looks the same however the call ran.
+        return select(result, selection) if selection else result
 
     def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Writes forward, backward and the weights as one model, for `Trainer` and `ortt train`.

@@ -9,6 +9,7 @@ from .. import _torch_private as private
 from .._capture.arguments import Arguments
 from .._capture.effects import SideEffectError
 from .._capture.guards import StateGuard, call_key
+from .._capture.selection import Selection
 from .._capture.snapshot import Scope, Snapshot
 from .._capture.terms import Branch, Terms
 from .._capture.trace import TracingError, snapshot_of_module
@@ -37,9 +38,12 @@ _DOES_NOT_HOLD = "the captured graph does not hold for a call's data"
 class Call:
     """One call of the module, and what the attempts to run it have done so far."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], selection: Selection | None
+    ) -> None:
         self.args = args
         self.kwargs = kwargs
+        self.selection = selection
         self.journal = Journal()
         self.unfit: list[Capture] = []  # The captures whose assumptions its data broke.
         self.has_captured = False
@@ -49,7 +53,7 @@ class Call:
         """Computes the cache key. This uses private names, which a release of torch may lack."""
         self.job = job
         self.arguments = Arguments(self.args, self.kwargs)
-        self.key = call_key(self.arguments, Switches.allows_functions), job
+        self.key = call_key(self.arguments, Switches.allows_functions), job, self.selection
 
 
 class Action:
@@ -189,7 +193,8 @@ class CallPolicy:
 
     def trace_terms(self, call: Call) -> Terms:
         chosen = self._module.free_axes(call.args) if isinstance(self._module, GraphPiece) else {}
-        return self._specialization.terms(call.arguments, chosen, may_give_up=self._may_fall_back)
+        terms = self._specialization.terms(call.arguments, chosen, may_give_up=self._may_fall_back)
+        return dataclasses.replace(terms, selection=call.selection)
 
     def fix_sizes(self) -> bool:
         """Makes later traces fix every size. Returns False if they already did."""

@@ -15,6 +15,7 @@ from torch import nn
 from .. import _C
 from .._capture.applications import NeedsRecordingError
 from .._capture.functions import Recording
+from .._capture.selection import Selection
 from .._capture.snapshot import Scope
 from .._capture.terms import TooSlowError
 from .._capture.trace import Trace, snapshot_of_module, trace
@@ -78,9 +79,14 @@ class ModuleRunner:
             counts.copies = executable.program.copies()
         return counts
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Each action gives either the next action or the call's result."""
-        call = Call(args, kwargs)
+    def __call__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], selection: Selection | None = None
+    ) -> Any:
+        """Each action gives either the next action or the call's result.
+
+        A capture computes only the results in `selection`. Other ways to run return all of them.
+        """
+        call = Call(args, kwargs, selection)
         with self._locks.held():
             outcome: Any = self._policy.first_action(call)
             while isinstance(outcome, Action):
@@ -109,7 +115,7 @@ class ModuleRunner:
             cause = "forward changes a tensor that shares memory with another"
             return FallBack(CaptureError(cause))
         if self.settings.options.verify and not capture.is_verified:
-            verify(self.module, capture, call.arguments, is_distributed=call.job is not None)
+            verify(self.module, capture, call)
             capture.is_verified = True
         try:
             with self._locks.held():  # This call's own capture may have created the locks.
@@ -215,7 +221,7 @@ class ModuleRunner:
         state = snapshot_of_module(self.module, scope)
         result = run_eagerly(state, self.module, call.arguments, self._recording, call.journal)
         # Forward may have changed whether an argument needs a gradient, so it is described again.
-        later = Call(call.args, call.kwargs)
+        later = Call(call.args, call.kwargs, call.selection)
         later.describe(call.job)
         failure = self._try_capture(later, scope)
         if not isinstance(failure, CaptureError):

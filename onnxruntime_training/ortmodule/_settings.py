@@ -1,8 +1,9 @@
 """A wrapper's settings, from its arguments and from the environment."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from .._capture.selection import Selection, checked_selection
 from .._environment import checked, with_providers
 from . import _env_vars as env_vars
 from ._budget import MemoryLevel
@@ -18,7 +19,9 @@ class Settings:
     policy: _FallbackPolicy
     memory: int | MemoryLevel | None  # A number is a budget in bytes.
     providers: Sequence[str] | None
-    is_dynamic: bool
+    # Settings that an earlier release pickled may lack these, and then read the defaults.
+    is_dynamic: bool = True
+    training_outputs: Selection | None = None
 
     @classmethod
     def of(
@@ -45,6 +48,10 @@ class Settings:
         memory = int(memory_budget) if memory_budget else level
         policy = policy_for(is_strict=fallback == "error")
         return cls(debug_options or DebugOptions(), policy, memory, checked(providers), dynamic)
+
+    def keeping(self, training_outputs: Iterable[str | int] | None) -> "Settings":
+        """Apart from `of`, whose arguments are also torch.compile's options for each graph."""
+        return dataclasses.replace(self, training_outputs=checked_selection(training_outputs))
 
     def for_part(self, name: str) -> "Settings":
         prefix = f"{self.options.onnx_prefix}_{name}"

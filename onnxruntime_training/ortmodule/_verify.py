@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._capture.arguments import Arguments
 from .._capture.leaves import ANCHOR
+from .._capture.selection import select
 from .._capture.snapshot import Snapshot
 from .._device_types import fork_rng, rng_state
 from ._captures import Capture
 from ._host import Journal, UnexpectedResultError
+from ._policy import Call
 from ._profile import Meter
 
 # Relative to the largest expected element, since a sum's rounding error does not shrink with its
@@ -23,11 +24,10 @@ _TOLERANCES = {torch.float32: 1e-3, torch.float64: 1e-7}
 Named = dict[str, torch.Tensor | None]
 
 
-def verify(
-    module: nn.Module, capture: Capture, arguments: Arguments, *, is_distributed: bool
-) -> None:
+def verify(module: nn.Module, capture: Capture, call: Call) -> None:
     """Raises a RuntimeError that names the first output or gradient that differs."""
-    if is_distributed and any(call.may_communicate for call in capture.executable.host_calls):
+    arguments, is_distributed = call.arguments, call.job is not None
+    if is_distributed and any(host.may_communicate for host in capture.executable.host_calls):
         warnings.warn("verify: a Function in a distributed job cannot be run again", stacklevel=1)
         return
     inputs, objects = capture.bind(arguments)
@@ -41,7 +41,8 @@ def verify(
 
     def eager(copies: list[torch.Tensor]) -> Any:
         twin, args, kwargs = copied((module, arguments.args, arguments.kwargs), copies)
-        return twin(*args, **kwargs)
+        result = twin(*args, **kwargs)
+        return select(result, call.selection) if call.selection else result
 
     def ours(copies: list[torch.Tensor]) -> Any:
         twins = copied(objects, copies)  # A Function may train a module that it is passed.
