@@ -32,8 +32,8 @@ def _step(
     return {"loss": loss.detach().cpu().double(), **gradients}
 
 
-def check(name: str, device: str) -> None:
-    compare(name, workloads.load(name, device))
+def check(name: str, device: str, scale: float = 1) -> None:
+    compare(name, workloads.load(name, device, scale))
 
 
 def compare(

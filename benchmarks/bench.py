@@ -13,7 +13,6 @@ import itertools
 import math
 import multiprocessing
 import os
-import re
 import statistics
 import tempfile
 import time
@@ -21,20 +20,26 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import agreement
 import bench_jobs
-import floors
+import memory
 import torch
 import workloads
 from tables import head, row
 
-from onnxruntime_training import ORTModule, profile
+
+def _in_runtime(model: torch.nn.Module) -> Any:
+    # Every worker imports this file again. So our package, and the files that need it, are
+    # imported only where they are used, or they would add to the peak memory of an eager job.
+    from onnxruntime_training import ORTModule
+
+    return ORTModule(model, fallback="error")
+
 
 WRAPPERS: dict[str, Callable[[torch.nn.Module], Any]] = {
     "eager": lambda model: model,
     "compile": torch.compile,
     "tuned": lambda model: model,
-    "ortt": lambda model: ORTModule(model, fallback="error"),
+    "ortt": _in_runtime,
 }
 WARM_UP_STEPS = 3
 SECONDS_PER_TURN = 0.2
@@ -48,6 +53,7 @@ class Setting:
     rounds: int
     device: str
     varies_length: bool
+    scale: float
 
 
 class Subject:
@@ -59,13 +65,13 @@ class Subject:
         if wrapper == "tuned":  # Eager, with a malloc that keeps its pages.
             ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
             ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
-        self.workload = workloads.load(name, setting.device)
+        self.workload = workloads.load(name, setting.device, setting.scale)
         inputs = self.workload.inputs
         self.batches = (_shorter_each_time if setting.varies_length else itertools.repeat)(inputs)
         self.model = WRAPPERS[wrapper](self.workload.model)
         self._is_cuda = setting.device == "cuda"
         self._held_before = (
-            torch.cuda.memory_allocated() if self._is_cuda else _status_bytes("VmRSS")
+            torch.cuda.memory_allocated() if self._is_cuda else memory.resident_bytes()
         )
 
     def restart_peak(self) -> None:
@@ -77,7 +83,7 @@ class Subject:
             self._held_before = math.nan
 
     def peak_bytes(self) -> float:
-        peak = torch.cuda.max_memory_allocated() if self._is_cuda else _status_bytes("VmHWM")
+        peak = torch.cuda.max_memory_allocated() if self._is_cuda else memory.peak_bytes()
         return peak - self._held_before
 
     def step(self) -> float:
@@ -93,11 +99,6 @@ class Subject:
 def _shorter_each_time(inputs: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for length in itertools.cycle(range(inputs["input_ids"].shape[1], 1, -1)):
         yield {k: t[:, :length].contiguous() if t.dim() == 2 else t for k, t in inputs.items()}
-
-
-def _status_bytes(field: str) -> float:
-    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
-    return int(found[1]) * 1024 if found else math.nan
 
 
 def _start(name: str, wrapper: str, cache: str, setting: Setting) -> float:
@@ -166,17 +167,22 @@ def _ratios(results: dict[str, Measurement]) -> dict[str, float]:
 
 
 def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
+    import agreement
+    import floors
+
     is_cuda = setting.device == "cuda"
     hardware = torch.cuda.get_device_name() if is_cuda else f"{torch.get_num_threads()} threads"
     with _process() as process:
         peak = process.submit(floors.peak_rate, setting.device).result()
     print(f"torch {torch.__version__}, {hardware}")
+    if setting.scale != 1:
+        print(f"Widths and batches are scaled by {setting.scale:g}.")
     print(f"The fastest product runs at {peak / 1e9:.0f} GFLOP/s.\n")
     measured: dict[str, dict[str, Measurement]] = {}
     for name in names:
         with _process() as checker:
-            checker.submit(agreement.check, name, setting.device).result()
-            floor = checker.submit(floors.operations, name).result() / peak
+            checker.submit(agreement.check, name, setting.device, setting.scale).result()
+            floor = checker.submit(floors.operations, name, setting.scale).result() / peak
         results = measured[name] = measure(name, wrappers, setting)
         if len(measured) == 1:
             head(
@@ -206,6 +212,8 @@ def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
 
 
 def show_profile(name: str, setting: Setting, top: int, traces: Path | None) -> None:
+    from onnxruntime_training import profile
+
     subject = Subject(name, "ortt", setting)
     for _ in range(WARM_UP_STEPS):
         subject.step()
@@ -224,13 +232,16 @@ def show_profile(name: str, setting: Setting, top: int, traces: Path | None) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    known = [*workloads.WORKLOADS, *bench_jobs.NAMES]
+    known = [*workloads.WORKLOADS, *bench_jobs.NAMES, *bench_jobs.SHORT_NAMES]
     parser.add_argument("names", nargs="*", metavar="workload or job", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=9, help="turns that each side takes")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--tuned", action="store_true", help="add eager with a tuned malloc")
     parser.add_argument("--vary-length", action="store_true", help="drop a token on each step")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiply each workload's width and batch by this"
+    )
     parser.add_argument(
         "--trace", type=Path, metavar="FOLDER", help="save profiles as Chrome traces"
     )
@@ -239,18 +250,21 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"there is no workload named {', '.join(sorted(unknown))}")
-    is_plain = arguments.device == "cpu" and not (arguments.profile or arguments.trace)
-    chosen = arguments.names or (known if is_plain else list(workloads.WORKLOADS))
+    if not 0 < arguments.scale < math.inf:
+        parser.error("the scale must be a positive number")
+    is_profiled = arguments.profile or arguments.trace
+    is_plain = arguments.device == "cpu" and arguments.scale == 1 and not is_profiled
+    chosen = arguments.names or [*workloads.WORKLOADS, *(bench_jobs.NAMES if is_plain else [])]
     names = [name for name in chosen if name in workloads.WORKLOADS]
     jobs = [name for name in chosen if name not in names]
     if jobs and not is_plain:
-        parser.error("the jobs run on the CPU, and without a profile")
+        parser.error("the jobs run on the CPU, at their own size, and without a profile")
     if arguments.vary_length and (others := set(names) - {"bert", "gpt2", "llama_lora"}):
         parser.error(f"there are no tokens in {', '.join(sorted(others))}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
-    setting = Setting(arguments.rounds, arguments.device, arguments.vary_length)
-    if arguments.profile or arguments.trace:
+    setting = Setting(arguments.rounds, arguments.device, arguments.vary_length, arguments.scale)
+    if is_profiled:
         for name in names:
             show_profile(name, setting, arguments.top, arguments.trace)
     elif names:

@@ -1,7 +1,6 @@
 """Times whole AdamW steps on an unedited .onnx file, beside ORTModule on the same model."""
 
-import statistics
-import time
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import tables
 import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoModel, AutoTokenizer
+from turns import medians
 
 from onnxruntime_training import ORTModule, Trainer
 
@@ -54,13 +54,7 @@ def compare(name: str, batch: dict[str, torch.Tensor]) -> None:
     target = torch.randn(*batch["input_ids"].shape, 384)
     losses = [step(batch, target) for step in steps]
     torch.testing.assert_close(losses[1:], losses[:1] * 2, rtol=1e-5, atol=0)
-    times: list[list[float]] = [[] for _ in steps]
-    for _ in range(TURNS):
-        for step, own in zip(steps, times, strict=True):
-            started = time.perf_counter()
-            step(batch, target)
-            own.append(time.perf_counter() - started)
-    eager, module, file = (statistics.median(own) * 1e3 for own in times)
+    eager, module, file = medians([functools.partial(s, batch, target) for s in steps], TURNS)
     rows, length = batch["input_ids"].shape
     figures = (f"{milliseconds:.0f}" for milliseconds in (eager, module, file))
     tables.row(f"{rows} x {length}, {name}", *figures, f"{file / module:.2f}")

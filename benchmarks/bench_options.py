@@ -2,28 +2,16 @@
 
 import argparse
 import re
-import statistics
-import time
 from collections.abc import Callable
 
 import torch
 import workloads
+from turns import medians
 
 from onnxruntime_training import ORTModule
 from onnxruntime_training.optim import AdamWMode, FusedAdam
 
 TURNS = 9
-
-
-def _medians(actions: list[Callable[[], object]]) -> list[float]:
-    """Each action's median in milliseconds. They take turns, and the first turn is not counted."""
-    times: list[list[float]] = [[] for _ in actions]
-    for _ in range(1 + TURNS):
-        for action, own in zip(actions, times, strict=True):
-            started = time.perf_counter()
-            action()
-            own.append(time.perf_counter() - started)
-    return [statistics.median(own[1:]) * 1e3 for own in times]
 
 
 def compare_optimizers(workload: workloads.Workload) -> None:
@@ -32,7 +20,7 @@ def compare_optimizers(workload: workloads.Workload) -> None:
         parameter.grad = torch.randn_like(parameter)
     fused = torch.optim.AdamW(parameters, weight_decay=0.01, fused=True)
     adam = FusedAdam(parameters, adam_w_mode=AdamWMode.ADAMW_TORCH, weight_decay=0.01)
-    theirs, ours = _medians([fused.step, adam.step])
+    theirs, ours = medians([fused.step, adam.step], TURNS)
     print(f"AdamW(fused=True) {theirs:.1f} ms, FusedAdam {ours:.1f} ms: {theirs / ours:.2f}\n")
 
 
@@ -54,7 +42,7 @@ def compare_budgets(workload: workloads.Workload) -> None:
         least = int(found[1])
     budgets = [None, *(int(least * factor) for factor in (2, 1.5, 1.25, 1))]
     print("| budget MB | ms |\n| --: | --: |")
-    for budget, median in zip(budgets, _medians(list(map(stepper, budgets))), strict=True):
+    for budget, median in zip(budgets, medians(list(map(stepper, budgets)), TURNS), strict=True):
         print(f"| {round(budget / 1e6) if budget else 'none'} | {median:.0f} |")
 
 

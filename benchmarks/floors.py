@@ -22,9 +22,9 @@ def _convolution_backward(
     return int(2 * wanted * math.prod(gradient) * math.prod(weight[1:]))
 
 
-def operations(name: str) -> int:
+def operations(name: str, scale: float = 1) -> int:
     """The operations in one eager step. Skipping zeros, or Winograd's method, needs fewer."""
-    workload = workloads.load(name)
+    workload = workloads.load(name, scale=scale)
     formulas = {torch.ops.aten.convolution_backward: _convolution_backward}
     counter = FlopCounterMode(display=False, custom_mapping=formulas)
     with counter, sdpa_kernel(SDPBackend.MATH):

@@ -30,6 +30,12 @@ def _padded(name: str, rows: int, least: int, most: int) -> list[Batch]:
     return [dict(tokenizer(found[i : i + rows], **options)) for i in range(0, len(found), rows)]
 
 
+def _cut(name: str, rows: int, tokens: int) -> list[Batch]:
+    """Batches with no padding, since a text has at least as many tokens as words."""
+    batches = _padded(name, rows, tokens, tokens)
+    return [{key: t[:, :tokens].contiguous() for key, t in batch.items()} for batch in batches]
+
+
 def adapted_smol(dtype: torch.dtype) -> Any:
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
@@ -40,9 +46,9 @@ def adapted_smol(dtype: torch.dtype) -> Any:
     )
 
 
-def _instruction_tuning(dtype: torch.dtype) -> Job:
+def _instruction_tuning(dtype: torch.dtype, *, is_short: bool = False) -> Job:
     """The first half of each text is a prompt, and has no loss."""
-    batches = _padded(SMOL, 4, 20, 70)
+    batches = _cut(SMOL, 2, 40) if is_short else _padded(SMOL, 4, 20, 70)
     for batch in batches:
         mask = batch["attention_mask"]
         is_ignored = (mask == 0) | (mask.cumsum(1) <= mask.sum(1, keepdim=True) / 2)
@@ -70,4 +76,9 @@ JOBS: dict[str, Callable[[], Job]] = {
     "smollm2_lora": functools.partial(_instruction_tuning, torch.float32),
     "smollm2_lora_bf16": functools.partial(_instruction_tuning, torch.bfloat16),
     "resnet50": _image_classes,
+}
+# On 2 x 40 tokens there are few activations to save on, so any fixed cost in memory shows.
+SHORT_JOBS: dict[str, Callable[[], Job]] = {
+    "smollm2_lora_2x40": functools.partial(_instruction_tuning, torch.float32, is_short=True),
+    "smollm2_lora_bf16_2x40": functools.partial(_instruction_tuning, torch.bfloat16, is_short=True),
 }

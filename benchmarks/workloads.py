@@ -2,7 +2,8 @@
 
 Each builder returns a model in training mode, keyword inputs for it, and a
 function from the model's output to a scalar loss. Nothing is downloaded:
-weights and data are random, from a fixed seed.
+weights and data are random, from a fixed seed. `scale` multiplies the width
+and the batch size. Depth, sequence length, image size and vocabulary stay.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,10 @@ class Workload(NamedTuple):
     model: nn.Module
     inputs: dict[str, Any]
     loss: Callable[[Any], torch.Tensor]
+
+
+def scaled(size: int, scale: float) -> int:
+    return max(round(size * scale), 1)
 
 
 class Classifier(nn.Module):
@@ -38,84 +43,97 @@ def causal_lm(model: nn.Module, vocab: int, batch: int, length: int) -> Workload
     return Workload(model.train(), {"input_ids": ids, "labels": ids}, lambda out: out.loss)
 
 
-def mlp() -> Workload:
+def mlp(scale: float = 1) -> Workload:
     """Small enough that per-operator overhead counts."""
+    wide, narrow = scaled(128, scale), scaled(64, scale)
     body = nn.Sequential(
-        nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 10)
+        nn.Linear(784, wide), nn.ReLU(), nn.Linear(wide, narrow), nn.ReLU(), nn.Linear(narrow, 10)
     )
-    return classifier(body, torch.randn(32, 784), 10)
+    return classifier(body, torch.randn(scaled(32, scale), 784), 10)
 
 
-def resnet18() -> Workload:
+def resnet18(scale: float = 1) -> Workload:
     import timm
 
-    return classifier(timm.create_model("resnet18", num_classes=10), torch.randn(16, 3, 64, 64), 10)
+    # The stem keeps its 64 channels, which timm has no setting for.
+    channels = tuple(scaled(count, scale) for count in (64, 128, 256, 512))
+    body = timm.create_model("resnet18", num_classes=10, channels=channels)
+    return classifier(body, torch.randn(scaled(16, scale), 3, 64, 64), 10)
 
 
-def mobilenet() -> Workload:
+def mobilenet(scale: float = 1) -> Workload:
     """Depthwise convolutions and batch norm: bound by memory traffic."""
-    import timm
+    # timm's public names for this model each fix its width.
+    from timm.models.efficientnet import _gen_mobilenet_v2
 
-    body = timm.create_model("mobilenetv2_100", num_classes=10)
-    return classifier(body, torch.randn(16, 3, 96, 96), 10)
+    body = _gen_mobilenet_v2("mobilenetv2_100", scale, num_classes=10)
+    return classifier(body, torch.randn(scaled(16, scale), 3, 96, 96), 10)
 
 
-def bert() -> Workload:
+def bert(scale: float = 1) -> Workload:
     """The shape of MiniLM-L6, with dropout and a padded batch."""
     from transformers import BertConfig, BertForSequenceClassification
 
+    heads, rows = scaled(12, scale), scaled(8, scale)
     config = BertConfig(
-        hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
+        hidden_size=32 * heads,
+        num_hidden_layers=6,
+        num_attention_heads=heads,
+        intermediate_size=128 * heads,
     )
-    lengths = torch.tensor([128, 120, 97, 80, 64, 51, 40, 33])
+    # Rows are spread evenly over these lengths, so that the share of padding stays about the same.
+    lengths = torch.tensor([128, 120, 97, 80, 64, 51, 40, 33])[torch.arange(rows) * 8 // rows]
     mask = (torch.arange(128) < lengths[:, None]).long()
     inputs = {
-        "input_ids": torch.randint(1, config.vocab_size, (8, 128)) * mask,
+        "input_ids": torch.randint(1, config.vocab_size, (rows, 128)) * mask,
         "attention_mask": mask,
-        "labels": torch.randint(2, (8,)),
+        "labels": torch.randint(2, (rows,)),
     }
     return Workload(BertForSequenceClassification(config).train(), inputs, lambda out: out.loss)
 
 
-def gpt2() -> Workload:
+def gpt2(scale: float = 1) -> Workload:
     """Tied embeddings, dropout and a full-size vocabulary."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    config = GPT2Config(n_embd=256, n_layer=4, n_head=4, use_cache=False)
-    return causal_lm(GPT2LMHeadModel(config), config.vocab_size, 4, 256)
+    heads = scaled(4, scale)
+    config = GPT2Config(n_embd=64 * heads, n_layer=4, n_head=heads, use_cache=False)
+    return causal_lm(GPT2LMHeadModel(config), config.vocab_size, scaled(4, scale), 256)
 
 
-def llama_lora() -> Workload:
+def llama_lora(scale: float = 1) -> Workload:
     """Frozen weights, rotary embeddings, RMS norm and grouped-query attention."""
     from peft import LoraConfig, get_peft_model
     from transformers import LlamaConfig, LlamaForCausalLM
 
+    groups = scaled(2, scale)
     config = LlamaConfig(
         vocab_size=8192,
-        hidden_size=384,
-        intermediate_size=1024,
+        hidden_size=192 * groups,
+        intermediate_size=512 * groups,
         num_hidden_layers=4,
-        num_attention_heads=6,
-        num_key_value_heads=2,
+        num_attention_heads=3 * groups,
+        num_key_value_heads=groups,
         use_cache=False,
     )
     lora = LoraConfig(r=8, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
-    return causal_lm(get_peft_model(LlamaForCausalLM(config), lora), config.vocab_size, 2, 512)
+    model = get_peft_model(LlamaForCausalLM(config), lora)
+    return causal_lm(model, config.vocab_size, scaled(2, scale), 512)
 
 
 class Tagger(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int = 128) -> None:
         super().__init__()
-        self.embed = nn.Embedding(5000, 128)
-        self.rnn = nn.GRU(128, 128, num_layers=2, batch_first=True)
-        self.head = nn.Linear(128, 20)
+        self.embed = nn.Embedding(5000, width)
+        self.rnn = nn.GRU(width, width, num_layers=2, batch_first=True)
+        self.head = nn.Linear(width, 20)
 
     def forward(self, x: torch.Tensor) -> Any:
         return self.head(self.rnn(self.embed(x))[0][:, -1])
 
 
-def gru() -> Workload:
-    return classifier(Tagger(), torch.randint(5000, (16, 64)), 20)
+def gru(scale: float = 1) -> Workload:
+    return classifier(Tagger(scaled(128, scale)), torch.randint(5000, (scaled(16, scale), 64)), 20)
 
 
 class Dispatch(torch.autograd.Function):
@@ -156,10 +174,12 @@ class MixtureOfExperts(nn.Module):
         return x + torch.einsum("tec,ecd->td", route * weight[:, None, None], tokens)
 
 
-def moe() -> Workload:
+def moe(scale: float = 1) -> Workload:
     """Eight calls of a custom autograd function in each forward pass."""
-    body = nn.Sequential(*(MixtureOfExperts(128, 8, 48) for _ in range(4)), nn.Linear(128, 10))
-    return classifier(body, torch.randn(256, 128), 10)
+    width, capacity = scaled(128, scale), scaled(48, scale)
+    layers = [MixtureOfExperts(width, 8, capacity) for _ in range(4)]
+    body = nn.Sequential(*layers, nn.Linear(width, 10))
+    return classifier(body, torch.randn(scaled(256, scale), width), 10)
 
 
 WORKLOADS = {
@@ -167,7 +187,7 @@ WORKLOADS = {
 }
 
 
-def load(name: str, device: str = "cpu") -> Workload:
+def load(name: str, device: str = "cpu", scale: float = 1) -> Workload:
     torch.manual_seed(0)
-    model, inputs, loss = WORKLOADS[name]()
+    model, inputs, loss = WORKLOADS[name](scale)
     return Workload(model.to(device), {key: x.to(device) for key, x in inputs.items()}, loss)
