@@ -59,6 +59,10 @@ set_source_files_properties(training_ops/definitions/primitives.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(ortt_training_ops PRIVATE DNNL::dnnl Eigen3::Eigen hwy::hwy OpenCL::Headers
   ${CMAKE_DL_LIBS})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  find_package(xbyak REQUIRED)
+  target_link_libraries(ortt_training_ops PRIVATE xbyak::xbyak)
+endif()
 # The process uses only GCC's OpenMP runtime. Clang cannot target it, so runs our loops serially.
 set(openmp $<IF:$<CXX_COMPILER_ID:GNU>,-fopenmp,-fopenmp=libgomp>)
 # conda's libraries need their own, newer libstdc++, which a program finds through its run path.

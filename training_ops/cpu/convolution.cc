@@ -5,7 +5,7 @@
 #include "training_ops/common/layouts.h"
 #include "training_ops/cpu/kernels.h"
 #include "training_ops/cpu/onednn.h"
-#include "training_ops/cpu/tap_table.h"
+#include "training_ops/cpu/window_walk.h"
 #include "training_ops/cpu/winograd.h"
 
 namespace ortt::cpu {
@@ -22,52 +22,53 @@ bool TakesConvolution(const Call& call) {
   return Product(conv.window.kernel) > 1 && Product(conv.y) / conv.y[1] > conv.y[1];
 }
 
-// Serves the forward pass, and the input's gradient when given the transposed table of taps.
+// Serves the forward pass and the input's gradient.
 template <typename T>
-Kernel Depthwise(KernelContext& context, const Convolution& conv, TapTable table) {
+Kernel Depthwise(KernelContext& context, const Convolution& conv, WindowWalk::Direction direction) {
   const int64_t rank = std::ssize(conv.x);
-  const int64_t channels = conv.groups;
   context.RequireOrder(0, ChannelsLast(rank));
   context.RequireOrder(1, ChannelsInnermost(rank));
   context.ChooseOrder(0, ChannelsLast(rank));
-  const Workers workers(context.threads(), conv.x[0] * table.targets(), Product(conv.w));
-  return [=, table = std::move(table), loops = ChannelLoops<T>::Find()](const KernelArgs& args) {
-    workers.Each([&](int64_t pixel) {
-      const T* image = args.in<T>(0) + pixel / table.targets() * table.sources() * channels;
-      loops.convolve(table[pixel % table.targets()], channels, image, args.in<T>(1),
-                     args.out<T>(0) + pixel * channels);
+  return [channels = conv.groups, walk = WindowWalk(context, conv.window, direction),
+          loops = ChannelLoops<T>::Find()](const KernelArgs& args) {
+    walk(args, [&](const WindowRun& run) {
+      loops.convolve(run, channels, args.in<T>(0), args.in<T>(1), args.out<T>(0));
     });
   };
 }
 
-// Each image is summed separately. That bounds the rounding error, and makes the result independent
-// of the number of threads.
+// The pixels are summed in several parts, which bounds the rounding error and feeds the threads.
 template <typename T>
 Kernel DepthwiseWeightGradient(KernelContext& context, const Convolution& conv) {
+  constexpr int64_t kPixelsInPart = 1024, kMostParts = 256;
   const int64_t rank = std::ssize(conv.x);
-  const int64_t channels = conv.groups;
-  const int64_t batch = conv.x[0];
-  const int64_t size = Product(conv.w);
+  const int64_t size = Product(conv.w), pixels = Product(conv.y) / conv.groups;
   context.RequireOrder(0, ChannelsLast(rank));
   context.RequireOrder(1, ChannelsLast(rank));
   context.ChooseOrder(0, ChannelsInnermost(rank));
-  const Workers workers(context.threads(), batch, Product(conv.window.output), size);
-  const ScratchArray<T> partial(context, batch * size);
-  return [=, table = TapTable::Forward(conv.window),
+  const int64_t parts =
+      RoundUp(std::min(CeilDiv(pixels, kPixelsInPart), kMostParts), context.threads());
+  const Workers summers(context.threads(), parts, CeilDiv(pixels, parts), size);
+  const Workers joiners(context.threads(), size, parts);
+  const ScratchArray<T> partial(context, parts * size);
+  return [=, channels = conv.groups,
+          walk = WindowWalk(context, conv.window, WindowWalk::Direction::kForward),
           loops = ChannelLoops<T>::Find()](const KernelArgs& args) {
-    workers.Each([&](int64_t image) {
-      T* sums = partial(args) + image * size;
+    summers.Share([&](int worker, int64_t part) {
+      T* sums = partial(args) + part * size;
       std::fill_n(sums, size, 0);
-      const T* x = args.in<T>(1) + image * table.sources() * channels;
-      const T* dy = args.in<T>(0) + image * table.targets() * channels;
-      for (int64_t pixel = 0; pixel < table.targets(); ++pixel) {
-        loops.add_weight_gradient(table[pixel], channels, x, dy + pixel * channels, sums);
-      }
+      walk.Visit(args, worker, walk.count() * part / parts, walk.count() * (part + 1) / parts,
+                 [&](const WindowRun& run) {
+                   loops.add_weight_gradient(run, channels, args.in<T>(1), args.in<T>(0), sums);
+                 });
     });
-    T* dw = std::copy_n(partial(args), size, args.out<T>(0)) - size;
-    for (int64_t image = 1; image < batch; ++image) {
-      std::transform(dw, dw + size, partial(args) + image * size, dw, std::plus());
-    }
+    joiners.Split([&](int, int64_t begin, int64_t end) {
+      T* const dw = args.out<T>(0);
+      std::copy(partial(args) + begin, partial(args) + end, dw + begin);
+      for (int64_t part = 1; part < parts; ++part)
+        std::transform(dw + begin, dw + end, partial(args) + part * size + begin, dw + begin,
+                       std::plus());
+    });
   };
 }
 
@@ -78,9 +79,8 @@ Kernel Prepare(KernelContext& context) {
   return VisitFloat(context.input(0).dtype, [&]<typename T>(T) {
     const std::string& op = context.call().op;
     if (op == "ortt::ConvGradWeight") return DepthwiseWeightGradient<T>(context, conv);
-    return Depthwise<T>(
-        context, conv,
-        op == "Conv" ? TapTable::Forward(conv.window) : TapTable::Backward(conv.window));
+    using enum WindowWalk::Direction;
+    return Depthwise<T>(context, conv, op == "Conv" ? kForward : kBackward);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "training_ops/cpu/cpu_provider.h"
 
+#include "training_ops/cpu/chain_compiler.h"
 #include "training_ops/cpu/control_flow.h"
 #include "training_ops/cpu/copy.h"
 #include "training_ops/cpu/kernels.h"
@@ -47,7 +48,7 @@ class CpuProvider final : public Provider, public Device {
 
   void Optimize(Graph& graph, const Registry& registry) const override {
     OptimizeFor({.adds_bias_in_products = true,
-                 .has_merged_steps = true,
+                 .has_merged_steps = !Chain::IsAvailable(),
                  .multiplies_halves = MultipliesHalves,
                  .widens_halves = WidensHalves()},
                 graph, registry);

@@ -16,20 +16,32 @@ namespace {
 constexpr int64_t kCacheBytes = 24576;
 constexpr int64_t kLeastTile = 256;
 constexpr int64_t kLargestTile = 2048;
+// Partial sums of about this many rows are kept in float32.
+constexpr int64_t kRowsInFloatSum = 32;
+// For fewer elements, generating code takes longer than it is likely to save.
+constexpr int64_t kLeastToCompile = 2048;
+
+using Home = TileProgram::Home;
 
 LoopNest MakeLoops(const FusedLayout& layout) {
   return {layout.shape, layout.order, layout.strides};
 }
 
 // A tile is several whole rows or a part of one row, so that it is contiguous in a dense tensor.
-Extent ChooseTile(const LoopNest& nest, const Graph& body) {
-  const TileProgram estimate(body, std::vector<bool>(body.inputs.size(), false));
-  const int64_t tiles = estimate.register_count + std::ssize(body.outputs);
+Extent ChooseTile(const LoopNest& nest, const TileProgram& program) {
+  const int64_t tiles = program.register_count + std::ssize(program.summed);
   const int64_t elements =
-      std::clamp(kCacheBytes / (tiles * estimate.widest_element), kLeastTile, kLargestTile);
+      std::clamp(kCacheBytes / (tiles * program.widest_element), kLeastTile, kLargestTile);
   const int64_t pieces = std::max<int64_t>((nest.columns() + elements / 2) / elements, 1);
-  if (pieces > 1) return {1, RoundUp(CeilDiv(nest.columns(), pieces), 64)};
-  return {std::clamp<int64_t>(elements / nest.columns(), 1, nest.rows()), nest.columns()};
+  const int64_t columns =
+      pieces > 1 ? RoundUp(CeilDiv(nest.columns(), pieces), 64) : nest.columns();
+  // One chain passes over a tile only once, so the tile need not fit in the cache.
+  if (program.register_count == 0 && program.instructions.size() == 1 &&
+      program.instructions[0].chain && nest.columns() <= 2 * kLargestTile)
+    return {std::min(kRowsInFloatSum, nest.rows()), nest.columns()};
+  return {
+      std::clamp<int64_t>(elements / nest.columns(), 1, std::min(nest.rows(), 2 * kRowsInFloatSum)),
+      columns};
 }
 
 // The operands with their axes in the order of the loops, so that each element is an item.
@@ -53,8 +65,8 @@ class FusedKernel {
       : nest_(MakeLoops(FusedLayout(context))),
         items_(DeclareElements(context, nest_)),
         zeros_(context),
-        tile_(ChooseTile(nest_, body)),
-        program_(body, DirectInputs(body)),
+        program_(body, nest_, Product(nest_.shape) >= kLeastToCompile && Chain::IsAvailable()),
+        tile_(ChooseTile(nest_, program_)),
         shared_loops_(SharedLoops(context.threads())),
         threads_(context.threads()),
         workers_(threads_, Product(nest_.shape), CeilDiv(std::ssize(body.nodes), 2)),
@@ -63,12 +75,17 @@ class FusedKernel {
                         kAlignment),
         registers_(context, register_bytes_ * program_.register_count, workers_.size()),
         pointers_(context, std::ssize(body.values), workers_.size()),
+        strided_(context, std::ssize(body.values), workers_.size()),
+        chain_tiles_(context, std::ssize(body.values), workers_.size()),
         position_(context, std::ssize(nest_.shape), workers_.size()),
         gathered_(context, std::ssize(body.inputs), workers_.size()) {
     for (int index = 0; index < std::ssize(body.inputs); ++index) {
       inputs_.push_back(MakeOperand(body, body.inputs[index], index, index));
     }
     for (int index = 0; index < std::ssize(body.outputs); ++index) AddOutput(context, body, index);
+    for (const ValueInfo& value : body.values) element_sizes_.push_back(SizeOf(value.dtype));
+    if (std::ranges::any_of(program_.instructions, [](auto& step) { return !!step.chain; }))
+      context.NameMethod("generated code");
     if (shared_loops_ < std::ssize(nest_.shape))
       grain_ = Product(SubDims(nest_.shape, shared_loops_));
   }
@@ -115,6 +132,8 @@ class FusedKernel {
     int64_t count;
     int parts;
     ScratchArray<double> totals;
+    ValueId terms;
+    ScratchArray<float> columns;  // Each worker's row, for Home::kColumnSums.
   };
 
   // What a register holds, so that a broadcast input is not gathered again for each tile.
@@ -125,13 +144,8 @@ class FusedKernel {
     bool operator==(const Gathered&) const = default;
   };
 
-  std::vector<bool> DirectInputs(const Graph& body) const {
-    std::vector<bool> is_direct;
-    for (size_t index = 0; index < body.inputs.size(); ++index) {
-      is_direct.push_back(nest_.column_stride(index) == 1 &&
-                          (tile_.rows == 1 || nest_.row_stride(index) == nest_.columns()));
-    }
-    return is_direct;
+  bool HasRow(const Sum& sum) const {
+    return program_.homes[sum.operand.value] == Home::kColumnSums;
   }
 
   // The number of outer loops to divide among the workers: the fewest that balance the load.
@@ -166,10 +180,12 @@ class FusedKernel {
     for (int64_t loop = 0; loop < shared_loops_; ++loop) {
       if (nest_.shape[loop] > 1 && operand.loop_strides[loop] == 0) parts = workers_.size();
     }
-    operand.value = program_.summed[index];
     const Layout layout = context.output(index);
+    const bool has_row = program_.homes[operand.value] == Home::kColumnSums;
+    if (has_row) parts = workers_.size();
     sums_.push_back({std::move(operand), FindTileSum(layout.dtype), layout.count(), parts,
-                     ScratchArray<double>(context, layout.count(), parts)});
+                     ScratchArray<double>(context, layout.count(), parts), program_.summed[index],
+                     ScratchArray<float>(context, has_row ? layout.count() : 0, workers_.size())});
   }
 
   void RunElements(const KernelArgs& args, int worker, int64_t begin, int64_t end) const {
@@ -184,7 +200,10 @@ class FusedKernel {
     const int64_t last = std::ssize(shape) - 1;
     for (int64_t loop = last, rest = begin; loop >= 0; rest /= shape[loop--])
       position[loop] = rest % shape[loop];
-    for (int64_t left = end - begin; left > 0;) {
+    for (const Sum& sum : sums_) {
+      if (HasRow(sum)) std::fill_n(sum.columns(args, worker), sum.count, 0);
+    }
+    for (int64_t left = end - begin, unwidened = 0; left > 0;) {
       Extent size = {1, std::min({tile_.columns, shape[last] - position[last], left})};
       if (size.columns == shape[last]) {
         size.rows = std::min(tile_.rows, nest_.rows() - position[last - 1]);
@@ -192,6 +211,11 @@ class FusedKernel {
       }
       RunTile(args, worker, size);
       left -= size.rows * size.columns;
+      unwidened += size.rows * size.columns;
+      if (left == 0 || unwidened >= kRowsInFloatSum * shape[last]) {
+        WidenColumnSums(args, worker);
+        unwidened = 0;
+      }
       position[last] += size.columns;
       position[last - 1] += size.rows - 1;
       for (int64_t loop = last; loop > 0 && position[loop] == shape[loop]; --loop) {
@@ -201,14 +225,30 @@ class FusedKernel {
     }
   }
 
-  void RunTile(const KernelArgs& args, int worker, Extent size) const {
+  void WidenColumnSums(const KernelArgs& args, int worker) const {
+    for (const Sum& sum : sums_) {
+      if (!HasRow(sum)) continue;
+      sum.loop(sum.columns(args, worker), {1, sum.count}, sum.totals(args, worker), {0, 1});
+      std::fill_n(sum.columns(args, worker), sum.count, 0);
+    }
+  }
+
+  double* TotalsOfTile(const Sum& sum, const KernelArgs& args, int worker) const {
+    return sum.totals(args, sum.parts > 1 ? worker : 0) +
+           sum.operand.Offset(position_(args, worker));
+  }
+
+  // Finds the tile in each input and output, and gathers the inputs that need it.
+  void Locate(const KernelArgs& args, int worker, Extent size) const {
     void** pointers = pointers_(args, worker);
+    ChainTile* strided = strided_(args, worker);
     const int64_t* position = position_(args, worker);
     for (const Operand& input : inputs_) {
       const Gathered wanted = {input.Offset(position), size};
       void* source =
           static_cast<std::byte*>(args.inputs[input.index]) + wanted.offset * input.element_size;
-      if (program_.registers[input.value] < 0) {
+      strided[input.value] = {source, input.strides.rows * input.element_size};
+      if (program_.registers[input.value] < 0 || (tile_.rows == 1 && input.strides.columns == 1)) {
         pointers[input.value] = source;
       } else if (std::exchange(gathered_(args, worker)[input.index], wanted) != wanted) {
         input.gather(source, input.strides, pointers[input.value], {size.columns, 1}, size);
@@ -218,13 +258,35 @@ class FusedKernel {
       pointers[output.value] =
           args.out<std::byte>(output.index) + output.Offset(position) * output.element_size;
     }
-    for (const auto& [loop, in, out] : program_.instructions) {
-      loop(pointers[in[0]], pointers[in[1]], pointers[in[2]], pointers[out],
-           size.rows * size.columns);
+    for (const Sum& sum : sums_) {
+      strided[sum.operand.value] =
+          HasRow(sum) ? ChainTile{sum.columns(args, worker) + sum.operand.Offset(position)}
+                      : ChainTile{TotalsOfTile(sum, args, worker),
+                                  sum.operand.strides.rows * int64_t{sizeof(double)}};
+    }
+  }
+
+  void RunTile(const KernelArgs& args, int worker, Extent size) const {
+    Locate(args, worker, size);
+    void* const* pointers = pointers_(args, worker);
+    for (const auto& [loop, in, out, chain, operands] : program_.instructions) {
+      if (!chain) {
+        loop(pointers[in[0]], pointers[in[1]], pointers[in[2]], pointers[out],
+             size.rows * size.columns);
+        continue;
+      }
+      ChainTile* next = chain_tiles_(args, worker);
+      for (const ChainOperand& operand : operands) {
+        const ValueId value = operand.value;
+        *next++ = program_.homes[value] == Home::kTile
+                      ? ChainTile{pointers[value], size.columns * element_sizes_[value]}
+                      : strided_(args, worker)[value];
+      }
+      (*chain)(chain_tiles_(args, worker), size);
     }
     for (const Sum& sum : sums_) {
-      double* totals = sum.totals(args, sum.parts > 1 ? worker : 0) + sum.operand.Offset(position);
-      sum.loop(pointers[sum.operand.value], size, totals, sum.operand.strides);
+      if (program_.homes[sum.operand.value] != Home::kTile) continue;
+      sum.loop(pointers[sum.terms], size, TotalsOfTile(sum, args, worker), sum.operand.strides);
     }
   }
 
@@ -246,19 +308,23 @@ class FusedKernel {
   LoopNest nest_;
   std::shared_ptr<const Items> items_;
   ZeroResults zeros_;
-  Extent tile_;
   TileProgram program_;
+  Extent tile_;
   int64_t shared_loops_;
   int64_t grain_ = kAlignment;  // Workers' shares are multiples of this many elements.
   int threads_;
   Workers workers_;
   int64_t register_bytes_;
   ScratchArray<std::byte> registers_;
+  // For each value: where its dense tile is, and where it is if its home is another.
   ScratchArray<void*> pointers_;
+  ScratchArray<ChainTile> strided_;
+  ScratchArray<ChainTile> chain_tiles_;  // The arguments of one chain.
   ScratchArray<int64_t> position_;
   ScratchArray<Gathered> gathered_;
   std::vector<Operand> inputs_, outputs_;
   std::vector<Sum> sums_;
+  std::vector<int64_t> element_sizes_;  // For each value.
 };
 
 }  // namespace

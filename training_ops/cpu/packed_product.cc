@@ -22,6 +22,9 @@ int64_t EvenPiece(int64_t total, int64_t most, int64_t step) {
   return std::max(RoundUp(CeilDiv(total, std::max<int64_t>(CeilDiv(total, most), 1)), step), step);
 }
 
+// The distance between packed rows. The padding keeps them from mapping to the same cache sets.
+int64_t Pitch(int64_t depth) { return RoundUp(depth, 16) | 16; }
+
 // A block of a matrix, as the lines that hold it.
 struct Source {
   Source(const Matrix& matrix, int64_t row, int64_t rows, int64_t column, int64_t columns)
@@ -91,7 +94,9 @@ struct SerialProduct::Block {
 };
 
 SerialProduct::SerialProduct(KernelContext& context, ProductSize most, int workers)
-    : left_(context, RoundUp(std::min(most.m, loops_.block_rows), kTileRows) * loops_.pitch,
+    : left_(context,
+            RoundUp(std::min(most.m, loops_.block_rows), kTileRows) *
+                Pitch(std::min(most.k, loops_.depth)),
             workers),
       panels_(
           context,
@@ -128,7 +133,13 @@ void SerialProduct::Multiply(const Task& task, const Block& block, float* left,
     return Source(task.b, block.depth, block.depths, block.column + offset,
                   std::min(width, block.columns - offset));
   };
-  Source(task.a, row, rows, depth, depths).Pack(loops_, {left, loops_.pitch});
+  // Rows that only a few panels meet are not worth copying.
+  const Source source(task.a, row, rows, depth, depths);
+  Lines lines = source.lines;
+  if (!source.by_rows || lines.dtype != DType::kFloat32 || columns > kFewPanels * width) {
+    source.Pack(loops_, {left, Pitch(depths)});
+    lines = {reinterpret_cast<const std::byte*>(left), DType::kFloat32, 4 * Pitch(depths)};
+  }
   Lookahead next_rows;
   if (later_rows > 0)
     next_rows = Source(task.a, row + rows, std::min(rows, later_rows), depth, depths).Ahead();
@@ -145,8 +156,12 @@ void SerialProduct::Multiply(const Task& task, const Block& block, float* left,
     }
     const Strided<float> c = task.c.At(task.rows ? 0 : row, column);
     const Strided<const float> bias = {task.bias ? task.bias + column : nullptr, 0};
-    loops_.multiply({rows, count, depths}, left, panels, depth == 0 ? bias : c, c,
-                    task.rows ? task.rows + row : nullptr,
+    loops_.multiply({{rows, count, depths},
+                     lines,
+                     panels,
+                     depth == 0 ? bias : c,
+                     c,
+                     task.rows ? task.rows + row : nullptr},
                     next_panel.count > 0 ? next_panel : next_rows);
   }
 }

@@ -2,10 +2,12 @@
 #include <algorithm>
 
 #include "training_ops/cpu/kernels.h"
-#include "training_ops/cpu/tap_table.h"
+#include "training_ops/cpu/window_walk.h"
 
 namespace ortt::cpu {
 namespace {
+
+using enum WindowWalk::Direction;
 
 Window ChannelsLastInput(KernelContext& context, int index) {
   const Layout x = context.RequireOrder(index, ChannelsLast(context.input(index).rank()));
@@ -21,16 +23,15 @@ Kernel Unfold(KernelContext& context) {
   const Window window = ChannelsLastInput(context, 0);
   const int64_t channels = window.channels;
   const int64_t kernel = Product(window.kernel);
-  const Workers workers(context.threads(), window.batch * Product(window.output), channels, kernel);
-  return [=, table = TapTable::Forward(window)](const KernelArgs& args) {
-    workers.Each([&](int64_t pixel) {
-      const T* image = args.in<T>(0) + pixel / table.targets() * table.sources() * channels;
-      T* patch = args.out<T>(0) + pixel * channels * kernel;
-      const Taps taps = table[pixel % table.targets()];
-      if (std::ssize(taps) < kernel) std::fill_n(patch, channels * kernel, 0);
-      for (const Tap tap : taps) {
-        const T* source = image + tap.pixel * channels;
-        for (int64_t c = 0; c < channels; ++c) patch[c * kernel + tap.kernel] = source[c];
+  return [=, walk = WindowWalk(context, window, kForward)](const KernelArgs& args) {
+    walk(args, [&](const WindowRun& run) {
+      for (int64_t index = 0; index < run.count; ++index) {
+        T* patch = args.out<T>(0) + (run.target + index) * channels * kernel;
+        if (std::ssize(run.taps) < kernel) std::fill_n(patch, channels * kernel, 0);
+        for (const Tap tap : run.taps) {
+          const T* source = args.in<T>(0) + (tap.pixel + index * run.source_step) * channels;
+          for (int64_t c = 0; c < channels; ++c) patch[c * kernel + tap.kernel] = source[c];
+        }
       }
     });
   };
@@ -43,16 +44,15 @@ Kernel Fold(KernelContext& context) {
   ChooseChannelsLast(context);
   const int64_t channels = window.channels;
   const int64_t kernel = Product(window.kernel);
-  const Workers workers(context.threads(), window.batch * Product(window.input), channels, kernel);
-  return [=, table = TapTable::Backward(window)](const KernelArgs& args) {
-    workers.Each([&](int64_t pixel) {
-      const T* patches =
-          args.in<T>(0) + pixel / table.targets() * table.sources() * channels * kernel;
-      T* sums = args.out<T>(0) + pixel * channels;
-      std::fill_n(sums, channels, 0);
-      for (const Tap tap : table[pixel % table.targets()]) {
-        const T* source = patches + tap.pixel * channels * kernel + tap.kernel;
-        for (int64_t c = 0; c < channels; ++c) sums[c] += source[c * kernel];
+  return [=, walk = WindowWalk(context, window, kBackward)](const KernelArgs& args) {
+    walk(args, [&](const WindowRun& run) {
+      for (int64_t index = 0; index < run.count; ++index) {
+        T* sums = args.out<T>(0) + (run.target + index * run.target_step) * channels;
+        std::fill_n(sums, channels, 0);
+        for (const Tap tap : run.taps) {
+          const T* source = args.in<T>(0) + (tap.pixel + index) * channels * kernel + tap.kernel;
+          for (int64_t c = 0; c < channels; ++c) sums[c] += source[c * kernel];
+        }
       }
     });
   };
@@ -62,15 +62,10 @@ template <typename T>
 Kernel MaxPool(KernelContext& context) {
   const Window window = ChannelsLastInput(context, 0);
   ChooseChannelsLast(context);
-  const int64_t channels = window.channels;
-  const Workers workers(context.threads(), window.batch * Product(window.output), channels,
-                        Product(window.kernel));
-  return [=, table = TapTable::Forward(window),
+  return [channels = window.channels, walk = WindowWalk(context, window, kForward),
           loops = ChannelLoops<T>::Find()](const KernelArgs& args) {
-    workers.Each([&](int64_t pixel) {
-      const T* image = args.in<T>(0) + pixel / table.targets() * table.sources() * channels;
-      loops.max(table[pixel % table.targets()], channels, image, args.out<T>(0) + pixel * channels);
-    });
+    walk(args,
+         [&](const WindowRun& run) { loops.max(run, channels, args.in<T>(0), args.out<T>(0)); });
   };
 }
 
@@ -83,15 +78,14 @@ Kernel MaxPoolGrad(KernelContext& context) {
   const int64_t channels = window.channels;
   const int64_t image_size = channels * Product(window.input);
   const Workers workers(context.threads(), window.batch, image_size);
-  return [=, table = TapTable::Forward(window),
+  return [=, batch = window.batch, walk = WindowWalk(context, window, kForward),
           loops = ChannelLoops<T>::Find()](const KernelArgs& args) {
-    workers.Each([&](int64_t image) {
-      T* dx = args.out<T>(0) + image * image_size;
-      std::fill_n(dx, image_size, 0);
-      for (int64_t pixel = 0; pixel < table.targets(); ++pixel) {
-        loops.add_max_gradient(table[pixel], channels, args.in<T>(1) + image * image_size,
-                               args.in<T>(0) + (image * table.targets() + pixel) * channels, dx);
-      }
+    const int64_t runs = walk.count() / batch;
+    workers.Share([&](int worker, int64_t image) {
+      std::fill_n(args.out<T>(0) + image * image_size, image_size, 0);
+      walk.Visit(args, worker, image * runs, (image + 1) * runs, [&](const WindowRun& run) {
+        loops.add_max_gradient(run, channels, args.in<T>(1), args.in<T>(0), args.out<T>(0));
+      });
     });
   };
 }

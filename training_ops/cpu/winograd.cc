@@ -26,6 +26,7 @@ class Planes {
         memory_(context, kPoints * layout_.strides[0]) {}
 
   const Layout& layout() const { return layout_; }
+  Layout Transposed() const { return layout_.Permuted(Dims{0, 2, 1}); }
   float* data(const KernelArgs& args) const { return memory_(args); }
 
   Points Row(const KernelArgs& args, int64_t row) const {
@@ -104,37 +105,74 @@ class Tiling {
   ScratchArray<float> outside_;
 };
 
-// Calls `visit(taps, points, count)` on each row of the weights, laid out as [3, 3, rows, columns].
-template <typename Visitor>
-void EachWeightRow(const KernelArgs& args, const Workers& workers, float* weights, bool is_flipped,
-                   const Planes& planes, Visitor visit) {
-  const int64_t rows = planes.layout().shape[1];
-  const int64_t columns = planes.layout().shape[2];
-  workers.Each([&](int64_t row) {
-    std::array<float*, 9> taps{};
-    for (int64_t tap = 0; tap < 9; ++tap)
-      taps[is_flipped ? 8 - tap : tap] = weights + (tap * rows + row) * columns;
-    visit(taps.data(), planes.Row(args, row).data(), columns);
-  });
-}
+// Transforms between weights of [filters, channels, 3, 3] and planes of [filters, channels]. One
+// filter at a time is transposed, in the cache, so that the transforms run along its channels.
+class Filters {
+ public:
+  Filters(KernelContext& context, const Dims& shape)
+      : channels_(shape[1]),
+        pitch_(RoundUp(channels_, 16)),
+        workers_(context.threads(), shape[0], kPoints * channels_),
+        taps_(context, kTaps * pitch_, workers_.size()) {}
+
+  void Gather(const KernelArgs& args, Transform transform, const float* weights, bool is_flipped,
+              const Planes& planes) const {
+    workers_.Split([&](int worker, int64_t begin, int64_t end) {
+      auto taps = Taps(args, worker);
+      if (is_flipped) std::ranges::reverse(taps);
+      for (int64_t filter = begin; filter < end; ++filter) {
+        const Matrix own(weights + filter * channels_ * kTaps, DType::kFloat32, kTaps, 1);
+        pack_as_columns_(own.lines, channels_, kTaps, {taps_(args, worker), pitch_});
+        transform(taps.data(), planes.Row(args, filter).data(), channels_);
+      }
+    });
+  }
+
+  void Scatter(const KernelArgs& args, Transform transform, const Planes& planes,
+               float* weights) const {
+    workers_.Split([&](int worker, int64_t begin, int64_t end) {
+      const auto taps = Taps(args, worker);
+      for (int64_t filter = begin; filter < end; ++filter) {
+        transform(planes.Row(args, filter).data(), taps.data(), channels_);
+        copy_({taps[0], 1, pitch_}, channels_, kTaps,
+              {weights + filter * channels_ * kTaps, kTaps});
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kTaps = 9;
+
+  std::array<float*, kTaps> Taps(const KernelArgs& args, int worker) const {
+    std::array<float*, kTaps> rows{};
+    for (int64_t tap = 0; tap < kTaps; ++tap) rows[tap] = taps_(args, worker) + tap * pitch_;
+    return rows;
+  }
+
+  int64_t channels_, pitch_;
+  Workers workers_;
+  ScratchArray<float> taps_;
+  PanelLoops::Pack pack_as_columns_ = PanelLoops::Find().pack_as_columns;
+  decltype(GemmLoops<float>::copy) copy_ = GemmLoops<float>::Find().copy;
+};
 
 // The input's gradient is a convolution too, with the weights flipped and transposed.
 Kernel Convolve(KernelContext& context, const Convolution& conv, bool is_gradient) {
   const Dims& from = is_gradient ? conv.y : conv.x;
   const Dims& to = is_gradient ? conv.x : conv.y;
   const Dims& pads = conv.window.pads_before;
-  context.RequireOrder(1, is_gradient ? Dims{2, 3, 0, 1} : Dims{2, 3, 1, 0});
+  context.RequireRowMajor(1);
   context.ChooseOrder(0, ChannelsLast(4));
   const Tiling sources(context, from, to, 4, is_gradient ? Dims{2 - pads[0], 2 - pads[1]} : pads);
   const Tiling targets(context, to, to, 2, {0, 0});
   const Planes x(context, sources.count(), from[1]);
-  const Planes w(context, from[1], to[1]);
+  const Planes w(context, conv.w[0], conv.w[1]);
   const Planes y(context, sources.count(), to[1]);
-  const PackedProduct multiply(context, {x.layout(), w.layout(), y.layout()});
-  const Workers workers(context.threads(), from[1], kPoints * to[1]);
+  const PackedProduct multiply(context,
+                               {x.layout(), is_gradient ? w.layout() : w.Transposed(), y.layout()});
+  const Filters filters(context, conv.w);
   return [=, loops = WinogradLoops::Find()](const KernelArgs& args) {
-    EachWeightRow(args, workers, const_cast<float*>(args.in<float>(1)), is_gradient, w,
-                  loops.from_weights);
+    filters.Gather(args, loops.from_weights, args.in<float>(1), is_gradient, w);
     sources.Gather(args, loops.from_input, args.in<float>(0), x);
     multiply(args, x.data(args), w.data(args), nullptr, y.data(args));
     targets.Scatter(args, loops.to_output, y, args.out<float>(0));
@@ -143,24 +181,18 @@ Kernel Convolve(KernelContext& context, const Convolution& conv, bool is_gradien
 
 Kernel WeightGradient(KernelContext& context, const Convolution& conv) {
   context.RequireOrder(1, ChannelsLast(4));
-  context.ChooseOrder(0, {2, 3, 1, 0});
   const Tiling sources(context, conv.x, conv.y, 4, conv.window.pads_before);
   const Tiling targets(context, conv.y, conv.y, 2, {0, 0});
   const Planes x(context, sources.count(), conv.x[1]);
   const Planes dy(context, sources.count(), conv.y[1]);
-  const Planes dw(context, conv.x[1], conv.y[1]);
-  const Layout transposed = {DType::kFloat32, Permute(x.layout().shape, Dims{0, 2, 1}),
-                             Permute(x.layout().strides, Dims{0, 2, 1})};
-  const PackedProduct multiply(context, {transposed, dy.layout(), dw.layout()});
-  const Workers workers(context.threads(), conv.x[1], kPoints * conv.y[1]);
+  const Planes dw(context, conv.w[0], conv.w[1]);
+  const PackedProduct multiply(context, {dy.Transposed(), x.layout(), dw.layout()});
+  const Filters filters(context, conv.w);
   return [=, loops = WinogradLoops::Find()](const KernelArgs& args) {
     sources.Gather(args, loops.from_input, args.in<float>(1), x);
     targets.Gather(args, loops.from_output_gradient, args.in<float>(0), dy);
-    multiply(args, x.data(args), dy.data(args), nullptr, dw.data(args));
-    EachWeightRow(args, workers, args.out<float>(0), /*is_flipped=*/false, dw,
-                  [&](auto taps, auto points, int64_t count) {
-                    loops.to_weight_gradient(points, taps, count);
-                  });
+    multiply(args, dy.data(args), x.data(args), nullptr, dw.data(args));
+    filters.Scatter(args, loops.to_weight_gradient, dw, args.out<float>(0));
   };
 }
 

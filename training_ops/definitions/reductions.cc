@@ -130,8 +130,11 @@ void DefineSums(Registry& registry) {
 Values PlainMoments(const Call& c) {
   const Value rough = Reduce("ReduceMean", c[0], c[1]);
   const Value centred = c[0] - rough;
-  const Value error = Reduce("ReduceMean", centred, c[1]);
-  const Value power = Reduce("ReduceMean", centred * centred, c[1]);
+  // Both sums come before either is read, so that they fuse into one pass.
+  const Value total = Reduce("ReduceSum", centred, c[1]);
+  const Value squares = Reduce("ReduceSum", centred * centred, c[1]);
+  const Value count = ShareCount(c[0], rough, c[0].dtype());
+  const Value error = total / count, power = squares / count;
   // The variance's gradient reads the mean. The Where changes no value, but makes a run that needs
   // a row's variance compute its mean too.
   const Value mean = rough + error;

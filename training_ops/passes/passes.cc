@@ -47,7 +47,7 @@ constexpr auto kPasses = std::to_array<Pass>({
 // The optimisations that autodiff, the planner and the kernels make by themselves.
 constexpr auto kOtherSwitches = std::to_array<std::string_view>(
     {"all", "recompute", "factor-sums", "share-plans", "in-place", "packed-products",
-     "skip-zero-rows", "skip-unneeded-rows", "winograd", "narrow-indices"});
+     "skip-zero-rows", "skip-unneeded-rows", "winograd", "generate-code", "narrow-indices"});
 
 void CheckSwitches() {
   for (const std::string& name : DisabledOptimizations()) {

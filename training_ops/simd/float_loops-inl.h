@@ -39,22 +39,38 @@ HWY_INLINE F Within(F x, float low, float high, F fast) {
 template <size_t kCount>
 HWY_INLINE F Polynomial(F x, const std::array<float, kCount>& highest_first) {
   F sum = Splat(highest_first[0]);
+  HWY_UNROLL(8)
   for (size_t i = 1; i < kCount; ++i) sum = hn::MulAdd(sum, x, Splat(highest_first[i]));
   return sum;
 }
 
-// The Taylor series near 0, and formula 7.1.26 of Abramowitz and Stegun elsewhere.
+// exp(x) for x <= 0, in fewer steps than the general function. A result below 2^-126 becomes 0.
+HWY_INLINE F ExpOfNegative(F x) {
+  constexpr std::array kSeries = {1.F / 5040, 1.F / 720, 1.F / 120, 1.F / 24,
+                                  1.F / 6,    1.F / 2,   1.F,       1.F};
+  // Adding this rounds to a whole number n, and leaves n + 127 in the lowest bits.
+  const F rounder = Splat(0x1.8p23F + 127);
+  const F biased = hn::MulAdd(x, Splat(std::numbers::log2e_v<float>), rounder);
+  const F n = hn::Sub(biased, rounder);
+  // r = x - n * log(2), with log(2) in two parts so that the first product is exact.
+  constexpr float kHigh = 0x1.62p-1F, kLow = std::numbers::ln2 - kHigh;
+  const F r = hn::NegMulAdd(n, Splat(kLow), hn::NegMulAdd(n, Splat(kHigh), x));
+  const hn::RebindToSigned<Tag<float>> integers;
+  const F power = hn::BitCast(Tag<float>(), hn::ShiftLeft<23>(hn::BitCast(integers, biased)));
+  return hn::IfThenZeroElse(hn::Lt(x, Splat(-87.3F)), hn::Mul(Polynomial(r, kSeries), power));
+}
+
+// Minimax fits: of erf(x) / x in x^2 up to 1, and of log(1 - erf(x)) from there to 4, where erf
+// rounds to 1. Each is off by less than 4e-8 of the result.
 HWY_INLINE F Erf(F x) {
-  constexpr std::array kSeries = {-1.F / 1320, 1.F / 216, -1.F / 42, 1.F / 10, -1.F / 3, 1.F};
-  constexpr std::array kTail = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F,
-                                0.254829592F};
-  const F square = hn::Mul(x, x);
-  const F near =
-      hn::Mul(hn::Mul(x, Like(x, 2 * std::numbers::inv_sqrtpi)), Polynomial(square, kSeries));
-  const F t = hn::Div(Splat(1.F), hn::MulAdd(hn::Abs(x), Splat(0.3275911F), Splat(1.F)));
-  const F decay = hn::Exp(Tag<float>(), hn::Neg(hn::Min(square, Splat(25.F))));
-  const F far = hn::NegMulAdd(hn::Mul(t, Polynomial(t, kTail)), decay, Splat(1.F));
-  return hn::IfThenElse(hn::Lt(square, Splat(0.25F)), near, hn::CopySign(far, x));
+  constexpr std::array kNear = {-0.000563135196F, 0.00491753547F, -0.0267112982F,
+                                0.112801798F,     -0.37612325F,   1.12837911F};
+  constexpr std::array kFar = {-0.00115044287F, 0.0147782909F, -0.0886347219F,
+                               -0.654488087F,   -1.11743915F,  -0.00267150206F};
+  const F size = hn::Abs(x);
+  const F near = hn::Mul(x, Polynomial(hn::Mul(x, x), kNear));
+  const F far = hn::Sub(Splat(1.F), ExpOfNegative(Polynomial(hn::Min(size, Splat(4.F)), kFar)));
+  return hn::IfThenElse(hn::Ge(size, Splat(1.F)), hn::CopySignToAbs(far, x), near);
 }
 
 HWY_INLINE F Log(F x) { return Within<logf>(x, FLT_MIN, FLT_MAX, hn::Log(Tag<float>(), x)); }

@@ -20,10 +20,9 @@ constexpr int64_t kCacheLine = 64;
 // A tile's sums, one row of the panel and one element of the left operand fill the registers.
 constexpr int kWidest = HWY_REGISTERS >= 32 ? 4 : 2;
 // A narrow panel stays in the first-level cache. A wide one would have to be very short for that,
-// so it is fetched from the second level as it is used, and can then be longer.
+// so it streams from the second level, which the processors with wide vectors have more of.
 constexpr bool kStreamsPanels = kWidest * kLanes >= 64;
 constexpr int64_t kDepth = kStreamsPanels ? 384 : 256;
-constexpr int64_t kPitch = kDepth + 16;
 constexpr int64_t kBlockRows = kStreamsPanels ? 336 : 144;
 
 HWY_INLINE void FetchOne(Lookahead& ahead, const std::byte*& at, const std::byte*& end) {
@@ -37,95 +36,88 @@ HWY_INLINE void FetchOne(Lookahead& ahead, const std::byte*& at, const std::byte
   at += kCacheLine;
 }
 
-// Where a tile's rows go, and what is added to each.
-struct TileTarget {
-  std::array<float*, kTileRows> c;
-  std::array<const float*, kTileRows> addend;
-  int64_t last_lanes;
-};
-
+// The rows of the product from `first` on, as many as the registers hold.
 template <int kRows, int kVectors>
-HWY_NOINLINE void Tile(int64_t depth, const float* left, const float* panel, const TileTarget& to,
-                       Lookahead& ahead) {
+HWY_INLINE void Tile(const PanelProduct& x, int64_t first, Lookahead& ahead) {
   const Tag<float> tag;
+  const auto place = [&](int r) { return x.rows != nullptr ? x.rows[first + r] : first + r; };
+  std::array<const float*, kRows> left{};
   F sums[kRows][kVectors];  // NOLINT(modernize-avoid-c-arrays)
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
+    left[r] = reinterpret_cast<const float*>(x.left[first + r]);
+    const float* const c = x.c.Row(place(r));
     HWY_UNROLL(4)
     for (int v = 0; v < kVectors; ++v) {
       sums[r][v] = hn::Zero(tag);
-      __builtin_prefetch(to.c[r] + (v + 1) * kLanes - 1, 1, 2);
+      __builtin_prefetch(c + (v + 1) * kLanes - 1, 1, 2);
     }
   }
-  const auto add_next_depth = [&]() HWY_ATTR __attribute__((always_inline)) {
+  const float* panel = x.panel;
+  const auto add_depth = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
     F row[kVectors];  // NOLINT(modernize-avoid-c-arrays)
     HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      row[v] = hn::LoadU(tag, panel + v * kLanes);
-      if (kStreamsPanels && kVectors > 1) __builtin_prefetch(panel + (4 * kVectors + v) * kLanes);
-    }
+    for (int v = 0; v < kVectors; ++v) row[v] = hn::LoadU(tag, panel + v * kLanes);
     HWY_UNROLL(8)
     for (int r = 0; r < kRows; ++r) {
-      const F factor = Splat(left[r * kPitch]);
+      const F factor = Splat(left[r][k]);
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(factor, row[v], sums[r][v]);
     }
-    ++left;
     panel += kVectors * kLanes;
   };
   const std::byte *at = ahead.at, *end = ahead.end;
-  for (; depth >= 4; depth -= 4) {
+  int64_t k = 0;
+  constexpr int kSteps = kStreamsPanels ? 4 : 8;
+  for (const int64_t whole = x.size.k / kSteps * kSteps; k < whole; k += kSteps) {
     FetchOne(ahead, at, end);
-    HWY_UNROLL(4)
-    for (int k = 0; k < 4; ++k) add_next_depth();
+    HWY_UNROLL(8)
+    for (int step = 0; step < kSteps; ++step) add_depth(k + step);
   }
-  for (; depth > 0; --depth) add_next_depth();
+  for (; k < x.size.k; ++k) add_depth(k);
   ahead.at = at;
   ahead.end = end;
 
-  const bool is_whole = to.last_lanes == kLanes;
-  HWY_UNROLL(8)
-  for (int r = 0; r < kRows; ++r) {
-    const float* const addend = to.addend[r];
-    float* const c = to.c[r];
-    const auto finish = [&](F sum, auto position) HWY_ATTR __attribute__((always_inline)) {
-      position.Store(addend != nullptr ? hn::Add(sum, position.Load(addend)) : sum, c);
-    };
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      if (v + 1 < kVectors || is_whole) {
-        finish(sums[r][v], At<float, true>{v * kLanes, 0});
-      } else {
-        finish(sums[r][v], At<float, false>{v * kLanes, static_cast<size_t>(to.last_lanes)});
-      }
+  const auto finish = [&](auto last, auto has_addend) HWY_ATTR __attribute__((always_inline)) {
+    HWY_UNROLL(8)
+    for (int r = 0; r < kRows; ++r) {
+      const float* const addend = has_addend ? x.addend.Row(place(r)) : nullptr;
+      float* const c = x.c.Row(place(r));
+      const auto store = [&](F sum, auto to) HWY_ATTR __attribute__((always_inline)) {
+        to.Store(has_addend ? hn::Add(sum, to.Load(addend)) : sum, c);
+      };
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors - 1; ++v) store(sums[r][v], At<float, true>{v * kLanes, 0});
+      store(sums[r][kVectors - 1], last);
     }
+  };
+  constexpr int64_t kLast = (kVectors - 1) * kLanes;
+  if (x.size.n < kVectors * kLanes) {
+    finish(At<float, false>{kLast, static_cast<size_t>(x.size.n - kLast)},
+           x.addend.data != nullptr);
+  } else if (x.addend.data != nullptr) {
+    finish(At<float, true>{kLast, 0}, std::true_type());
+  } else {
+    finish(At<float, true>{kLast, 0}, std::false_type());
   }
 }
 
+template <int kRows, int kVectors>
+HWY_NOINLINE void Tiles(const PanelProduct& x, int64_t& row, int64_t end, Lookahead& ahead) {
+  for (; row + kRows <= end; row += kRows) Tile<kRows, kVectors>(x, row, ahead);
+}
+
 template <int kVectors = kWidest>
-void MultiplyPanel(ProductSize size, const float* left, const float* panel,
-                   Strided<const float> addend, Strided<float> c, const int64_t* rows,
-                   Lookahead& ahead) {
+void MultiplyPanel(const PanelProduct& x, Lookahead& ahead) {
   if constexpr (kVectors > 1) {
-    if (size.n <= (kVectors - 1) * kLanes)
-      return MultiplyPanel<kVectors - 1>(size, left, panel, addend, c, rows, ahead);
+    if (x.size.n <= (kVectors - 1) * kLanes) return MultiplyPanel<kVectors - 1>(x, ahead);
   }
-  TileTarget to{.last_lanes = size.n - (kVectors - 1) * kLanes};
+  const int64_t rows = x.size.m;
   int64_t row = 0;
-  const auto tile = [&]<int kRows>() HWY_ATTR {
-    for (int r = 0; r < kRows; ++r) {
-      const int64_t place = rows != nullptr ? rows[row + r] : row + r;
-      to.c[r] = c.Row(place);
-      to.addend[r] = addend.data != nullptr ? addend.Row(place) : nullptr;
-    }
-    Tile<kRows, kVectors>(size.k, left + row * kPitch, panel, to, ahead);
-    row += kRows;
-  };
   // Eight rows run better as 4 + 4 than as 6 + 2.
-  while (row + kTileRows <= size.m && row + 8 != size.m) tile.template operator()<kTileRows>();
-  while (row + 4 <= size.m) tile.template operator()<4>();
-  while (row + 2 <= size.m) tile.template operator()<2>();
-  if (row < size.m) tile.template operator()<1>();
+  Tiles<kTileRows, kVectors>(x, row, rows % kTileRows == 2 ? rows - 8 : rows, ahead);
+  Tiles<4, kVectors>(x, row, rows, ahead);
+  Tiles<1, kVectors>(x, row, rows, ahead);
 }
 
 template <typename T>
@@ -225,8 +217,8 @@ bool IsZero(const std::byte* x, DType dtype, int64_t count) {
 }  // namespace
 
 PanelLoops MakePanelLoops() {
-  return {kLanes,        kDepth,          kPitch, kWidest * kLanes, kBlockRows, PackAsRows,
-          PackAsColumns, MultiplyPanel<>, IsZero};
+  return {kLanes,     kDepth,        kWidest * kLanes, kBlockRows,
+          PackAsRows, PackAsColumns, MultiplyPanel<>,  IsZero};
 }
 
 }  // namespace ortt::cpu::HWY_NAMESPACE

@@ -40,25 +40,30 @@ struct Lookahead {
 // The rows that the inner loop computes at once.
 inline constexpr int64_t kTileRows = 6;
 
+// c = left * panel + addend. A panel is a packed part of the right operand, with its rows padded to
+// whole vectors.
+struct PanelProduct {
+  ProductSize size;
+  Lines left;  // Rows of float32.
+  const float* panel;
+  Strided<const float> addend;  // It may be null, or `c` itself.
+  Strided<float> c;
+  const int64_t* rows;  // If given, row i of the product is row rows[i] of `addend` and `c`.
+};
+
 struct PanelLoops {
   static PanelLoops Find();
 
   int64_t lanes;
-  // A packed left operand has rows of up to `depth` elements, `pitch` apart. A panel is a part of
-  // the right operand, with up to `width` columns. Its rows are padded to whole vectors.
-  int64_t depth, pitch, width;
-  int64_t block_rows;  // This many packed rows stay in the second-level cache.
+  int64_t depth, width;  // The most rows and columns of a panel.
+  int64_t block_rows;    // This many rows of the left operand stay in the second-level cache.
 
   // Each takes `length` elements of `count` lines, and writes the lines as rows or as columns. Both
   // may write up to the next whole vector in a row of `to`.
   using Pack = void (*)(Lines from, int64_t count, int64_t length, Strided<float> to);
   Pack pack_as_rows, pack_as_columns;
 
-  // c = left * panel + addend. The addend may be null, or `c` itself. If `rows` is given, row i of
-  // the product belongs to row rows[i] of both.
-  void (*multiply)(ProductSize size, const float* left, const float* panel,
-                   Strided<const float> addend, Strided<float> c, const int64_t* rows,
-                   Lookahead& ahead);
+  void (*multiply)(const PanelProduct& product, Lookahead& ahead);
 
   // Whether the elements, of a float type of up to 32 bits, are all zeros of either sign.
   bool (*is_zero)(const std::byte* x, DType dtype, int64_t count);

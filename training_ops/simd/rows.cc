@@ -1,14 +1,13 @@
 #include "training_ops/simd/rows.h"
 
 #include <limits>
-#include <numbers>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "training_ops/simd/rows.cc"
 #include <hwy/foreach_target.h>
 
-#include "training_ops/simd/vector-inl.h"
+#include "training_ops/simd/float_loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortt::cpu::HWY_NAMESPACE {
@@ -44,26 +43,12 @@ bool IsZero(const T* x, int64_t count) {
   return is_zero;
 }
 
-// exp(x) for x <= 0, in fewer steps than the general function. A result below 2^-126 becomes 0.
 template <typename T>
-HWY_INLINE Vec<T> ExpOfNegative(Vec<T> x) {
+HWY_INLINE Vec<T> Weight(Vec<T> x) {
   if constexpr (std::is_same_v<T, double>) {
     return Exp(x);
   } else {
-    // Adding this rounds to a whole number n, and leaves n + 127 in the lowest bits.
-    const Vec<T> rounder = Splat(0x1.8p23F + 127);
-    const Vec<T> biased = hn::MulAdd(x, Splat(std::numbers::log2e_v<float>), rounder);
-    const Vec<T> n = hn::Sub(biased, rounder);
-    // r = x - n * log(2), with log(2) in two parts so that the first product is exact.
-    constexpr float kHigh = 0x1.62p-1F, kLow = std::numbers::ln2 - kHigh;
-    const Vec<T> r = hn::NegMulAdd(n, Splat(kLow), hn::NegMulAdd(n, Splat(kHigh), x));
-    Vec<T> series = Splat(1.F / 5040);
-    HWY_UNROLL(7)
-    for (const float term : {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2, 1.F, 1.F})
-      series = hn::MulAdd(series, r, Splat(term));
-    const hn::RebindToSigned<Tag<T>> integers;
-    const Vec<T> power = hn::BitCast(Tag<T>(), hn::ShiftLeft<23>(hn::BitCast(integers, biased)));
-    return hn::IfThenZeroElse(hn::Lt(x, Splat(-87.3F)), hn::Mul(series, power));
+    return ExpOfNegative(x);
   }
 }
 
@@ -125,16 +110,8 @@ void SoftmaxGradient(const T* p, const T* kept, T total, int64_t count, T* d) {
 
 template <typename T>
 RowLoops<T> MakeRowLoops() {
-  return {Max<T>,
-          Dot<T>,
-          IsZero<T>,
-          Exponentiate<T, Exp>,
-          Exponentiate<T, ExpOfNegative<T>>,
-          Affine<T>,
-          Drop<T>,
-          Hide<T>,
-          Add<T>,
-          SoftmaxGradient<T>};
+  return {Max<T>,  Dot<T>,  IsZero<T>, Exponentiate<T, Exp>, Exponentiate<T, Weight<T>>, Affine<T>,
+          Drop<T>, Hide<T>, Add<T>,    SoftmaxGradient<T>};
 }
 
 }  // namespace ortt::cpu::HWY_NAMESPACE
