@@ -1,7 +1,7 @@
 """Decides whether a trace is valid for a new call, and finds that call's tensors and objects."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -60,7 +60,7 @@ class TraceGuard:
         }
         self._objects = [objects[id(value)] for value in trace.objects]
         self._held = [state.index[id(t)] for t in trace.inputs[given:] if id(t) in trace.used]
-        self._descriptions = self._describe(state)
+        self._kinds, self._strides = map(list, self._describe(state))
         self._shared = _shared(arguments, state)
         self._shapes_fit: Callable[[Sequence[Any]], bool] = trace.precedents.fakes.compile_guards(
             trace.placeholders[:given]
@@ -68,9 +68,7 @@ class TraceGuard:
         self._verdicts: dict[object, bool] = {}
 
     def admits(self, arguments: Arguments, state: Snapshot) -> bool:
-        if self._describe(state) != self._descriptions:
-            return False
-        if _shared(arguments, state) != self._shared:
+        if not self._admits_state(state) or _shared(arguments, state) != self._shared:
             return False
         layouts = tuple([(t.shape, t.stride()) for t in arguments.tensors])
         verdict = self._verdicts.get(layouts)
@@ -86,12 +84,19 @@ class TraceGuard:
             arguments.objects[i] if i < given else state.objects[i - given] for i in self._objects
         ]
 
-    def _describe(self, state: Snapshot) -> object:
+    def _describe(self, state: Snapshot) -> tuple[Iterator[object], Iterator[object]]:
+        """It is lazy, since holding thousands of new tuples would set off the garbage collector."""
         held = list(map(state.tensors.__getitem__, self._held))
+        return map(_kind_of, held), map(torch.Tensor.stride, held)
+
+    def _admits_state(self, state: Snapshot) -> bool:
+        kinds, strides = self._describe(state)
         try:
-            return list(map(_kind_of, held)), list(map(torch.Tensor.stride, held))
+            return all(map(operator.eq, kinds, self._kinds)) and all(
+                map(operator.eq, strides, self._strides)
+            )
         except RuntimeError:  # A tensor has become sparse or nested, and has no strides.
-            return None
+            return False
 
     def _admits_layouts(self, tensors: list[torch.Tensor]) -> bool:
         examples = [torch.empty_strided(t.shape, plain_strides(t), device="meta") for t in tensors]

@@ -11,7 +11,9 @@ from torch.nn import functional as F
 from onnxruntime_training import profile, report
 
 TOLERANCES = {torch.bfloat16: 2**-8, torch.float32: 2e-6, torch.float64: 1e-13}
-RUNS_AVX2 = os.environ.get("ONEDNN_MAX_CPU_ISA", torch.backends.cpu.get_cpu_capability()) == "AVX2"
+INSTRUCTIONS = os.environ.get("ONEDNN_MAX_CPU_ISA", torch.backends.cpu.get_cpu_capability())
+# Whether the packed products, Winograd's method and generated code are chosen.
+IS_TUNED = INSTRUCTIONS in ("AVX2", "AVX512")
 
 
 def inset(x):

@@ -1,14 +1,14 @@
 """Each fast path inside a kernel runs where it should, and not on a near miss.
 
-The packed products and Winograd's method are chosen only with AVX2. On any other processor these
-tests assert that oneDNN runs instead. With AVX-512, test_instruction_sets.py then runs this file
+The packed products and Winograd's method are chosen with AVX2 and AVX-512. On any other processor
+these tests assert that oneDNN runs instead. With AVX-512, test_instruction_sets.py runs this file
 again with AVX2 forced.
 """
 
 import providers
 import pytest
 import torch
-from checker import RUNS_AVX2, Checker
+from checker import IS_TUNED, Checker
 from harness import Twins, stateless, strict, variable
 from torch.nn import functional as F
 
@@ -17,7 +17,7 @@ CONVOLUTIONS = "Conv", "ortt::ConvGradInput", "ortt::ConvGradWeight"
 
 def methods(check, op):
     """The algorithm that each of the operator's kernels named in the profile, or "" for none."""
-    return [step.partition(" using ")[2] for step in check.steps(op)]
+    return [step.partition(" using ")[2].partition(",")[0] for step in check.steps(op)]
 
 
 def checked_product(m, k, n, dtype=torch.float32):
@@ -26,10 +26,10 @@ def checked_product(m, k, n, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("disabled", ["", "packed-products"])
-def test_large_products_are_packed_with_avx2_only(monkeypatch, disabled):
+def test_large_products_are_packed(monkeypatch, disabled):
     monkeypatch.setenv("ORTT_DISABLE", disabled)
-    expected = ["oneDNN", "oneDNN or packed loops", "oneDNN or packed loops"]
-    if RUNS_AVX2 and not disabled:
+    expected = ["oneDNN or packed loops"] * 3
+    if IS_TUNED and not disabled:
         expected = ["packed loops"] * 3
     # This is exactly 2^19 multiplications.
     assert methods(checked_product(64, 128, 64), "MatMul") == expected
@@ -64,7 +64,7 @@ def gradient_ending_in_zeros(rows):
         ("", 100, True),
         ("skip-zero-rows", 100, False),
         # Where the packed loops run anyway, they skip even a single row.
-        ("", 1, RUNS_AVX2),
+        ("", 1, IS_TUNED),
         # They take over from oneDNN once a quarter of the rows are zeros.
         ("packed-products", 100, True),
         ("packed-products", 99, False),
@@ -118,8 +118,8 @@ def convolution_methods(image, filters=38, kernel=3, dtype=torch.float32, **opti
         ((5, 66, 1, 70), 38, (1, 4)),
     ],
 )
-def test_3x3_convolutions_use_winograd_with_avx2_only(image, filters, padding):
-    expected = "Winograd" if RUNS_AVX2 else "oneDNN"
+def test_3x3_convolutions_use_winograd(image, filters, padding):
+    expected = "Winograd" if IS_TUNED else "oneDNN"
     assert convolution_methods(image, filters, padding=padding) == [expected] * 3
 
 

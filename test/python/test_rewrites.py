@@ -12,6 +12,7 @@ from onnxruntime_training import profile
 
 REWRITES = "fuse-elementwise fuse-bias merge-scatters merge-steps recompute in-place"
 REWRITES += " packed-products skip-zero-rows winograd factor-sums share-plans half-products"
+REWRITES += " skip-unneeded-rows generate-code fuse-addend move-scales"
 
 
 def assert_matches_float64(module, *inputs):

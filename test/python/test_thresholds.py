@@ -6,7 +6,7 @@ import graphs
 import numpy as np
 import pytest
 import torch
-from checker import EVERY_PLACEMENT, RUNS_AVX2, Checker, assert_near
+from checker import EVERY_PLACEMENT, IS_TUNED, Checker, assert_near
 from harness import stateless, strict, variable
 from torch import nn
 from torch.nn import functional as F
@@ -78,26 +78,25 @@ def operands_with_rows_kept(kept, k, n):
 
 
 def test_quarter_of_a_gradient_in_rows_of_zeros(monkeypatch):
-    skipping, plain = (Checker(with_rows_kept, [torch.clone]) for _ in range(2))
+    monkeypatch.setenv("ORTT_DISABLE", "packed-products")
+    check = Checker(with_rows_kept, [torch.clone])
     # Our loops take over from oneDNN once a quarter of the 400 rows are zeros.
     for kept, skips in ((301, False), (300, True)):
-        inputs = operands_with_rows_kept(kept, 70, 300)
-        monkeypatch.setenv("ORTT_DISABLE", "packed-products")
-        skipping(*inputs)
-        monkeypatch.setenv("ORTT_DISABLE", "packed-products,skip-zero-rows")
-        assert have_same_bits(skipping, plain(*inputs)) != skips
+        steps = check(*operands_with_rows_kept(kept, 70, 300)).steps("MatMul")
+        backward = [step for step in steps if "_grad" in step]
+        assert [step.endswith("skipping 25%") for step in backward] == [skips] * 4
 
 
 def test_blocks_of_products_that_skip_rows():
     check = Checker(with_rows_kept)
     # The kept rows are the rows of one gradient's product and the depth of the other's. They meet
-    # the limits of the packed blocks on processors that otherwise use oneDNN.
-    sizes = [(144, 192, 256), (145, 193, 257), (144, 193, 144), (256, 145, 192), (257, 144, 193)]
-    sizes += [(145, 1024, 9), (145, 1025, 9)]
+    # the limits of the packed blocks.
+    sizes = [(144, 192, 256), (145, 193, 257), (256, 145, 64), (257, 65, 193), (48, 256, 65)]
+    sizes += [(336, 257, 9), (337, 1025, 9), (384, 49, 257), (385, 337, 257)]
     for threads, size in [*itertools.product([1], sizes), (3, sizes[1]), (3, (2, 40, 40))]:
         torch.set_num_threads(threads)
         check(*operands_with_rows_kept(*size))
-    # The search for an element that is not zero goes 64 elements at a time.
+    # The search for an element that is not zero goes 128 elements at a time.
     *operands, keep = operands_with_rows_kept(0, 20, 129)
     keep[[0, 7, 8, 200, 399], [63, 64, 127, 128, 0]] = 1
     check(*operands, keep)
@@ -113,8 +112,10 @@ def test_views_between_a_half_and_its_product(views):
 
     a, b = (variable(*shape, dtype=torch.bfloat16) for shape in ((25, 9), (9, 5)))
     forward = Checker(product, [torch.clone])(a, b, torch.ones(2)).steps("MatMul")[0]
-    # A product reads the halves through at most 16 views, where the processor multiplies them.
-    assert views <= 16 or "bfloat16" not in forward
+    # A product reads the halves through at most 16 views.
+    if IS_TUNED:
+        assert ("of bfloat16[" in forward) == (views == 16)
+        assert ", bfloat16[9, 5]" in forward
 
 
 def test_convolutions_as_products_and_in_onednn():
@@ -158,7 +159,7 @@ def test_winograd_convolutions(monkeypatch):
         inputs = variable(*image), variable(filters, image[1], 3, 3)
         monkeypatch.setenv("ORTT_DISABLE", "")
         usual(*inputs)
-        if RUNS_AVX2:
+        if IS_TUNED:
             monkeypatch.setenv("ORTT_DISABLE", "winograd")
             assert have_same_bits(usual, direct(*inputs)) != suits, image
 
@@ -189,6 +190,8 @@ def test_blocks_of_attention():
     sizes = [(47, 15, 15), (48, 16, 16), (49, 17, 16), (49, 48, 17), (96, 49, 32), (97, 97, 33)]
     # Forward reaches the grain at 512 scores for each head, and backward at 1024.
     sizes += [(7, 73, 64), (16, 32, 5), (31, 33, 32), (32, 32, 31)]
+    # The keys come in chunks of 256.
+    sizes += [(50, 256, 256), (50, 257, 200), (300, 513, 257), (530, 530, 512)]
     for queries, keys, seen in sizes:
         mask = torch.rand(2, 1, queries, keys) < 0.7
         mask[..., seen - 1] = True
@@ -203,7 +206,7 @@ def test_blocks_of_attention():
 def test_dropout_in_blocks_of_attention():
     ours = strict(stateless(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, None, 0.25)))
     # A block has 48 queries, and random numbers come 64 at a time.
-    for queries, keys in ((48, 64), (49, 63), (97, 65)):
+    for queries, keys in ((48, 64), (49, 63), (97, 65), (50, 300)):
         q, k = (variable(2, 2, size, 8, dtype=torch.float64) for size in (queries, keys))
         v = torch.eye(keys, dtype=torch.float64).repeat(2, 2, 1, 1).requires_grad_()
         actual = ours(q, k, v)

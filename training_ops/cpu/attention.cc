@@ -3,6 +3,7 @@
 #include "training_ops/definitions/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -19,6 +20,8 @@ using enum attention::Input;
 
 constexpr int64_t kBlock = 48;
 constexpr int64_t kKeyStep = 16;
+// A block meets this many keys at a time, so that they and their scores stay in cache.
+constexpr int64_t kChunk = 256;
 
 // The strides of a [batch, heads, rows, width] tensor whose rows are contiguous.
 struct Heads {
@@ -42,9 +45,17 @@ Heads OutputHeads(KernelContext& context, int index) {
   return {context.ChooseOrder(index, ByPosition()).strides};
 }
 
-// Consecutive queries of one head. They attend to none but the first `keys` keys.
+// Consecutive queries of one head. They attend to none but `keys` keys from `first_key` on.
 struct Block {
-  int64_t batch, head, first, rows, keys;
+  template <typename Visitor>
+  void ForEachChunk(Visitor visit) const {
+    int64_t start = 0;
+    do {
+      visit(Block{batch, head, first, rows, std::min(kChunk, keys - start), start});
+    } while ((start += kChunk) < keys);
+  }
+
+  int64_t batch, head, first, rows, keys, first_key = 0;
 };
 
 // The operands and the computation of a block's scores, shared by the forward and backward kernels.
@@ -60,7 +71,8 @@ struct Scores {
         key_heads(context.input(kValue).shape[1]),
         keys(context.input(kValue).shape[2]),
         value_width(context.input(kValue).shape[3]),
-        pitch(RoundUp(keys, kKeyStep) | kKeyStep),  // An odd multiple spreads rows over cache sets.
+        pitch(RoundUp(std::min(keys, kChunk), kKeyStep) |
+              kKeyStep),  // An odd multiple spreads rows over cache sets.
         scale(context.call()[kScale].constant()->ToScalar()),
         ratio(context.call()[kRatio].constant()->ToScalar()),
         stream(context.call().attributes.Int("stream", 0)),
@@ -68,10 +80,10 @@ struct Scores {
         workers(context.threads(),
                 context.input(kQuery).shape[0] * (by_key_head ? key_heads : heads), queries, keys,
                 width),
-        transposed_keys(context, width * pitch, workers.size()),
+        transposed_keys(context, TransposedSize(width), workers.size()),
         scaled_queries(context, kBlock * width, workers.size()),
         scores(context, kBlock * pitch, workers.size()),
-        uniform(context, keys + 2 * kRandomBlock, workers.size()) {
+        uniform(context, pitch + 2 * kRandomBlock, workers.size()) {
     if (!context.call()[kMask]) return;
     const Dims shape = {context.input(kQuery).shape[0], heads, queries, keys};
     mask_type = context.input(kMask).dtype;
@@ -88,16 +100,25 @@ struct Scores {
     return {to, columns};
   }
 
-  // Each row of the copy ends in zeros, so that products with it can take whole vectors.
+  // Makes a matrix for each chunk of keys. Its rows end in zeros, so that products with it can take
+  // whole vectors.
   void Transpose(Strided<const T> from, int64_t columns, T* to) const {
-    gemm.copy(from.Transposed(), columns, keys, {to, pitch});
-    for (T* row = to; row < to + columns * pitch; row += pitch)
-      std::fill(row + keys, row + RoundUp(keys, kKeyStep), 0);
+    for (int64_t start = 0; start < keys; start += kChunk) {
+      const int64_t count = std::min(kChunk, keys - start);
+      gemm.copy(from.From(start).Transposed(), columns, count, {to, pitch});
+      for (int64_t row = 0; row < columns; ++row, to += pitch)
+        std::fill(to + count, to + RoundUp(count, kKeyStep), 0);
+    }
+  }
+  int64_t TransposedSize(int64_t columns) const { return CeilDiv(keys, kChunk) * columns * pitch; }
+  Strided<const T> ChunkOf(const T* transposed, int64_t columns, const Block& chunk) const {
+    return {transposed + chunk.first_key / kChunk * columns * pitch, pitch};
   }
 
   template <typename Element>
   const Element* MaskRow(const KernelArgs& args, const Block& block, int64_t row) const {
-    return mask.Of(args.in<Element>(kMask), block.batch, block.head).Row(block.first + row);
+    return mask.Of(args.in<Element>(kMask), block.batch, block.head).Row(block.first + row) +
+           block.first_key * mask.strides[3];
   }
 
   // Trailing keys that the mask hides from the whole block are left out of its products.
@@ -145,16 +166,19 @@ struct Scores {
 
   Strided<T> Compute(const KernelArgs& args, int worker, const Block& block) const {
     const Strided<T> result = {scores(args, worker), pitch};
-    const Strided<const T> given =
-        q.Of(args.in<T>(kQuery), block.batch, block.head).From(block.first);
-    gemm.multiply({block.rows, RoundUp(block.keys, kKeyStep), width},
-                  Dense(given, block.rows, width, scaled_queries(args, worker), scale),
-                  {transposed_keys(args, worker), pitch}, result, false);
+    T* const scaled = scaled_queries(args, worker);
+    if (block.first_key == 0) {
+      Dense(q.Of(args.in<T>(kQuery), block.batch, block.head).From(block.first), block.rows, width,
+            scaled, scale);
+    }
+    gemm.multiply({block.rows, RoundUp(block.keys, kKeyStep), width}, {scaled, width},
+                  ChunkOf(transposed_keys(args, worker), width, block), result, false);
     for (int64_t row = 0; row < block.rows; ++row) {
       T* line = result.Row(row);
       if (mask_type != DType::kUnknown) ApplyMask(args, block, row, line);
-      if (is_causal)
-        std::fill(line + std::min(block.first + row + 1, block.keys), line + block.keys, -INFINITY);
+      const int64_t seen =
+          std::clamp<int64_t>(block.first + row + 1 - block.first_key, 0, block.keys);
+      if (is_causal) std::fill(line + seen, line + block.keys, -INFINITY);
     }
     return result;
   }
@@ -178,9 +202,9 @@ struct Scores {
 
   void Drop(const KernelArgs& args, int worker, const Block& block, int64_t row, const T* from,
             T* to) const {
-    const float* numbers =
-        DrawUniform({*args.in<int64_t>(kSeed), stream}, QueryIndex(block, row) * keys, block.keys,
-                    uniform(args, worker));
+    const float* numbers = DrawUniform({*args.in<int64_t>(kSeed), stream},
+                                       QueryIndex(block, row) * keys + block.first_key, block.keys,
+                                       uniform(args, worker));
     loops.drop(from, numbers, block.keys, ratio, to);
   }
 
@@ -228,22 +252,36 @@ class Forward {
   }
 
  private:
+  // Each chunk is weighed against the largest score so far. When that grows, the earlier sums
+  // shrink.
   void Run(const KernelArgs& args, int worker, const Block& block, Strided<const T> values) const {
-    const Strided<T> weights = s_.Compute(args, worker, block);
-    const Strided<T> statistics =
-        statistics_.Of(args.out<T>(1), block.batch, block.head).From(block.first);
-    for (int64_t row = 0; row < block.rows; ++row) {
-      T* line = weights.Row(row);
-      const T largest = s_.loops.max(line, block.keys);
-      const T shift = statistics.Row(row)[0] = largest == -INFINITY ? 0 : largest;
-      const T sum = s_.loops.weigh(line, block.keys, shift, 1, line);
-      statistics.Row(row)[1] = sum == 0 && !has_nan_rows_ ? 0 : 1 / sum;
-      if (s_.ratio > 0) s_.Drop(args, worker, block, row, line, line);
-    }
     const Strided<T> y = y_.Of(args.out<T>(0), block.batch, block.head).From(block.first);
-    s_.gemm.multiply({block.rows, s_.value_width, block.keys}, weights, values, y, false);
+    std::array<T, kBlock> largest{}, sums{};
+    largest.fill(-INFINITY);
+    const auto shift = [&](int64_t row) { return largest[row] == -INFINITY ? 0 : largest[row]; };
+    block.ForEachChunk([&](const Block& chunk) {
+      const Strided<T> weights = s_.Compute(args, worker, chunk);
+      for (int64_t row = 0; row < block.rows; ++row) {
+        T* line = weights.Row(row);
+        const T before =
+            std::exchange(largest[row], std::max(s_.loops.max(line, chunk.keys), largest[row]));
+        if (before != -INFINITY && before < largest[row]) {
+          const T factor = std::exp(before - largest[row]);
+          sums[row] *= factor;
+          s_.loops.affine(y.Row(row), s_.value_width, 0, factor, 0, y.Row(row));
+        }
+        sums[row] += s_.loops.weigh(line, chunk.keys, shift(row), 1, line);
+        if (s_.ratio > 0) s_.Drop(args, worker, chunk, row, line, line);
+      }
+      s_.gemm.multiply({block.rows, s_.value_width, chunk.keys}, weights,
+                       values.From(chunk.first_key), y, chunk.first_key > 0);
+    });
     for (int64_t row = 0; row < block.rows; ++row) {
-      s_.loops.affine(y.Row(row), s_.value_width, 0, statistics.Row(row)[1], 0, y.Row(row));
+      T* const statistics =
+          statistics_.Of(args.out<T>(1), block.batch, block.head).Row(block.first + row);
+      statistics[0] = shift(row);
+      statistics[1] = sums[row] == 0 && !has_nan_rows_ ? 0 : 1 / sums[row];
+      s_.loops.affine(y.Row(row), s_.value_width, 0, statistics[1], 0, y.Row(row));
     }
   }
 
@@ -267,7 +305,7 @@ class Gradient {
         dq_(OutputHeads(context, 0)),
         dk_(OutputHeads(context, 1)),
         dv_(OutputHeads(context, 2)),
-        transposed_values_(context, s_.value_width * s_.pitch, s_.workers.size()),
+        transposed_values_(context, s_.TransposedSize(s_.value_width), s_.workers.size()),
         d_scores_(context, kBlock * s_.pitch, s_.workers.size()),
         kept_(context, s_.pitch, s_.workers.size()),
         key_head_(context, s_.keys * (2 * s_.width + s_.value_width), s_.workers.size()),
@@ -322,25 +360,32 @@ class Gradient {
         s_.Dense(rows_of(y_, args.in<T>(kResult)), block.rows, s_.value_width, room);
     const Strided<T> dy =
         s_.Dense(rows_of(dy_, args.in<T>(kGradient)), block.rows, s_.value_width, y.Row(kBlock));
-    const Strided<T> weights = s_.Compute(args, worker, block);
-    const Strided<T> d_scores = {d_scores_(args, worker), s_.pitch};
-    s_.gemm.multiply({block.rows, RoundUp(block.keys, kKeyStep), s_.value_width}, dy,
-                     {transposed_values_(args, worker), s_.pitch}, d_scores, false);
     const Strided<const T> statistics = rows_of(statistics_, args.in<T>(kStatistics));
-    for (int64_t row = 0; row < block.rows; ++row) {
-      T* kept = weights.Row(row);
-      T* whole = s_.ratio > 0 ? kept_(args, worker) : kept;
-      s_.loops.weigh(kept, block.keys, statistics.Row(row)[0], statistics.Row(row)[1], whole);
-      if (s_.ratio > 0) s_.Drop(args, worker, block, row, whole, kept);
-      const T total = s_.loops.dot(y.Row(row), dy.Row(row), s_.value_width);
-      s_.loops.softmax_gradient(whole, kept, total, block.keys, d_scores.Row(row));
-    }
-    s_.gemm.multiply({block.keys, s_.value_width, block.rows}, weights.Transposed(), dy, shared.dv,
-                     true);
-    s_.gemm.multiply({block.keys, s_.width, block.rows}, d_scores.Transposed(),
-                     {s_.scaled_queries(args, worker), s_.width}, shared.dk, true);
-    s_.gemm.multiply({block.rows, s_.width, block.keys}, d_scores, shared.scaled_keys,
-                     rows_of(dq_, args.out<T>(0)), false);
+    std::array<T, kBlock> totals{};
+    for (int64_t row = 0; row < block.rows; ++row)
+      totals[row] = s_.loops.dot(y.Row(row), dy.Row(row), s_.value_width);
+    block.ForEachChunk([&](const Block& chunk) {
+      const int64_t keys = chunk.keys, first_key = chunk.first_key;
+      const Strided<T> weights = s_.Compute(args, worker, chunk);
+      const Strided<T> d_scores = {d_scores_(args, worker), s_.pitch};
+      s_.gemm.multiply({block.rows, RoundUp(keys, kKeyStep), s_.value_width}, dy,
+                       s_.ChunkOf(transposed_values_(args, worker), s_.value_width, chunk),
+                       d_scores, false);
+      for (int64_t row = 0; row < block.rows; ++row) {
+        T* kept = weights.Row(row);
+        T* whole = s_.ratio > 0 ? kept_(args, worker) : kept;
+        s_.loops.weigh(kept, keys, statistics.Row(row)[0], statistics.Row(row)[1], whole);
+        if (s_.ratio > 0) s_.Drop(args, worker, chunk, row, whole, kept);
+        s_.loops.softmax_gradient(whole, kept, totals[row], keys, d_scores.Row(row));
+      }
+      s_.gemm.multiply({keys, s_.value_width, block.rows}, weights.Transposed(), dy,
+                       shared.dv.From(first_key), true);
+      s_.gemm.multiply({keys, s_.width, block.rows}, d_scores.Transposed(),
+                       {s_.scaled_queries(args, worker), s_.width}, shared.dk.From(first_key),
+                       true);
+      s_.gemm.multiply({block.rows, s_.width, keys}, d_scores, shared.scaled_keys.From(first_key),
+                       rows_of(dq_, args.out<T>(0)), first_key > 0);
+    });
   }
 
   Scores<T> s_;

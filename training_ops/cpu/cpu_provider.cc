@@ -25,6 +25,7 @@ class CpuProvider final : public Provider, public Device {
     AddMovementKernels(kernels_);
     AddOptimizerKernels(kernels_);
     AddPatchKernels(kernels_);
+    AddProjectedLossKernels(kernels_);
     AddRaggedProductKernels(kernels_);
     AddRecurrentKernels(kernels_);
     AddReductionKernels(kernels_);
@@ -50,7 +51,7 @@ class CpuProvider final : public Provider, public Device {
     OptimizeFor({.adds_bias_in_products = true,
                  .has_merged_steps = !Chain::IsAvailable(),
                  .multiplies_halves = MultipliesHalves,
-                 .widens_halves = WidensHalves()},
+                 .has_packed_products = PrefersPackedProducts()},
                 graph, registry);
   }
 

@@ -30,6 +30,7 @@ void AddMatMulKernels(KernelTable& table);
 void AddMovementKernels(KernelTable& table);
 void AddOptimizerKernels(KernelTable& table);
 void AddPatchKernels(KernelTable& table);
+void AddProjectedLossKernels(KernelTable& table);
 void AddRaggedProductKernels(KernelTable& table);
 void AddRecurrentKernels(KernelTable& table);
 void AddReductionKernels(KernelTable& table);

@@ -9,10 +9,6 @@
 namespace ortt::cpu {
 namespace {
 
-bool PrefersPacked() {
-  return Tuning::ForThisProcessor().packed_products && IsEnabled("packed-products");
-}
-
 // The rows of a gradient, which are all zeros for padding and for ignored labels. They are the rows
 // of the product or its depths.
 class GradientRows {
@@ -67,17 +63,25 @@ class LargeProduct {
   LargeProduct(KernelContext& context, const ProductLayouts& x)
       : left_(x.is_swapped ? 1 : 0),
         has_bias_(x.has_bias),
+        has_addend_(context.call()[kAddend]),
+        columns_(x.c.shape.back()),
+        threads_(context.threads()),
         rows_(x.c.count() / x.c.shape.back()),
         depth_(x.a.shape.back()),
         gradient_(GradientRows::Find(context, x)) {
     const bool has_half = IsHalf(x.a.dtype) || IsHalf(x.b.dtype);
     const bool is_native = has_half && x.a.dtype == x.b.dtype && MultipliesHalves(x.a.dtype);
-    if (is_native || (!has_half && !PrefersPacked())) library_ = PrepareOneDnnMatMul(context, x);
+    if (is_native || (!has_half && !has_addend_ && !PrefersPackedProducts()))
+      library_ = PrepareOneDnnMatMul(context, x);
     if (!library_ || !is_native) packed_.emplace(context, x);
+    if (has_addend_) context.AllowInPlace(0, kAddend);
     if (x.c.rank() == 2 && x.a.strides[1] == 1) {
-      items_ = x.is_swapped ? std::make_shared<Items>(rows_, Items::Inputs(), std::vector{x.c},
-                                                      context.threads())
-                            : Items::Declare(context, rows_, {x.a}, {x.c});
+      items_ =
+          x.is_swapped
+              ? std::make_shared<Items>(rows_, Items::Inputs(), std::vector{x.c}, context.threads())
+              : Items::Declare(context, rows_,
+                               has_addend_ ? Items::Inputs{x.a, {}, {}, x.c} : Items::Inputs{x.a},
+                               {x.c});
     }
     context.NameMethod(!library_ ? "packed loops" : packed_ ? "oneDNN or packed loops" : "oneDNN");
   }
@@ -93,20 +97,39 @@ class LargeProduct {
       if (items_) items_->FillSkipped(args);
       return args.sparsity->NoteSkipped(0);
     }
-    PackedProduct::Part part;
-    if (skipped > 0) (skips_depths ? part.depths : part.rows) = &lines;
-    (*packed_)(args, args.in(left_), args.in(1 - left_), has_bias_ ? args.in<float>(2) : nullptr,
-               args.out<float>(0), part);
-    if (items_) items_->FillSkipped(args, zeros);
+    PackedProduct::Operands operands = {args.in(left_), args.in(1 - left_), args.out<float>(0),
+                                        has_bias_ ? args.in<float>(2) : nullptr,
+                                        has_addend_ ? args.in<float>(kAddend) : nullptr};
+    if (skipped > 0) (skips_depths ? operands.depths : operands.rows) = &lines;
+    (*packed_)(args, operands);
+    if (items_)
+      items_->FillSkipped(args,
+                          has_addend_ ? CopyAddend(args, zeros & items_->Needed(args)) : zeros);
     args.sparsity->NoteSkipped(skipped);
   }
 
  private:
+  static constexpr int kAddend = 3;
+
+  // Where the gradient is zero, the result is the addend. Returns where that is zero too.
+  Region CopyAddend(const KernelArgs& args, const Region& rows) const {
+    const auto* const addend = args.in<float>(kAddend);
+    if (addend != args.out<float>(0)) {
+      Workers(threads_, rows.count(), columns_).Over(rows, 1, [&](int, int64_t begin, int64_t end) {
+        std::copy(addend + begin * columns_, addend + end * columns_,
+                  args.out<float>(0) + begin * columns_);
+      });
+    }
+    return rows & items_->ZeroIn(args, kAddend);
+  }
+
   // Where oneDNN is faster, the packed loops take over if they can skip this share of the work.
   static constexpr double kLeastSkipped = 0.25;
 
   int left_;
-  bool has_bias_;
+  bool has_bias_, has_addend_;
+  int64_t columns_;
+  int threads_;
   int64_t rows_, depth_;
   std::optional<GradientRows> gradient_;
   std::optional<Kernel> library_;
@@ -120,6 +143,8 @@ Kernel PrepareLargeProduct(KernelContext& context, const ProductLayouts& layouts
   return LargeProduct(context, layouts);
 }
 
-bool WidensHalves() { return PrefersPacked(); }
+bool PrefersPackedProducts() {
+  return Tuning::ForThisProcessor().packed_products && IsEnabled("packed-products");
+}
 
 }  // namespace ortt::cpu

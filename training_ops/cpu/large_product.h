@@ -9,7 +9,7 @@ namespace ortt::cpu {
 // of the result is row-major.
 Kernel PrepareLargeProduct(KernelContext& context, const ProductLayouts& layouts);
 
-// Whether a product gains from reading halves itself, although it multiplies them as float32.
-bool WidensHalves();
+// Whether the packed loops run even where there is nothing to skip.
+bool PrefersPackedProducts();
 
 }  // namespace ortt::cpu

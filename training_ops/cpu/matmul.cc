@@ -25,7 +25,7 @@ ProductLayouts Swapped(const ProductLayouts& x) {
           /*is_swapped=*/true};
 }
 
-bool HasBias(const KernelContext& context) { return context.call().inputs.size() > 2; }
+bool HasBias(const KernelContext& context) { return !!context.call()[2]; }
 
 // Gives axes of size 1 the strides of a dense layout. They address nothing, but oneDNN checks them.
 Layout Tidy(const Layout& layout) {
@@ -144,20 +144,20 @@ Kernel OwnMatMul(KernelContext& context) {
 }
 
 Kernel MatMul(KernelContext& context) {
-  // Below this many multiplications, packing and waking threads cost more than the product itself.
-  constexpr double kLeastLarge = 1 << 19;
   if (HasBias(context)) context.RequireRowMajor(2);
-  if (!HasBias(context)) ChooseProductOrder(context);
+  if (context.call()[3]) context.RequireRowMajor(3);
+  if (context.call().inputs.size() == 2) ChooseProductOrder(context);
   const double work = static_cast<double>(context.output(0).count()) *
                       static_cast<double>(context.input(0).shape.back());
   const DType dtype = context.input(0).dtype;
   if (IsHalf(dtype) || IsHalf(context.input(1).dtype) ||
-      (dtype == DType::kFloat32 && work >= kLeastLarge)) {
+      (dtype == DType::kFloat32 && work >= kLeastLargeProduct)) {
     if (auto kernel = TryLarge(context)) return *kernel;
     context.RequireRowMajor(0);
     if (!IsBlasLike(Tidy(context.input(1)))) context.RequireRowMajor(1);
     if (auto kernel = TryLarge(context)) return *kernel;
   }
+  ORTT_CHECK(!context.call()[3], "only a large product can add a matrix");
   return Visit(dtype, [&]<typename T>(T) { return OwnMatMul<T>(context); });
 }
 

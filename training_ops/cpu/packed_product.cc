@@ -155,13 +155,14 @@ void SerialProduct::Multiply(const Task& task, const Block& block, float* left,
           {reinterpret_cast<const std::byte*>(panels + panel_stride)}, 1, 4 * panel_stride};
     }
     const Strided<float> c = task.c.At(task.rows ? 0 : row, column);
-    const Strided<const float> bias = {task.bias ? task.bias + column : nullptr, 0};
-    loops_.multiply({{rows, count, depths},
-                     lines,
-                     panels,
-                     depth == 0 ? bias : c,
-                     c,
-                     task.rows ? task.rows + row : nullptr},
+    const float* const addend = task.addend ? task.addend + (c.data - task.c.data) : nullptr;
+    loops_.multiply({.size = {rows, count, depths},
+                     .left = lines,
+                     .panel = panels,
+                     .bias = task.bias && depth == 0 ? task.bias + column : nullptr,
+                     .addend = {depth == 0 ? addend : c.data, c.row_stride},
+                     .c = c,
+                     .rows = task.rows ? task.rows + row : nullptr},
                     next_panel.count > 0 ? next_panel : next_rows);
   }
 }
@@ -188,18 +189,17 @@ PackedProduct::PackedProduct(KernelContext& context, const ProductLayouts& x)
       partial_sums_(context, (grid_.k - 1) * size_.m * size_.n),
       picked_(context, std::max(size_.m, size_.k)) {}
 
-void PackedProduct::operator()(const KernelArgs& args, const void* a, const void* b,
-                               const float* bias, float* c, Part part) const {
+void PackedProduct::operator()(const KernelArgs& args, const Operands& x) const {
   ProductSize size = size_, grid = grid_;
   const int64_t *rows = nullptr, *depths = nullptr;
-  if (const Region* lines = part.rows ? part.rows : part.depths) {
+  if (const Region* lines = x.rows ? x.rows : x.depths) {
     int64_t* next = picked_(args);
     for (const auto [begin, end] : *lines) {
       std::iota(next, next + (end - begin), begin);
       next += end - begin;
     }
-    (part.rows ? rows : depths) = picked_(args);
-    (part.rows ? size.m : size.k) = lines->count();
+    (x.rows ? rows : depths) = picked_(args);
+    (x.rows ? size.m : size.k) = lines->count();
     grid = ChooseGrid(size, 1, threads_, grid.k);
   }
   const int64_t tasks = Product(batch_) * grid.m * grid.n * grid.k;
@@ -211,20 +211,21 @@ void PackedProduct::operator()(const KernelArgs& args, const void* a, const void
     const auto [column, column_count] = PartOf(size.n, n, grid.n, 16);
     const auto [depth, depth_count] = PartOf(size.k, k, grid.k, 1);
     if (row_count == 0 || column_count == 0) return;
-    Matrix left = a_.At(a, matrix, batch_), right = b_.At(b, matrix, batch_);
+    Matrix left = a_.At(x.a, matrix, batch_), right = b_.At(x.b, matrix, batch_);
     left.lines.picked = rows ? rows : depths;
     right.lines.picked = depths;
-    float* const result = k == 0 ? c + OffsetOf(matrix, batch_, c_batch_)
-                                 : partial_sums_(args) + (k - 1) * size_.m * size_.n;
+    const int64_t offset = OffsetOf(matrix, batch_, c_batch_) + (rows ? 0 : row) * size_.n + column;
+    float* const result = k == 0 ? x.c : partial_sums_(args) + (k - 1) * size_.m * size_.n;
     serial_(args, worker,
             {.size = {row_count, column_count, depth_count},
              .a = From(left, row, depth),
              .b = From(right, depth, column),
-             .c = Strided<float>{result, size_.n}.At(rows ? 0 : row, column),
-             .bias = bias && k == 0 ? bias + column : nullptr,
+             .c = {result + offset, size_.n},
+             .bias = x.bias && k == 0 ? x.bias + column : nullptr,
+             .addend = x.addend && k == 0 ? x.addend + offset : nullptr,
              .rows = rows ? rows + row : nullptr});
   });
-  if (grid.k > 1) AddPartialSums(args, size.m, rows, c);
+  if (grid.k > 1) AddPartialSums(args, size.m, rows, x.c);
 }
 
 void PackedProduct::AddPartialSums(const KernelArgs& args, int64_t count, const int64_t* rows,

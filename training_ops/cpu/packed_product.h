@@ -25,6 +25,7 @@ class SerialProduct {
     Matrix a, b;
     Strided<float> c;
     const float* bias = nullptr;    // It is added to each row.
+    const float* addend = nullptr;  // It has the strides of `c`.
     const int64_t* rows = nullptr;  // If given, the rows of `c` that the product's rows go to.
   };
 
@@ -44,9 +45,16 @@ class SerialProduct {
 
 class PackedProduct {
  public:
-  // The part of a single product to compute. Other rows of the result are not written. `rows` needs
-  // the rows of a to be contiguous, and `depths` the columns of a and the rows of b.
-  struct Part {
+  // c = a * b + bias + addend
+  struct Operands {
+    const void* a;
+    const void* b;
+    float* c;
+    const float* bias = nullptr;    // It is added to each row.
+    const float* addend = nullptr;  // It has the layout of `c`, and may be `c` itself.
+
+    // One of these may limit a single product. Other rows of `c` are not written. `rows` needs the
+    // rows of a to be contiguous, and `depths` the columns of a and the rows of b.
     const Region* rows = nullptr;
     const Region* depths = nullptr;
   };
@@ -55,9 +63,7 @@ class PackedProduct {
   // contiguous. Each matrix of `c` is row-major.
   PackedProduct(KernelContext& context, const ProductLayouts& layouts);
 
-  // `bias`, which may be null, is added to each row.
-  void operator()(const KernelArgs& args, const void* a, const void* b, const float* bias, float* c,
-                  Part part = {nullptr, nullptr}) const;
+  void operator()(const KernelArgs& args, const Operands& x) const;
 
  private:
   struct Operand {

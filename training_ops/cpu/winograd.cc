@@ -174,7 +174,7 @@ Kernel Convolve(KernelContext& context, const Convolution& conv, bool is_gradien
   return [=, loops = WinogradLoops::Find()](const KernelArgs& args) {
     filters.Gather(args, loops.from_weights, args.in<float>(1), is_gradient, w);
     sources.Gather(args, loops.from_input, args.in<float>(0), x);
-    multiply(args, x.data(args), w.data(args), nullptr, y.data(args));
+    multiply(args, {x.data(args), w.data(args), y.data(args)});
     targets.Scatter(args, loops.to_output, y, args.out<float>(0));
   };
 }
@@ -191,7 +191,7 @@ Kernel WeightGradient(KernelContext& context, const Convolution& conv) {
   return [=, loops = WinogradLoops::Find()](const KernelArgs& args) {
     sources.Gather(args, loops.from_input, args.in<float>(1), x);
     targets.Gather(args, loops.from_output_gradient, args.in<float>(0), dy);
-    multiply(args, dy.data(args), x.data(args), nullptr, dw.data(args));
+    multiply(args, {dy.data(args), x.data(args), dw.data(args)});
     filters.Scatter(args, loops.to_weight_gradient, dw, args.out<float>(0));
   };
 }

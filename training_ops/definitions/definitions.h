@@ -26,6 +26,7 @@ void DefinePooling(Registry& registry);
 void DefineProducts(Registry& registry);
 void DefineQuantization(Registry& registry);
 void DefineRandom(Registry& registry);
+void DefineProjectedLoss(Registry& registry);
 void DefineRecognized(Registry& registry);
 void DefineRecurrent(Registry& registry);
 void DefineRecurrentLayers(Registry& registry);

@@ -4,8 +4,12 @@
 namespace ortt {
 
 // A MatMul with a float32 result. Its operands may be of a half type, and it may have a third
-// input, a row that is added to each row of the result.
+// input, a row that is added to each row of the result. If the second operand is one matrix, it may
+// have a fourth, of the result's shape, which is added too.
 inline constexpr const char* kFusedMatMul = "internal::FusedMatMul";
+
+// Below this many multiplications, packing and waking threads cost more than the product itself.
+inline constexpr double kLeastLargeProduct = 1 << 19;
 
 // An attribute: which input is a gradient. A kernel may skip its rows of zeros, although they would
 // give NaN where the other input is not finite.

@@ -1,5 +1,7 @@
 // The operators that recognition writes. It sees no shapes, so each of them means, for any shapes,
 // what the nodes that it replaced meant. Planning takes the fast form where the shapes allow it.
+#include "training_ops/definitions/recognized.h"
+
 #include <cmath>
 
 #include "training_ops/definitions/attention.h"
@@ -7,17 +9,13 @@
 #include "training_ops/definitions/definitions.h"
 
 namespace ortt {
-namespace {
 
-// An operator whose formula has one costly call, with up to two results. The operator returns those
-// after its own result, and backward hands them back as its last inputs. So differentiating the
-// formula does not repeat that call.
 OpDef AroundCall(const char* name, Decomposition formula, size_t inputs,
                  std::vector<int> size_inputs, const std::vector<int>& trained) {
   OpDef def = Composite(name, std::move(formula), std::move(size_inputs));
   def.gradient = [inputs](Backward g) {
     g.inputs.resize(inputs);
-    g.inputs.insert(g.inputs.end(), {g.outputs.at(1), g.outputs.at(2)});
+    g.inputs.insert(g.inputs.end(), g.outputs.begin() + 1, g.outputs.end());
     return ThroughLowering(g);
   };
   def.passes = [trained](const Call&, int input, int output) {
@@ -26,13 +24,14 @@ OpDef AroundCall(const char* name, Decomposition formula, size_t inputs,
   return def;
 }
 
-// Makes the costly call, unless `c` has its results from the input `first_saved` on.
 Values CallOnce(const Call& c, size_t first_saved, int results, const char* op, Values operands,
                 const Attributes& attributes) {
   if (!c[first_saved]) return Ops(results, op, std::move(operands), attributes);
   for (int index = 0; index < results; ++index) operands.push_back(c[first_saved + index]);
   return Ops(results, "internal::Saved", std::move(operands), attributes.With("op", op));
 }
+
+namespace {
 
 // A call of "op" whose results are known, and are its last inputs. It has that call's gradient.
 OpDef SavedCall() {

@@ -206,4 +206,52 @@ Rules CrossEntropyRules(const PassContext& context) {
   }};
 }
 
+// An output layer whose logits only the sum of its cross-entropies reads.
+Rules ProjectedLossRules(const PassContext& context) {
+  const Pattern features, weights, bias, labels;
+  const Pattern product = Apply("MatMul", features, weights);
+  const Pattern logits = Reshaped(Either(product + bias, product));
+  const Pattern transposed = Apply("Transpose", logits);
+  const Pattern losses = Apply("ortt::CrossEntropy", Reshaped(Either(transposed, logits)), labels);
+  const Pattern total = Apply("ReduceSum", losses);
+  const auto order = [=](M m) {
+    return m[transposed] ? m.call(transposed).attributes.Get("perm", Dims()) : Dims{0, 1};
+  };
+  const auto trained = [=, facts = context.facts](M m) {
+    Dims inputs;
+    const Values operands = {m[features], m[weights], m[bias]};
+    for (int64_t index = 0; index < std::ssize(operands); ++index) {
+      if (facts->NeedsGradient(operands[index])) inputs.push_back(index);
+    }
+    return inputs;
+  };
+  return {{
+      .pattern = total,
+      .conditions = {HasType(product, DType::kFloat32, "the logits are float32"),
+                     {"the sum is a scalar",
+                      [=](M m) {
+                        const Call sum = m.call(total);
+                        return !sum[1] && !sum.attributes.Flag("keepdims", true) &&
+                               !sum.attributes.Flag("noop_with_empty_axes");
+                      }},
+                     {"a transpose is that of a loss, which moves the classes last",
+                      [=](M m) {
+                        return order(m) == Dims{0, 1} || order(m) == Dims{0, 2, 1};
+                      }},
+                     // Otherwise backward would not have saved the weights.
+                     {"the features need a gradient, or nothing does",
+                      [=](M m) { return trained(m).empty() || trained(m)[0] == 0; }}},
+      .replacement =
+          [=, facts = context.facts](M m) {
+            m.NameAfter(product);
+            const bool saves_features = facts->NeedsGradient(m[weights]);
+            const Values inputs = {saves_features ? m[features] : facts->SafeToSave(m[features]),
+                                   m[weights], facts->SafeToSave(m[bias]), m[labels],
+                                   order(m).size() == 3 ? ShapeOf(m[logits]) : Value()};
+            return Ops(5, "ortt::ProjectedCrossEntropy", inputs,
+                       m.call(losses).attributes.With("trained", trained(m)))[0];
+          },
+  }};
+}
+
 }  // namespace ortt

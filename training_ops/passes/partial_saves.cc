@@ -61,10 +61,10 @@ constexpr auto kTotalOperators = std::to_array<std::string_view>({"Abs",
                                                                   "ortt::SumToShape"});
 
 // The kernels of these write each result wherever they write the first, or the first wherever
-// another is needed. Their gradients, through ortt::Vjp for the last three, are total too.
+// another is needed. Their gradients, through ortt::Vjp for the last four, are total too.
 constexpr auto kLayersWithSeveralResults = std::to_array<std::string_view>(
     {"ortt::Attention", "ortt::CrossEntropy", "ortt::Moments", "ortt::GeneralAttention",
-     "ortt::GatherLogSoftmax", "ortt::Rotary"});
+     "ortt::GatherLogSoftmax", "ortt::ProjectedCrossEntropy", "ortt::Rotary"});
 
 bool Has(std::span<const std::string_view> names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();

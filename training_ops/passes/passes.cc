@@ -37,9 +37,12 @@ constexpr auto kPasses = std::to_array<Pass>({
     {Phase::kRecognition, "gelu", GeluRules},
     {Phase::kRecognition, "rotary", RotaryRules},
     {Phase::kRecognition, "cross-entropy", CrossEntropyRules},
+    {Phase::kRecognition, "projected-loss", ProjectedLossRules},
     {Phase::kPlanning, "merge-scatters", ScatterRules},
+    {Phase::kPlanning, "move-scales", ThinScaleRules},
     {Phase::kPlanning, "fuse-bias", BiasRules},
     {Phase::kPlanning, "half-products", HalfProductRules},
+    {Phase::kPlanning, "fuse-addend", AddendRules},
     {Phase::kPlanning, "fuse-elementwise", nullptr, Fuse},
     {Phase::kPlanning, "merge-steps", nullptr, MergeSteps},
 });

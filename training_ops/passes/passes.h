@@ -14,7 +14,8 @@ struct DeviceTraits {
   bool adds_bias_in_products = false;
   bool has_merged_steps = false;
   std::function<bool(DType)> multiplies_halves;
-  bool widens_halves = false;  // A product can read either operand as halves, at no cost.
+  // A large product can add a whole matrix to its result, and any can widen a half operand itself.
+  bool has_packed_products = false;
   // Whether one kernel can run this body of a fused node. By default, it can.
   std::function<bool(const Graph&)> can_fuse;
 };

@@ -13,7 +13,91 @@ Value Narrowed(M m, Value wide) {
   return call.builder->Emit(call)[0];
 }
 
+Pattern Viewed(const Registry& registry, const Pattern& x) {
+  return Pattern::Through([&](const Node& node) { return !!registry.Get(node.op).view; }, x);
+}
+
+// `source` under the views that lead from `original` to `view`.
+Value UnderSameViews(M m, Value view, Value original, Value source) {
+  if (view.id() == original.id()) return source;
+  Call call = m.Producer(view).value();
+  call.inputs[0] = UnderSameViews(m, call[0], original, source);
+  return call.builder->Emit(call)[0];
+}
+
 }  // namespace
+
+// Scales the smallest of a product's matrices, as suits the thin products of a low-rank adapter.
+Rules ThinScaleRules(const PassContext& context) {
+  const auto is_far_smaller = [](Value small, Value large) {
+    return 8 * Product(small.shape()) <= Product(large.shape());
+  };
+  const Pattern x, other, scale = AnyNumber();
+  const Pattern product = Apply("MatMul", x, other);
+  Rules rules = {{
+      .pattern = product * scale,
+      .conditions = {HasType(product, DType::kFloat32, "the product is float32"),
+                     {"its first operand is far smaller",
+                      [=](M m) { return is_far_smaller(m[x], m[product]); }}},
+      .replacement =
+          [=](M m) {
+            m.NameAfter(product);
+            return Op("MatMul", {m[x] * m[scale], m[other]}, m.call(product).attributes);
+          },
+  }};
+  // A scaled gradient feeds two products, and is not computed once both have been rewritten.
+  const Pattern scaled = x * scale, operand = Viewed(context.registry, scaled);
+  for (const int side : {0, 1}) {
+    const Pattern thin =
+        side == 0 ? Apply("MatMul", operand, other) : Apply("MatMul", other, operand);
+    rules.push_back({
+        .pattern = thin,
+        .conditions = {HasType(thin, DType::kFloat32, "the product is float32"),
+                       {"the scaled operand is a gradient",
+                        [=](M m) {
+                          return m.call(thin).attributes.Int(kGradientInput, -1) == side;
+                        }},
+                       {"the other operand is far smaller",
+                        [=](M m) { return is_far_smaller(m[other], m[operand]); }}},
+        .replacement =
+            [=](M m) {
+              Call call = m.call(thin);
+              call.inputs[side] = UnderSameViews(m, m[operand], m[scaled], m[x]);
+              call.inputs[1 - side] = m[other] * m[scale];
+              return call.builder->Emit(call)[0];
+            },
+        .may_share = true,
+    });
+  }
+  return rules;
+}
+
+// A residual sum, an adapter's term or another part of a gradient is added as each tile is stored.
+Rules AddendRules(const PassContext& context) {
+  if (!context.device->has_packed_products) return {};
+  const Pattern a, b, addend;
+  const Pattern product = Either(Apply("MatMul", a, b), Apply(kFusedMatMul, a, b));
+  return {{
+      .pattern = product + addend,
+      .conditions = {HasType(product, DType::kFloat32, "the product is float32"),
+                     HasType(a, DType::kFloat32, "its first operand is float32"),
+                     {"it adds no other matrix", [=](M m) { return !m.call(product)[3]; }},
+                     {"the terms have one shape",
+                      [=](M m) { return m[addend].shape() == m[product].shape(); }},
+                     {"it is a large product with one matrix",
+                      [=](M m) {
+                        const auto results = static_cast<double>(Product(m[product].shape()));
+                        return m[b].rank() == 2 && m[b].shape()[1] > 1 &&
+                               results * static_cast<double>(m[b].shape()[0]) >= kLeastLargeProduct;
+                      }}},
+      .replacement =
+          [=](M m) {
+            m.NameAfter(product);
+            const Call call = m.call(product);
+            return Op(kFusedMatMul, {m[a], m[b], call[2], m[addend]}, call.attributes);
+          },
+  }};
+}
 
 // The kernel adds the bias while the product's tile is still in cache.
 Rules BiasRules(const PassContext& context) {
@@ -35,9 +119,8 @@ Rules BiasRules(const PassContext& context) {
 
 // Sums and the result stay float32, so reading the halves themselves changes no value.
 Rules HalfProductRules(const PassContext& context) {
-  const auto widened = [&registry = context.registry](const Pattern& half) {
-    return Pattern::Through([&](const Node& node) { return !!registry.Get(node.op).view; },
-                            Apply("Cast", half));
+  const auto widened = [&](const Pattern& half) {
+    return Viewed(context.registry, Apply("Cast", half));
   };
   const auto is_half = [](Value x) { return IsHalf(x.dtype()); };
   const Pattern half_a = Pattern::Satisfying("a half tensor", is_half);
@@ -58,7 +141,7 @@ Rules HalfProductRules(const PassContext& context) {
             .may_share = true};
   };
   Rule both = narrowing(product_of(a, b), {0, 1});
-  if (context.device->widens_halves)
+  if (context.device->has_packed_products)
     return {both, narrowing(product_of(a, {}), {0}), narrowing(product_of({}, b), {1})};
   both.conditions.push_back({"both operands come from one half type",
                              [=](M m) { return m[half_a].dtype() == m[half_b].dtype(); }});

@@ -22,10 +22,13 @@ Rules RmsNormRules(const PassContext& context);
 Rules GeluRules(const PassContext& context);
 Rules RotaryRules(const PassContext& context);
 Rules CrossEntropyRules(const PassContext& context);
+Rules ProjectedLossRules(const PassContext& context);
 
 Rules ScatterRules(const PassContext& context);
 Rules BiasRules(const PassContext& context);
 Rules HalfProductRules(const PassContext& context);
+Rules ThinScaleRules(const PassContext& context);
+Rules AddendRules(const PassContext& context);
 // Applies its rules to the body of each fused node.
 void MergeSteps(Graph& graph, const PassContext& context);
 

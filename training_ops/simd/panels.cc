@@ -38,7 +38,7 @@ HWY_INLINE void FetchOne(Lookahead& ahead, const std::byte*& at, const std::byte
 
 // The rows of the product from `first` on, as many as the registers hold.
 template <int kRows, int kVectors>
-HWY_INLINE void Tile(const PanelProduct& x, int64_t first, Lookahead& ahead) {
+HWY_INLINE void Tile(const PanelProduct& x, const float* start, int64_t first, Lookahead& ahead) {
   const Tag<float> tag;
   const auto place = [&](int r) { return x.rows != nullptr ? x.rows[first + r] : first + r; };
   std::array<const float*, kRows> left{};
@@ -46,10 +46,10 @@ HWY_INLINE void Tile(const PanelProduct& x, int64_t first, Lookahead& ahead) {
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
     left[r] = reinterpret_cast<const float*>(x.left[first + r]);
-    const float* const c = x.c.Row(place(r));
+    const float* const c = x.addend.data != nullptr ? x.addend.Row(place(r)) : x.c.Row(place(r));
     HWY_UNROLL(4)
     for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = hn::Zero(tag);
+      sums[r][v] = hn::LoadU(tag, start + v * kLanes);
       __builtin_prefetch(c + (v + 1) * kLanes - 1, 1, 2);
     }
   }
@@ -104,7 +104,10 @@ HWY_INLINE void Tile(const PanelProduct& x, int64_t first, Lookahead& ahead) {
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void Tiles(const PanelProduct& x, int64_t& row, int64_t end, Lookahead& ahead) {
-  for (; row + kRows <= end; row += kRows) Tile<kRows, kVectors>(x, row, ahead);
+  if (row + kRows > end) return;
+  alignas(kCacheLine) std::array<float, kVectors * kLanes> start{};
+  if (x.bias != nullptr) std::copy_n(x.bias, x.size.n, start.data());
+  for (; row + kRows <= end; row += kRows) Tile<kRows, kVectors>(x, start.data(), row, ahead);
 }
 
 template <int kVectors = kWidest>

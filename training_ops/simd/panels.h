@@ -40,12 +40,13 @@ struct Lookahead {
 // The rows that the inner loop computes at once.
 inline constexpr int64_t kTileRows = 6;
 
-// c = left * panel + addend. A panel is a packed part of the right operand, with its rows padded to
-// whole vectors.
+// c = left * panel + bias + addend. A panel is a packed part of the right operand, with its rows
+// padded to whole vectors.
 struct PanelProduct {
   ProductSize size;
   Lines left;  // Rows of float32.
   const float* panel;
+  const float* bias;            // One row, or null.
   Strided<const float> addend;  // It may be null, or `c` itself.
   Strided<float> c;
   const int64_t* rows;  // If given, row i of the product is row rows[i] of `addend` and `c`.

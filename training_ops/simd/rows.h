@@ -16,7 +16,7 @@ struct RowLoops {
 
   // y = exp(x - shift) * scale, unless y is null. Returns the sum of exp(x - shift).
   T (*exponentiate)(const T* x, int64_t count, T shift, T scale, T* y);
-  // The same for attention's weights, where x <= shift. It is faster, and gives no subnormal
+  // The same for a softmax's weights, where x <= shift. It is faster, and gives no subnormal
   // number.
   T (*weigh)(const T* x, int64_t count, T shift, T scale, T* y);
 

@@ -1,0 +1,181 @@
+"""Work that moves into a product: sums, an adapter's scale, half weights and a model's loss."""
+
+import pytest
+import torch
+from checker import EVERY_PLACEMENT, IS_TUNED, Checker
+from harness import Lambda, stateless, strict, variable
+from torch import nn
+from torch.nn import functional as F
+
+needs_packed_products = pytest.mark.skipif(not IS_TUNED, reason="products run in oneDNN")
+FUSED = "ortt::FusedElementwise"
+LOSS = "internal::ProjectedLoss"
+
+
+@needs_packed_products
+def test_residual_is_added_by_a_large_product_only():
+    check = Checker(lambda x, w, b, r: F.linear(x, w, b) + r.tanh(), EVERY_PLACEMENT)
+    for rows, depth, columns, is_fused in [
+        (64, 128, 64, True),
+        (337, 385, 71, True),
+        (3, 9000, 20, True),
+        (63, 128, 65, False),
+    ]:
+        check(
+            variable(rows, depth),
+            variable(columns, depth),
+            variable(columns),
+            variable(rows, columns),
+        )
+        assert any("Add" in step for step in check.steps(FUSED, forward_only=True)) != is_fused
+
+
+@needs_packed_products
+@pytest.mark.parametrize("near_miss", ["broadcast", "read elsewhere"])
+def test_near_misses_of_an_addend(near_miss):
+    def layer(x, w, r):
+        product = x @ w
+        return product + r[:, :1] if near_miss == "broadcast" else (product + r, product)
+
+    check = Checker(layer)(variable(64, 128), variable(128, 64), variable(64, 64))
+    assert any("Add" in step for step in check.steps(FUSED, forward_only=True))
+
+
+@needs_packed_products
+def test_gradients_with_different_rows_of_zeros_add_up():
+    def branches(x, a, b, first, second):
+        h = x.tanh()
+        return ((h @ a) * first).sin() + ((h @ b) * second).cos() + h * first * second
+
+    check = Checker(branches)
+    for rows in (200, 333):
+        masks = ((torch.rand(rows, 1) < 0.4).float() for _ in range(2))
+        check(variable(rows, 64), variable(64, 64), variable(64, 64), *masks)
+        assert any("FusedMatMul" in step and "skipping" in step for step in check.steps("MatMul"))
+
+
+@needs_packed_products
+@pytest.mark.parametrize(("rank", "is_thin"), [(16, True), (17, False)])
+def test_adapter_needs_no_pass_over_the_wide_result(rank, is_thin):
+    check = Checker(lambda x, w, a, b: F.linear(x, w) + F.linear(F.linear(x, a), b) * 0.3)
+    for rows in (300, 411):
+        check(variable(rows, 128), torch.randn(128, 128), variable(rank, 128), variable(128, rank))
+        assert all(f"[{rows}, 128]" not in step for step in check.steps(FUSED)) == is_thin
+
+
+@needs_packed_products
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_half_weights_are_read_as_they_are(dtype):
+    check = Checker(
+        lambda x, w: [x @ w.to(x.dtype), F.linear(x[:, :70], w.to(x.dtype))], EVERY_PLACEMENT
+    )
+    for rows, depth in [(3, 70), (337, 385), (50, 129)]:
+        check(variable(rows, depth), torch.randn(depth, 70).to(dtype))
+        products = check.steps("MatMul", forward_only=True)
+        assert [f", {str(dtype).removeprefix('torch.')}[" in step for step in products] == [True] * 2
+
+
+def language_model_loss(x, w, bias, labels):
+    return F.cross_entropy(F.linear(x.tanh(), w, bias).flatten(0, 1), labels.flatten())
+
+
+def head(rows, classes=16384, width=24, *, trains=True, ignored=0.4):
+    labels = torch.randint(classes, (2, rows // 2))
+    weights = (
+        torch.randn(shape).requires_grad_(trains) for shape in ((classes, width), (classes,))
+    )
+    return (
+        variable(2, rows // 2, width),
+        *weights,
+        labels.masked_fill(torch.rand(labels.shape) < ignored, -100),
+    )
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_large_logits_never_exist_whole(trains):
+    check = Checker(
+        language_model_loss, [torch.clone, lambda x: x.mT.contiguous().mT if x.ndim == 2 else x]
+    )
+    # A block has 512 rows of these, so the last two cases take one block and three.
+    for rows, ignored in [(256, 0), (1100, 0.6), (1100, 0.02)]:
+        check(*head(rows, trains=trains, ignored=ignored))
+        assert len(check.steps(LOSS)) == 1
+        assert not check.steps("MatMul")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "is_fused"),
+    [
+        ({"rows": 256, "classes": 16383}, False),
+        ({"rows": 254, "classes": 32768}, False),
+        ({"rows": 254, "classes": 32768, "trains": False}, True),
+    ],
+    ids=str,
+)
+def test_few_logits_are_saved_instead(sizes, is_fused):
+    check = Checker(language_model_loss, [torch.clone])(*head(**sizes))
+    assert bool(check.steps(LOSS)) == is_fused
+    assert len(check.steps("MatMul")) == (0 if is_fused else 3)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda logits, labels: (F.cross_entropy(logits, labels), logits.amax()),
+        lambda logits, labels: F.cross_entropy(logits, labels, reduction="none"),
+        lambda logits, labels: F.cross_entropy(logits, labels, label_smoothing=0.1),
+        lambda logits, labels: F.cross_entropy(logits / 2, labels),
+    ],
+    ids=["logits are read", "losses are returned", "smoothing", "temperature"],
+)
+def test_near_misses_of_the_projected_loss(loss):
+    check = Checker(
+        lambda x, w, b, labels: loss(F.linear(x, w, b).flatten(0, 1), labels.flatten()),
+        [torch.clone],
+    )
+    assert not check(*head(256)).steps(LOSS)
+
+
+def test_projected_loss_with_no_labelled_row_or_a_bad_label():
+    x, w, bias, labels = head(256, ignored=1)
+    ours = strict(stateless(language_model_loss))
+    results = [
+        [y, *torch.autograd.grad(y, (x, w, bias))]
+        for y in (f(x, w, bias, labels) for f in (ours, language_model_loss))
+    ]
+    torch.testing.assert_close(*results, equal_nan=True)
+    labels[1, 7] = len(w)
+    with pytest.raises(IndexError, match="Target 16384 is out of bounds"):
+        ours(x, w, bias, labels)
+
+
+@pytest.mark.parametrize("classes", [50, 16384])
+def test_second_derivative_of_the_projected_loss(classes):
+    *leaves, labels = head(256, classes)
+
+    def penalty_gradients(function, leaves):
+        first = torch.autograd.grad(3 * function(*leaves, labels), leaves, create_graph=True)
+        return torch.autograd.grad(sum(g.square().sum() for g in first), leaves)
+
+    expected = penalty_gradients(
+        language_model_loss, [x.detach().double().requires_grad_() for x in leaves]
+    )
+    for ours, exact in zip(
+        penalty_gradients(strict(stateless(language_model_loss)), leaves), expected, strict=True
+    ):
+        assert (ours - exact).norm() < 1e-5 * exact.norm()
+
+
+def test_tied_embedding_gets_both_gradients_and_unlabelled_rows_are_skipped():
+    def forward(self, ids, labels):
+        logits = F.linear(self.layer(self.table(ids)).tanh(), self.table.weight)
+        return F.cross_entropy(logits.view(-1, logits.shape[-1]), labels.view(-1))
+
+    check = Checker(
+        Lambda(forward, table=nn.Embedding(16384, 48), layer=nn.Linear(48, 48)), [torch.clone]
+    )
+    for length in (128, 200):
+        ids = torch.randint(16384, (2, length))
+        check(ids, F.pad(ids[:, length // 2 :], (0, length // 2), value=-100))
+        assert check.steps(LOSS)[0].endswith("skipping 50%")
+        assert check.steps("MatMul")[0].endswith("skipping 50%")

@@ -1,0 +1,121 @@
+#include "training_ops/definitions/projected_loss.h"
+
+#include "training_ops/definitions/composite.h"
+#include "training_ops/definitions/definitions.h"
+#include "training_ops/definitions/recognized.h"
+
+namespace ortt {
+namespace {
+
+namespace projected {
+
+enum Input { kFeatures, kWeights, kBias, kLabels, kPlanes, kInputs };
+
+bool IsTrained(const Call& c, int input) {
+  return std::ranges::count(c.attributes.Get<Dims>("trained"), input) > 0;
+}
+
+Attributes Ignoring(const Call& c) {
+  return {{"ignore_index", c.attributes.Get<int64_t>("ignore_index")}};
+}
+
+Value Logits(const Call& c) {
+  const Value product = MatMul(c[kFeatures], c[kWeights]);
+  return c[kBias] ? product + c[kBias] : product;
+}
+
+// For Logits, whose gradient is given.
+Values LogitsGradients(const Call& c, Value d_logits) {
+  return {Op("ortt::MatMulGradA", {d_logits, c[kWeights], ShapeOf(c[kFeatures])}),
+          Op("ortt::MatMulGradB", {d_logits, c[kFeatures], ShapeOf(c[kWeights])}),
+          c[kBias] ? SumToShape(d_logits, ShapeOf(c[kBias])) : Value()};
+}
+
+Shapes KernelShapes(const Call& c) {
+  Shapes shapes = {Dims()};
+  for (const int input : {kFeatures, kWeights, kBias})
+    shapes.push_back(IsTrained(c, input) ? c[input].shape() : Dims());
+  return shapes;
+}
+
+Values KernelFormula(const Call& c) {
+  const Value logits = Logits(c);
+  const Values rows = Ops(2, "ortt::CrossEntropy", {logits, c[kLabels]}, Ignoring(c));
+  const Value ones = Filled(logits, c[kLabels].shape(), 1);
+  const Values gradients = LogitsGradients(
+      c, Op("ortt::CrossEntropyGrad", {logits, c[kLabels], rows[1], ones}, Ignoring(c)));
+  Values results = {Total(rows[0])};
+  for (const int input : {kFeatures, kWeights, kBias})
+    results.push_back(IsTrained(c, input) ? gradients[input] : ScalarLike(logits, 0));
+  return results;
+}
+
+Values KernelGradient(const Backward& g) {
+  if (std::ranges::count_if(g.gradients, &Value::operator bool) > 1 || !g.dy)
+    return ThroughLowering(g);
+  // A mean over no labelled row scales by infinity, and yet its gradients are zeros.
+  const auto ignored = g.attributes.Get<int64_t>("ignore_index");
+  const Value is_labelled = Not(Equal(g[kLabels], g.builder->Integer(ignored)));
+  const Value scale = Where(Total(Cast(is_labelled, DType::kInt64)) > 0, g.dy, 0);
+  Values gradients(kBias + 1);
+  for (const int input : {kFeatures, kWeights, kBias}) {
+    if (!g[input] || !g.needs[input]) continue;
+    if (!IsTrained(g, input)) return ThroughLowering(g);
+    gradients[input] = scale * g.outputs.at(1 + input);
+  }
+  return gradients;
+}
+
+// Backward scales the weights' gradient, which is one more pass over it. Only many rows repay that.
+bool SuitsKernel(const Call& c) {
+  constexpr int64_t kLeastLogits = 1 << 22, kLeastRowsIfTrained = 256;
+  const Dims weights = c[kWeights].shape();
+  if (weights.size() != 2 || c[kFeatures].rank() == 0 || c[kLabels].rank() != 1) return false;
+  const int64_t rows = c[kLabels].shape()[0], width = weights[0], classes = weights[1];
+  const bool is_plain_layer = c[kFeatures].shape().back() == width && width > 1 &&
+                              Product(c[kFeatures].shape()) == rows * width &&
+                              (!c[kBias] || c[kBias].shape() == Dims{classes});
+  return is_plain_layer && c[kFeatures].dtype() == DType::kFloat32 &&
+         c[kLabels].dtype() == DType::kInt64 &&
+         (!c[kPlanes] || c[kPlanes].integers() == Dims{rows, classes, 1}) &&
+         Product(Dims{rows, classes}) >= kLeastLogits && classes > width &&
+         (rows >= kLeastRowsIfTrained || !IsTrained(c, kWeights));
+}
+
+Values Lower(const Call& c) {
+  const int64_t rows = Product(c[kLabels].shape());
+  if (SuitsKernel(c)) {
+    const Value features = Reshape(c[kFeatures], {rows, c[kWeights].shape()[0]});
+    const Values all = CallOnce(c, kInputs, 4, kProjectedLoss,
+                                {features, c[kWeights], c[kBias], c[kLabels]}, c.attributes);
+    return {all[0], all[0], all[1], all[2], all[3]};
+  }
+  const Value logits =
+      CallOnce(c, kInputs, 1, "internal::Logits", {c[kFeatures], c[kWeights], c[kBias]}, {})[0];
+  const Value scores = c[kPlanes] ? Transpose(Reshape(logits, c[kPlanes]), {0, 2, 1}) : logits;
+  const Dims shape = {rows, Product(logits.shape()) / std::max<int64_t>(rows, 1)};
+  const Values losses = CallOnce(c, kInputs + 1, 2, "ortt::CrossEntropy",
+                                 {Reshape(scores, shape), c[kLabels]}, Ignoring(c));
+  return {Total(losses[0]), logits, losses[0], losses[1], ScalarLike(logits, 0)};
+}
+
+}  // namespace projected
+}  // namespace
+
+void DefineProjectedLoss(Registry& registry) {
+  using namespace projected;  // NOLINT(google-build-using-namespace)
+  OpDef layer = AroundCall("ortt::ProjectedCrossEntropy", projected::Lower, kInputs, {kPlanes},
+                           {kFeatures, kWeights, kBias});
+  layer.depth = [](const Dims& features, const Dims&) { return features.back(); };
+  registry.Add(std::move(layer));
+  registry.Add({.name = "internal::Logits",
+                .lower = [](const Call& c) { return Values{Logits(c)}; },
+                .gradient = [](const Backward& g) { return LogitsGradients(g, g.dy); }});
+  registry.Add({.name = kProjectedLoss,
+                .shapes = KernelShapes,
+                .lower = KernelFormula,
+                .gradient = KernelGradient,
+                .passes = Leading(kBias + 1, 4)});
+}
+
+}  // namespace ortt
