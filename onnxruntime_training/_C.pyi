@@ -4,9 +4,10 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike, NDArray
 
+_Tensor: TypeAlias = Any  # A torch tensor. This package does not need torch.
 _Capsule: TypeAlias = Any
 _Plain: TypeAlias = tuple[int, list[int], bytes]
-_Host: TypeAlias = Callable[[int, list[_Capsule]], tuple[object, list[_Capsule]]]
+_Host: TypeAlias = Callable[[int, list[_Capsule]], tuple[object, list[_Tensor]]]
 # A kind and an index. The kinds count inputs, outputs, and then the lists of _ForBackward.
 _Slot: TypeAlias = tuple[int, int]
 # The links' element types and shapes, the saved tensors, the host nodes' contexts, and the rest.
@@ -42,13 +43,17 @@ class Profile:
     ) -> None: ...
     def events(self) -> list[tuple[str, str, float, float]]: ...
 
+def items_of(collection: Any, /) -> tuple[Any, ...]: ...
+def have_items(collections: list[Any], items: list[tuple[Any, ...]], /) -> bool: ...
+def describe_tensors(tensors: list[_Tensor], /) -> tuple[bytes, list[_Tensor]]: ...
+
 class Program:
     def __init__(
         self, model: bytes, wrt: list[str], environment: Environment, memory_budget: int = 0, /
     ) -> None: ...
     def forward(
         self,
-        inputs: Sequence[_Capsule],
+        inputs: Sequence[_Tensor],
         host: _Host | None,
         threads: int,
         profile: Profile | None,
@@ -57,8 +62,8 @@ class Program:
     def backward(
         self,
         stage: int,
-        gradients: Sequence[_Capsule],
-        saved: list[_Capsule],
+        gradients: Sequence[_Tensor],
+        saved: list[_Tensor],
         contexts: list[Any],
         hidden: Hidden,
         threads: int,
@@ -66,8 +71,8 @@ class Program:
         /,
     ) -> list[_Capsule]: ...
     def stages(self) -> list[tuple[list[_Slot], list[_Slot], list[_Slot], list[_Slot]]]: ...
-    def variant_for(self, inputs: Sequence[_Capsule], threads: int, /) -> Program | None: ...
-    def least_budget_for(self, inputs: Sequence[_Capsule], threads: int, /) -> int: ...
+    def variant_for(self, inputs: Sequence[_Tensor], threads: int, /) -> Program | None: ...
+    def least_budget_for(self, inputs: Sequence[_Tensor], threads: int, /) -> int: ...
     def nodes_by_provider(self) -> dict[str, int]: ...
     def copies(self) -> int: ...
     def joined_stage(self, stage: int, environment: Environment, /) -> bytes: ...
@@ -95,7 +100,7 @@ _Port: TypeAlias = tuple[str, str, str, int]
 
 def in_evaluation_mode(model: bytes, /) -> bytes: ...
 def loss_model(name: str, environment: Environment, /) -> bytes: ...
-def write_model(model: bytes, weights: dict[str, _Capsule], path: _Path, /) -> None: ...
+def write_model(model: bytes, weights: dict[str, _Tensor], path: _Path, /) -> None: ...
 def schemas() -> list[
     tuple[str, str, list[_Port], list[_Port], list[_Port], dict[str, list[str]]]
 ]: ...
@@ -123,7 +128,7 @@ class Trainer:
 class Adam:
     def __init__(
         self,
-        weights: list[_Capsule],
+        weights: list[_Tensor],
         beta1: float,
         beta2: float,
         epsilon: float,
@@ -135,10 +140,10 @@ class Adam:
     ) -> None: ...
     def step(
         self,
-        weights: list[_Capsule],
-        gradients: list[_Capsule],
-        means: list[_Capsule],
-        squares: list[_Capsule],
+        weights: list[_Tensor],
+        gradients: list[_Tensor],
+        means: list[_Tensor],
+        squares: list[_Tensor],
         rate: float,
         step: int,
         threads: int,

@@ -8,14 +8,14 @@ from . import _torch_private as private
 from ._element_types import TORCH_TYPES
 
 
-def capsule_of(tensor: torch.Tensor) -> Any:
-    """The DLPack capsule of a tensor from user code, which may be lazy or sparse."""
+def materialized(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor from user code, which may be lazy or sparse, with its elements in memory."""
     if type(tensor) is not torch.Tensor:
         tensor = _unwrapped(tensor)
     if private.is_lazy_zero(tensor):
         tensor = torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
     dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
-    return private.to_capsule(dense.resolve_neg())
+    return dense.resolve_neg()
 
 
 def _unwrapped(tensor: Any) -> torch.Tensor:

@@ -97,10 +97,10 @@ class FusedAdam(torch.optim.Optimizer):
         means = [state["exp_avg"] for state in states]
         squares = [state["exp_avg_sq"] for state in states]
         results = _program(group, weights).step(
-            _capsules(weights),
-            _capsules(gradients),
-            _capsules(means),
-            _capsules(squares),
+            weights,
+            gradients,
+            means,
+            squares,
             float(group["lr"]),
             group["step"],
             torch.get_num_threads(),
@@ -124,10 +124,6 @@ def _working_type(parameter: torch.Tensor) -> torch.dtype:
     return torch.promote_types(parameter.dtype, torch.float32)
 
 
-def _capsules(tensors: list[torch.Tensor]) -> list[Any]:
-    return list(map(_private.to_capsule, tensors))
-
-
 _PROGRAMS: collections.OrderedDict[object, _C.Adam] = collections.OrderedDict()
 
 
@@ -137,7 +133,7 @@ def _program(group: dict[str, Any], weights: list[torch.Tensor]) -> _C.Adam:
     corrects_bias = bool(group["bias_correction"])
     settings = beta1, beta2, group["eps"], group["weight_decay"], decay, corrects_bias
     key = (settings, *[weight.dtype for weight in weights])
-    program = _PROGRAMS.pop(key, None) or _C.Adam(_capsules(weights), *settings, _ENVIRONMENT)
+    program = _PROGRAMS.pop(key, None) or _C.Adam(weights, *settings, _ENVIRONMENT)
     _PROGRAMS[key] = program
     if len(_PROGRAMS) > _KEPT_PROGRAMS:
         _PROGRAMS.popitem(last=False)

@@ -8,6 +8,7 @@
 namespace ortt::python {
 
 void BindDevices(nanobind::module_& module, nanobind::class_<Environment>& environment);
+void BindGuards(nanobind::module_& module);
 void BindOperators(nanobind::module_& module);
 void BindProgram(nanobind::module_& module);
 void BindTraining(nanobind::module_& module);

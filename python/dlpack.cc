@@ -1,7 +1,5 @@
 #include "python/dlpack.h"
 
-#include <dlpack/dlpack.h>
-
 #include <numeric>
 
 #include "core/tensor/dense.h"
@@ -55,11 +53,29 @@ struct Exported {
 
 }  // namespace
 
-Tensor Crossing::Take(nb::handle capsule) const {
-  if (capsule.is_none()) return {};
-  auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kFresh));
-  if (!managed) throw nb::python_error();
+const DLPackExchangeAPI& ExchangeOf(nb::handle tensor) {
+  static PyObject* const name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(tensor.type(), name);
+  const auto* const exchange = static_cast<const DLPackExchangeAPI*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (!exchange) throw nb::python_error();
+  if (exchange->header.version.major != DLPACK_MAJOR_VERSION) {
+    Fail<ErrorKind::kUnsupported>("this torch has version {} of DLPack",
+                                  exchange->header.version.major);
+  }
+  return *exchange;
+}
+
+Tensor Crossing::Take(nb::handle given) const {
+  if (given.is_none()) return {};
+  DLManagedTensorVersioned* managed = nullptr;
+  if (ExchangeOf(given).managed_tensor_from_py_object_no_sync(given.ptr(), &managed) != 0)
+    throw nb::python_error();
   const DLTensor& source = managed->dl_tensor;
+  std::shared_ptr<void> data(static_cast<std::byte*>(source.data) + source.byte_offset,
+                             [managed](void*) {
+                               if (managed->deleter) managed->deleter(managed);
+                             });
   const auto [kind, ordinal] = source.device;
   const bool is_on_host = kind == kDLCPU || kind == kDLCUDAHost;
   if (!is_on_host && !(memory_ && kind == kDLCUDA && ordinal == ordinal_)) {
@@ -72,11 +88,6 @@ Tensor Crossing::Take(nb::handle capsule) const {
   }
   ORTT_CHECK(source.data || layout.count() == 0, "a tensor of {} has no storage",
              ToString(layout.dtype, layout.shape));
-  PyCapsule_SetName(capsule.ptr(), "used_dltensor");
-  const auto release = [managed](void*) {
-    if (managed->deleter) managed->deleter(managed);
-  };
-  std::shared_ptr<void> data(static_cast<std::byte*>(source.data) + source.byte_offset, release);
   return WithPlainBools({std::move(layout), std::move(data), is_on_host ? nullptr : memory_});
 }
 
@@ -106,10 +117,10 @@ nb::object Crossing::Give(const Tensor& tensor) {
   return nb::steal<nb::object>(capsule);
 }
 
-Tensors Crossing::TakeAll(nb::handle capsules) const {
+Tensors Crossing::TakeAll(nb::handle given) const {
   Tensors tensors;
-  tensors.reserve(nb::len_hint(capsules));
-  for (const nb::handle capsule : capsules) tensors.push_back(Take(capsule));
+  tensors.reserve(nb::len_hint(given));
+  for (const nb::handle one : given) tensors.push_back(Take(one));
   return tensors;
 }
 

@@ -1,11 +1,15 @@
-// Tensors cross to and from Python as DLPack capsules.
+// Tensors cross to and from Python through DLPack.
 #pragma once
 
+#include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 
 #include "api/environment.h"
 
 namespace ortt::python {
+
+// The C functions with which the tensor's library describes and shares it.
+const DLPackExchangeAPI& ExchangeOf(nanobind::handle tensor);
 
 // Passes tensors between the runtime and the caller, whose tensors are on the host or on one CUDA
 // device. It copies only the results that are on another device than the caller's.
@@ -16,9 +20,9 @@ class Crossing {
       : memory_(environment.callers_device ? environment.memory() : nullptr),
         ordinal_(environment.callers_device.value_or(0)) {}
 
-  // None is the absent tensor. The capsule is consumed.
-  Tensor Take(nanobind::handle capsule) const;
-  Tensors TakeAll(nanobind::handle capsules) const;
+  // Shares the memory of a torch tensor. None is the absent tensor.
+  Tensor Take(nanobind::handle given) const;
+  Tensors TakeAll(nanobind::handle given) const;
 
   // Returns a capsule, or the result of AsViewOfStorage if torch allocated the memory.
   nanobind::object Give(const Tensor& tensor);

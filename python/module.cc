@@ -96,6 +96,7 @@ NB_MODULE(_C, module) {          // NOLINT
   nb::set_leak_warnings(false);  // A module's global may well outlive the interpreter's clean-up.
   ortt::python::BindErrors(module);
   ortt::python::BindEnvironment(module);
+  ortt::python::BindGuards(module);
   ortt::python::BindProfile(module);
   ortt::python::BindProgram(module);
   ortt::python::BindOperators(module);

@@ -42,10 +42,10 @@ class BoundProgram {
   const TrainingStep& step() const { return *step_; }
 
   // Returns the outputs, and a tuple of the slots of the other kinds. _C.pyi describes them.
-  nb::tuple Forward(nb::handle capsules, nb::handle host, int threads, Profile* profile) const {
+  nb::tuple Forward(nb::handle given, nb::handle host, int threads, Profile* profile) const {
     Crossing crossing = crossing_;
     PythonCallbacks callbacks(host, crossing);
-    Tensors inputs = crossing.TakeAll(capsules);
+    Tensors inputs = crossing.TakeAll(given);
     TrainingStep::Pass pass;
     {
       const WithoutGil no_gil;
@@ -62,15 +62,15 @@ class BoundProgram {
                                                   Hidden{std::move(pass.tensors[Slot::kHidden])}));
   }
 
-  // `capsules` and `contexts` follow the last two lists that Stages gives for this stage.
-  nb::list Backward(size_t stage, nb::handle gradient_capsules, const nb::list& capsules,
-                    const nb::list& contexts, const Hidden& hidden, int threads,
-                    Profile* profile) const {
+  // `tensors` and `contexts` follow the last two lists that Stages gives for this stage. The first
+  // is emptied, so that each tensor is freed at its last use.
+  nb::list Backward(size_t stage, nb::handle seeds, nb::list tensors, const nb::list& contexts,
+                    const Hidden& hidden, int threads, Profile* profile) const {
     Crossing crossing = crossing_;
     PythonCallbacks callbacks(nb::none(), crossing);
-    Tensors gradients = crossing.TakeAll(gradient_capsules);
+    Tensors gradients = crossing.TakeAll(seeds);
     Tensors saved;
-    size_t next_capsule = 0;
+    size_t next_tensor = 0;
     size_t next_context = 0;
     for (const auto [kind, index] : step_->stages().at(stage).saved) {
       if (kind == Slot::kHidden) {
@@ -78,9 +78,10 @@ class BoundProgram {
       } else if (kind == Slot::kContext) {
         saved.push_back(Wrap(contexts[next_context++]));
       } else {
-        saved.push_back(crossing.Take(capsules[next_capsule++]));
+        saved.push_back(crossing.Take(tensors[next_tensor++]));
       }
     }
+    tensors.clear();
     {
       const WithoutGil no_gil;
       gradients = step_->RunStage(stage, std::move(gradients), std::move(saved),
@@ -108,8 +109,8 @@ class BoundProgram {
   }
 
   // It gives the same Python object for the same variant, and None where this program fits.
-  nb::object VariantFor(nb::handle capsules, int threads) {
-    std::shared_ptr<const TrainingStep> variant = Ask(&TrainingStep::VariantFor, capsules, threads);
+  nb::object VariantFor(nb::handle given, int threads) {
+    std::shared_ptr<const TrainingStep> variant = Ask(&TrainingStep::VariantFor, given, threads);
     if (!variant) return nb::none();
     nb::object& bound = variants_[variant.get()];
     if (!bound)
@@ -117,8 +118,8 @@ class BoundProgram {
     return bound;
   }
 
-  int64_t LeastBudgetFor(nb::handle capsules, int threads) const {
-    return Ask(&TrainingStep::LeastBudgetFor, capsules, threads);
+  int64_t LeastBudgetFor(nb::handle given, int threads) const {
+    return Ask(&TrainingStep::LeastBudgetFor, given, threads);
   }
 
   // The number of copies between the host and the device in the latest run of each graph.
@@ -132,9 +133,9 @@ class BoundProgram {
   // It releases the GIL: a search holds a lock while it plans, and planning may need the GIL for
   // torch's allocator.
   template <typename Result>
-  Result Ask(Result (TrainingStep::*method)(const Tensors&, int) const, nb::handle capsules,
+  Result Ask(Result (TrainingStep::*method)(const Tensors&, int) const, nb::handle given,
              int threads) const {
-    const Tensors inputs = crossing_.TakeAll(capsules);
+    const Tensors inputs = crossing_.TakeAll(given);
     const nb::gil_scoped_release no_gil;
     return (*step_.*method)(inputs, threads);
   }

@@ -249,10 +249,10 @@ void BindTraining(nb::module_& module) {
   module.def("loss_model", [](const std::string& name, const Environment& environment) {
     return AsBytes(SaveOnnx(LossGraph(LossNamed(name), *environment.registry)));
   });
-  module.def("write_model", [](const nb::bytes& model, const nb::dict& capsules, const Path& path) {
+  module.def("write_model", [](const nb::bytes& model, const nb::dict& tensors, const Path& path) {
     NamedTensors weights;
-    for (const auto [name, capsule] : capsules)
-      weights[nb::cast<std::string>(name)] = Crossing().Take(capsule);
+    for (const auto [name, tensor] : tensors)
+      weights[nb::cast<std::string>(name)] = Crossing().Take(tensor);
     SaveWithWeights(Contents(model), weights, path);
   });
 }

@@ -58,12 +58,7 @@ Value Builder::Constant(Tensor tensor) {
   return Get(graph_.AddValue({.constant = std::move(tensor)}));
 }
 
-Value Builder::Scalar(DType dtype, double value) {
-  if (!IsHalf(dtype)) return Constant(Tensor::Scalar(dtype, value));
-  const Tensor tensor = Tensor::Empty(dtype, {});
-  *tensor.data<uint16_t>() = ToHalf(dtype, value);
-  return Constant(tensor);
-}
+Value Builder::Scalar(DType dtype, double value) { return Constant(Tensor::Scalar(dtype, value)); }
 
 Call Builder::CallOf(const Node& node) {
   Call call{this, node.op, {}, node.attributes, static_cast<int>(node.outputs.size())};

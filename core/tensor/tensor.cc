@@ -15,7 +15,11 @@ Tensor Tensor::Empty(DType dtype, const Dims& shape) {
 
 Tensor Tensor::Scalar(DType dtype, double value) {
   Tensor tensor = Empty(dtype, {});
-  Visit(dtype, [&]<typename T>(T) { *tensor.data<T>() = Convert<T>(value); });
+  if (IsHalf(dtype)) {
+    *tensor.data<uint16_t>() = ToHalf(dtype, value);
+  } else {
+    Visit(dtype, [&]<typename T>(T) { *tensor.data<T>() = Convert<T>(value); });
+  }
   return tensor;
 }
 

@@ -1,11 +1,11 @@
 """Decides whether a trace is valid for a new call, and finds that call's tensors and objects."""
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from .. import _C
 from .._device_types import autocast_type
 from .arguments import Arguments
 from .snapshot import Snapshot
@@ -13,7 +13,6 @@ from .trace import Trace, plain_strides
 from .watches import Sentinel
 
 _REMEMBERED_SHAPES = 4096
-_kind_of = operator.attrgetter("shape", "dtype", "requires_grad", "device")
 
 
 def call_key(arguments: Arguments, allows_functions: bool) -> object:
@@ -60,7 +59,7 @@ class TraceGuard:
         }
         self._objects = [objects[id(value)] for value in trace.objects]
         self._held = [state.index[id(t)] for t in trace.inputs[given:] if id(t) in trace.used]
-        self._kinds, self._strides = map(list, self._describe(state))
+        self._descriptions = self._describe(state)
         self._shared = _shared(arguments, state)
         self._shapes_fit: Callable[[Sequence[Any]], bool] = trace.precedents.fakes.compile_guards(
             trace.placeholders[:given]
@@ -68,7 +67,7 @@ class TraceGuard:
         self._verdicts: dict[object, bool] = {}
 
     def admits(self, arguments: Arguments, state: Snapshot) -> bool:
-        if not self._admits_state(state) or _shared(arguments, state) != self._shared:
+        if self._describe(state) != self._descriptions or _shared(arguments, state) != self._shared:
             return False
         layouts = tuple([(t.shape, t.stride()) for t in arguments.tensors])
         verdict = self._verdicts.get(layouts)
@@ -84,19 +83,9 @@ class TraceGuard:
             arguments.objects[i] if i < given else state.objects[i - given] for i in self._objects
         ]
 
-    def _describe(self, state: Snapshot) -> tuple[Iterator[object], Iterator[object]]:
-        """It is lazy, since holding thousands of new tuples would set off the garbage collector."""
-        held = list(map(state.tensors.__getitem__, self._held))
-        return map(_kind_of, held), map(torch.Tensor.stride, held)
-
-    def _admits_state(self, state: Snapshot) -> bool:
-        kinds, strides = self._describe(state)
-        try:
-            return all(map(operator.eq, kinds, self._kinds)) and all(
-                map(operator.eq, strides, self._strides)
-            )
-        except RuntimeError:  # A tensor has become sparse or nested, and has no strides.
-            return False
+    def _describe(self, state: Snapshot) -> object:
+        described, others = _C.describe_tensors(list(map(state.tensors.__getitem__, self._held)))
+        return described, list(map(_kind_of, others))
 
     def _admits_layouts(self, tensors: list[torch.Tensor]) -> bool:
         examples = [torch.empty_strided(t.shape, plain_strides(t), device="meta") for t in tensors]
@@ -104,6 +93,11 @@ class TraceGuard:
             return self._shapes_fit(examples)
         except (IndexError, ArithmeticError, ValueError):
             return False
+
+
+def _kind_of(tensor: torch.Tensor) -> object:
+    """For a tensor that the runtime cannot read, and of which a trace may still use the shape."""
+    return tensor.layout, tensor.dtype, tensor.device, tensor.is_nested or tensor.shape
 
 
 def _shared(arguments: Arguments, state: Snapshot) -> list[int | None]:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import _C
+
 MISSING = object()
 
 
@@ -61,15 +63,13 @@ class ContainerWatch(Watch):
         return {key: value for key, value in pairs if value is not MISSING}
 
     def views(self) -> list[Collection[Any]]:
-        if not isinstance(self.container, dict):
-            return [self.container]
-        base = plain_type(self.container)
-        values = base.values(self.container)
-        return (
-            [values]
-            if self.owner is not None or not values
-            else [values, base.keys(self.container)]
-        )
+        container = self.container
+        if not isinstance(container, dict) or type(container) is dict:
+            return [container]
+        base = plain_type(container)
+        if type(container) is base and not container:  # Mostly, a table of hooks.
+            return [container]
+        return [base.values(container), base.keys(container)]
 
     def changes(self) -> Iterable[tuple[object, object]]:
         now, then = self._contents(), self._saved
@@ -236,18 +236,12 @@ class Sentinel:
     """A fast check that nothing watched has changed. It may report a change where there is none."""
 
     def __init__(self, watches: list[Watch]) -> None:
-        views = [view for watch in watches for view in watch.views()]
-        self._empty = [view for view in views if not view]
-        self._views = [view for view in views if view]
-        self._lengths = list(map(len, self._views))
-        self._items = list(itertools.chain.from_iterable(self._views))
+        self._views = [view for watch in watches for view in watch.views()]
+        self._items = list(map(_C.items_of, self._views))
         self._probes = [watch.probe for watch in watches if watch.probe]
         self._answers = list(map(operator.call, self._probes))
 
     def is_quiet(self) -> bool:
-        return (
-            not any(self._empty)
-            and list(map(len, self._views)) == self._lengths
-            and all(map(operator.is_, itertools.chain.from_iterable(self._views), self._items))
-            and all(map(operator.is_, map(operator.call, self._probes), self._answers))
+        return _C.have_items(self._views, self._items) and all(
+            map(operator.is_, map(operator.call, self._probes), self._answers)
         )

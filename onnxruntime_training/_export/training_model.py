@@ -15,7 +15,7 @@ from .. import _C
 from .. import _torch_private as private
 from .._capture.arguments import Arguments
 from .._differentiate import differentiate
-from .._dlpack import capsule_of
+from .._dlpack import materialized
 from .._element_types import ONNX_TYPES
 from .._errors import CaptureError
 from .forward import Forward, capture_forward
@@ -28,7 +28,7 @@ def export(module: nn.Module, path: Path, args: tuple[Any, ...], kwargs: dict[st
         model, tensors = _training_model(module, Arguments(args, kwargs))
     except CaptureError as error:
         raise RuntimeError(f"the module cannot be exported, because {error}") from error
-    contents = {name: capsule_of(tensor.cpu()) for name, tensor in tensors.items()}
+    contents = {name: materialized(tensor.cpu()) for name, tensor in tensors.items()}
     _C.write_model(model.SerializeToString(), contents, path)
 
 

@@ -38,7 +38,6 @@ __all__ = [
     "without_modes",
 ]
 
-to_capsule: Callable[[torch.Tensor], Any] = find("torch._C:_to_dlpack")
 from_capsule: Callable[[Any], torch.Tensor] = find("torch._C:_from_dlpack")
 flatten: Callable[[Any], tuple[list[Any], Any]] = find("torch.utils._pytree:tree_flatten")
 set_grad_enabled: Callable[[bool], None] = find("torch._C:_set_grad_enabled")

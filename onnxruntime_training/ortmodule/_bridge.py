@@ -10,7 +10,7 @@ import torch
 
 from .. import _C
 from .. import _torch_private as private
-from .._dlpack import capsule_of, tensor_of
+from .._dlpack import materialized, tensor_of
 from .._element_types import TORCH_TYPES, carried
 from .._environment import ENVIRONMENT
 from .._lowering import Lowered
@@ -90,9 +90,9 @@ def _run_stage(ctx: Any, gradients: Sequence[torch.Tensor | None]) -> list[torch
     if not private.keeps_graph():
         ctx.inputs = None
         ctx.run = (stage, contexts, None, meter)  # `hidden` may hold a device's memory.
-    saved = list(map(private.to_capsule, ctx.saved_tensors[: len(stage.saved)]))
+    saved = list(ctx.saved_tensors[: len(stage.saved)])
     private.clear_saved_tensors(ctx)  # So that each is freed at its last use.
-    seeds = [None if g is None else capsule_of(g) for g in gradients]
+    seeds = [None if g is None else materialized(g) for g in gradients]
     threads = torch.get_num_threads()
     results = stage.device_context.run(
         meter.run, stage.program.backward, stage.number, seeds, saved, contexts, hidden, threads
@@ -241,9 +241,8 @@ class Executable:
                 journal.seed = self.device_context.draw_seed()
             given.append(journal.seed)
         host = Host(self.host_calls, inputs, objects, journal) if self.host_calls else None
-        capsules = list(map(private.to_capsule, given))
         results, for_backward = self.device_context.run(
-            meter.run, self.program.forward, capsules, host, torch.get_num_threads()
+            meter.run, self.program.forward, given, host, torch.get_num_threads()
         )
         journal.is_spent = True
         outputs = list(map(tensor_of, results))

@@ -7,7 +7,6 @@ from typing import TypeVar
 import torch
 
 from .. import _C
-from .. import _torch_private as private
 from .._element_types import carried
 from .._lowering import Lowered
 from ._bridge import Executable
@@ -40,8 +39,8 @@ class Budget:
 
     def _ask(self, method: Callable[..., _Answer], inputs: list[torch.Tensor]) -> _Answer:
         seed = [torch.zeros((), dtype=torch.int64, device="cpu")] * self._lowered.takes_seed
-        capsules = [private.to_capsule(carried(tensor)) for tensor in (*inputs, *seed)]
-        return self._device_context.run(method, capsules, torch.get_num_threads())
+        given = list(map(carried, (*inputs, *seed)))
+        return self._device_context.run(method, given, torch.get_num_threads())
 
 
 class MemoryLevel(enum.Enum):

@@ -9,7 +9,7 @@ import torch
 
 from .. import _C
 from .._differentiate import differentiate
-from .._dlpack import capsule_of, tensor_of
+from .._dlpack import materialized, tensor_of
 from .._lowering.graph import sources_of
 from ._devices import DeviceContext
 
@@ -44,9 +44,9 @@ class Derivative:
         return _Call.apply(self, *[x if name in self.read else None for name, x in pairs])  # type: ignore[no-any-return]
 
     def run(self, inputs: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor | None, ...]:
-        capsules = [None if x is None else capsule_of(x) for x in inputs]
+        given = [None if x is None else materialized(x) for x in inputs]
         results, _ = self._device_context.run(
-            self._program.forward, capsules, None, torch.get_num_threads(), None
+            self._program.forward, given, None, torch.get_num_threads(), None
         )
         pairs = zip(results, self._is_reached, strict=True)
         return tuple(tensor_of(r) if r and is_reached else None for r, is_reached in pairs)

@@ -15,7 +15,7 @@ from .. import _torch_private as private
 from .._capture.functions import Outcome, Witness
 from .._capture.template import Filling
 from .._device_types import autocast_as, autocast_type
-from .._dlpack import capsule_of, tensor_of
+from .._dlpack import materialized, tensor_of
 from .._element_types import carried, restored
 from .._lowering.host import HostCall, Operand
 from .._lowering.results import in_order
@@ -115,7 +115,7 @@ class Context:
 
     def __call__(self, capsules: list[Any]) -> list[Any]:
         gradients = self.backward([c and tensor_of(c) for c in capsules])
-        return [None if gradient is None else capsule_of(gradient) for gradient in gradients]
+        return [None if gradient is None else materialized(gradient) for gradient in gradients]
 
 
 @dataclasses.dataclass
@@ -176,7 +176,7 @@ class Host:
         done = finished[call_id]
         if call.outcome and not (done.outcome and call.outcome.admits(done.outcome)):
             raise UnexpectedResultError
-        return done.context, list(map(capsule_of, done.outputs))
+        return done.context, list(map(materialized, done.outputs))
 
     def _operand(self, operand: Operand, capsule: Any) -> Any:
         if operand.input_index is not None:

@@ -5,7 +5,7 @@ import onnx
 import providers
 import torch
 from onnx import helper, numpy_helper
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils.dlpack import from_dlpack
 
 from onnxruntime_training import _C
 
@@ -40,9 +40,9 @@ def compiled(proto):
     program = _C.Program(proto.SerializeToString(), [], providers.environment())
 
     def run(arrays):
-        capsules = [to_dlpack(torch.from_numpy(np.array(array))) for array in arrays]
+        inputs = [torch.from_numpy(np.array(array)) for array in arrays]
         return [
-            from_dlpack(capsule).numpy() for capsule in program.forward(capsules, None, 2, None)[0]
+            from_dlpack(capsule).numpy() for capsule in program.forward(inputs, None, 2, None)[0]
         ]
 
     return run

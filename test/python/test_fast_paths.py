@@ -119,8 +119,33 @@ def convolution_methods(image, filters=38, kernel=3, dtype=torch.float32, **opti
     ],
 )
 def test_3x3_convolutions_use_winograd(image, filters, padding):
-    expected = "Winograd" if IS_TUNED else "oneDNN"
-    assert convolution_methods(image, filters, padding=padding) == [expected] * 3
+    found = convolution_methods(image, filters, padding=padding)
+    assert [method.split()[0] for method in found] == ["Winograd" if IS_TUNED else "oneDNN"] * 3
+
+
+@pytest.mark.skipif(not IS_TUNED, reason="convolutions run in oneDNN")
+@pytest.mark.parametrize(
+    ("image", "disabled", "tile"),
+    [
+        ((4, 32, 8, 8), "", "4x4"),
+        ((3, 35, 15, 18), "", "4x4"),
+        ((4, 32, 8, 8), "large-tiles", "2x2"),
+        ((64, 32, 2, 2), "", "2x2"),  # A large tile would be mostly outside the image.
+    ],
+    ids=str,
+)
+def test_gradients_of_convolutions_use_large_tiles(monkeypatch, image, disabled, tile):
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+    assert convolution_methods(image, padding=1) == ["Winograd 2x2", *[f"Winograd {tile}"] * 2]
+
+
+def test_convolution_keeps_the_zeros_of_a_blank_background():
+    convolve = stateless(lambda x, w: F.conv2d(x, w, padding=1))
+    ours, w = strict(convolve), torch.randn(32, 32, 3, 3)
+    for size in (16, 21):
+        x = torch.zeros(2, 32, size, size)
+        x[..., 5:8, 6:9] = torch.randn(2, 32, 3, 3)
+        assert torch.equal(ours(x, w) == 0, convolve(x, w) == 0)
 
 
 @pytest.mark.parametrize(

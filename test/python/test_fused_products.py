@@ -1,11 +1,15 @@
-"""Work that moves into a product: sums, an adapter's scale, half weights and a model's loss."""
+"""Work that moves into a product: sums, an adapter's scale and a model's loss."""
 
+import numpy as np
 import pytest
 import torch
 from checker import EVERY_PLACEMENT, IS_TUNED, Checker
+from exports import export
 from harness import Lambda, stateless, strict, variable
 from torch import nn
 from torch.nn import functional as F
+
+from onnxruntime_training import Trainer
 
 needs_packed_products = pytest.mark.skipif(not IS_TUNED, reason="products run in oneDNN")
 FUSED = "ortt::FusedElementwise"
@@ -61,18 +65,6 @@ def test_adapter_needs_no_pass_over_the_wide_result(rank, is_thin):
     for rows in (300, 411):
         check(variable(rows, 128), torch.randn(128, 128), variable(rank, 128), variable(128, rank))
         assert all(f"[{rows}, 128]" not in step for step in check.steps(FUSED)) == is_thin
-
-
-@needs_packed_products
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_half_weights_are_read_as_they_are(dtype):
-    check = Checker(
-        lambda x, w: [x @ w.to(x.dtype), F.linear(x[:, :70], w.to(x.dtype))], EVERY_PLACEMENT
-    )
-    for rows, depth in [(3, 70), (337, 385), (50, 129)]:
-        check(variable(rows, depth), torch.randn(depth, 70).to(dtype))
-        products = check.steps("MatMul", forward_only=True)
-        assert [f", {str(dtype).removeprefix('torch.')}[" in step for step in products] == [True] * 2
 
 
 def language_model_loss(x, w, bias, labels):
@@ -179,3 +171,15 @@ def test_tied_embedding_gets_both_gradients_and_unlabelled_rows_are_skipped():
         check(ids, F.pad(ids[:, length // 2 :], (0, length // 2), value=-100))
         assert check.steps(LOSS)[0].endswith("skipping 50%")
         assert check.steps("MatMul")[0].endswith("skipping 50%")
+
+
+def test_trainer_fits_a_budget_that_is_smaller_than_the_logits(tmp_path):
+    module = nn.Sequential(nn.Linear(8, 24), nn.Tanh(), nn.Linear(24, 16384))
+    path = export(module, torch.randn(2, 7, 8), tmp_path / "model.onnx", opset=17)
+    x, labels = torch.randn(300, 7, 8), torch.randint(16384, (300, 7))
+    labels[:, :2] = -100
+    trainer = Trainer(path, loss="cross-entropy", memory_budget=labels.numel() * 16384 * 4 // 2)
+    gradients = trainer.gradients({"x": x, "labels": labels})
+    F.cross_entropy(module.double()(x.double()).flatten(0, 1), labels.flatten()).backward()
+    for name, parameter in module.named_parameters():
+        np.testing.assert_allclose(gradients[name], parameter.grad, rtol=1e-4, atol=1e-7)

@@ -39,7 +39,7 @@ def test_bits_of_special_values(monkeypatch, name):
     # A row of 31 takes vectors of each width and single elements, and each pair meets them all.
     inputs = [F.pad(v[:, None].expand(-1, 31), (0, 1))[:, :31] for v in pairs.T]
     inputs[1] = inputs[1][:, :1]
-    function = lambda x, y: CHAINS[name](x, y.detach())  # noqa: E731
+    function = lambda x, y: CHAINS[name](x, y.detach())
     inputs[0].requires_grad_()
     actual, is_generated = observe(function, inputs)
     monkeypatch.setenv("ORTT_DISABLE", "generate-code")

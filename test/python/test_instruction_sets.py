@@ -34,7 +34,7 @@ sys.exit(pytest.main(sys.argv[3:]))
 @pytest.mark.parametrize(
     "tests",
     [
-        "test_thresholds.py test_fast_paths.py",
+        "test_thresholds.py test_fast_paths.py test_generated_code.py test_half_tensors.py",
         pytest.param(
             TABLES,
             marks=pytest.mark.long,

@@ -12,7 +12,7 @@ from onnxruntime_training import profile
 
 REWRITES = "fuse-elementwise fuse-bias merge-scatters merge-steps recompute in-place"
 REWRITES += " packed-products skip-zero-rows winograd factor-sums share-plans half-products"
-REWRITES += " skip-unneeded-rows generate-code fuse-addend move-scales"
+REWRITES += " skip-unneeded-rows generate-code fuse-addend move-scales large-tiles"
 
 
 def assert_matches_float64(module, *inputs):
@@ -94,7 +94,7 @@ def test_merged_steps_change_no_bit(monkeypatch, function):
         column.clone().requires_grad_() for column in torch.cartesian_prod(special, special).T
     ]
     results = []
-    for disabled in ("", "merge-steps"):
+    for disabled in ("generate-code", "generate-code,merge-steps"):
         monkeypatch.setenv("ORTT_DISABLE", disabled)
         results.append(observe_step(strict(stateless(function)), inputs, {}))
     torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)

@@ -3,6 +3,7 @@
 import random
 import re
 
+import peft
 import pytest
 import torch
 import transformers
@@ -76,11 +77,25 @@ def test_decoder_projects_only_the_labelled_rows(side, attention):
         batch["labels"] = batch["input_ids"].masked_fill(~is_answer, -100)
         twins.step(**batch)
         rows = len(lengths) * columns
-        assert skipped(twins.ours, "lm_head", **batch) == [
-            round(100 - 100 * is_answer.sum().item() / rows)
-        ]
+        share = skipped(twins.ours, "lm_head", **batch)[0]
+        assert share == round(100 - 100 * is_answer.sum().item() / rows)
         [share] = skipped(twins.ours, "1.mlp.up_proj", **batch)
         assert share >= round(100 - 100 * sum(lengths) / rows)
+
+
+@pytest.mark.parametrize("adapted", [False, True])
+def test_decoder_in_bfloat16(adapted):
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES)).bfloat16()
+    if adapted:
+        adapters = peft.LoraConfig(r=8, target_modules="all-linear", init_lora_weights=False)
+        model = peft.get_peft_model(model, adapters)
+    twins = NearTwins(loss_of(model))
+    for lengths, columns in [([100, 31, 20, 49], 100), ([40, 120, 20], 120)]:
+        batch = padded(lengths, columns)
+        batch["labels"] = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
+        twins.step(**batch)
+        layer = "1.mlp.up_proj" + ".base_layer" * adapted
+        assert max(skipped(twins.ours, layer, **batch)) >= 50
 
 
 def test_returned_rows_are_all_computed():

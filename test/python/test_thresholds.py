@@ -38,7 +38,7 @@ def have_same_bits(first, second):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_products(dtype):
     check = Checker(lambda a, b, c, bias: [a @ b, F.linear(c, b.mT, bias)], EVERY_PLACEMENT)
-    # The registers take six, four or one of the rows, and eight rows go as four and four.
+    # The registers take up to six of the rows.
     sizes = [(m, 5, n) for m, n in zip(itertools.cycle(range(2, 15)), AROUND_VECTORS)]
     # The plain loops take 96 rows and a depth of 256 at a time.
     sizes += [(96, 256, 7), (97, 257, 7), (192, 512, 5), (193, 513, 5)]
@@ -54,9 +54,13 @@ def test_blocks_of_packed_products():
     check = Checker(lambda a, w, bias: F.linear(a, w, bias), EVERY_PLACEMENT)
     # One thread meets the limits of a block at these very sizes.
     torch.set_num_threads(1)
-    # A block has 144 rows and a depth of 256. It has 192 columns if it holds all the rows, and
-    # 1024 otherwise.
-    for m, k, n in ((144, 256, 192), (144, 257, 193), (145, 20, 1024), (145, 20, 1025)):
+    # A block has 144 rows and a depth of 256 with AVX2, and 336 and 384 with AVX-512. It has 48 rows
+    # if there are at most four panels, of 16 or 64 columns each. 1024 columns stay packed.
+    sizes = [(144, 256, 65), (145, 257, 65), (336, 384, 257), (337, 385, 257)]
+    sizes += [(48, 200, 64), (49, 200, 64), (49, 50, 256), (337, 20, 1024), (337, 20, 1025)]
+    # The rows that are left over go in tiles of five, four, three or one.
+    sizes += [(m, 700, 750) for m in range(1, 10)]
+    for m, k, n in sizes:
         check(variable(m, k), variable(n, k), variable(n))
 
 
@@ -84,7 +88,7 @@ def test_quarter_of_a_gradient_in_rows_of_zeros(monkeypatch):
     for kept, skips in ((301, False), (300, True)):
         steps = check(*operands_with_rows_kept(kept, 70, 300)).steps("MatMul")
         backward = [step for step in steps if "_grad" in step]
-        assert [step.endswith("skipping 25%") for step in backward] == [skips] * 4
+        assert [step.endswith("skipping 25%") for step in backward] == [skips] * 3
 
 
 def test_blocks_of_products_that_skip_rows():
@@ -152,9 +156,10 @@ def test_winograd_convolutions(monkeypatch):
         ((3, 32, 14, 14), 33, True),
         ((4, 32, 16, 16), 33, True),
         ((2, 32, 6, 86), 33, True),
-        # The transformed images may have 2^22 elements, which is 1024 tiles of these.
-        ((4, 128, 32, 32), 128, True),
-        ((5, 128, 10, 82), 128, False),
+        # A pass takes 1024 small tiles of these, or 455 large ones. The last may be partly empty.
+        ((4, 32, 32, 32), 32, True),
+        ((5, 32, 10, 82), 32, True),
+        ((1, 32, 122, 122), 32, True),
     ):
         inputs = variable(*image), variable(filters, image[1], 3, 3)
         monkeypatch.setenv("ORTT_DISABLE", "")
@@ -201,6 +206,41 @@ def test_blocks_of_attention():
         mask[1, 0, 48:96] = False
         check(variable(2, 4, queries, 8), variable(2, 2, keys, 8), variable(2, 2, keys, 17), mask)
         assert len(check.steps("ortt::AttentionGrad")) == len(check.steps("ortt::Attention")) == 3
+
+
+@pytest.mark.parametrize("threads", [2, 5, 16])
+def test_few_heads_of_attention_are_cut_into_parts(threads):
+    torch.set_num_threads(threads)
+    check = Checker(
+        lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True, enable_gqa=True)[
+            ..., 7:, :
+        ]
+    )
+    # A part has at least 96 queries.
+    for heads, queries, keys in ((1, 191, 191), (1, 192, 3), (3, 500, 300), (2, 1000, 1000)):
+        check(variable(1, 2 * heads, queries, 8), *(variable(1, heads, keys, n) for n in (8, 17)))
+        assert check.steps("ortt::AttentionGrad")
+
+
+@pytest.mark.parametrize("threads", [2, 5, 16])
+@pytest.mark.parametrize("window", [(3, 1, 1), (3, 2, 1), (2, 2), (3, 1, 0, 4), (5, 3, 2)], ids=str)
+def test_few_images_of_max_pooling_are_cut_into_bands(threads, window):
+    torch.set_num_threads(threads)
+    check = Checker(lambda x: F.max_pool2d(x, *window))
+    for shape in ((1, 16, 97, 33), (3, 40, 19, 30)):
+        assert check(variable(*shape)).steps("ortt::MaxPoolGrad")
+
+
+@pytest.mark.parametrize("threads", [16, 64])
+def test_many_threads(threads):
+    torch.set_num_threads(threads)
+    check = Checker(with_rows_kept, [torch.clone])
+    for kept, k, n in ((400, 70, 300), (3, 2000, 9), (150, 20, 700)):
+        check(*operands_with_rows_kept(kept, k, n))
+    layers = nn.Conv2d(32, 32, 3), nn.Conv2d(32, 32, 3, groups=32), nn.GroupNorm(4, 32), nn.GELU()
+    check = Checker(nn.Sequential(*layers), [torch.clone])
+    for shape in ((1, 32, 60, 60), (5, 32, 17, 19)):
+        check(variable(*shape))
 
 
 def test_dropout_in_blocks_of_attention():

@@ -16,7 +16,8 @@ class Passes : public GraphTest {
   // The steps of the only node, a fused one, that computes `result` from two vectors.
   std::vector<std::string> Steps(Value result) {
     Return({result});
-    const Graph graph = Optimized({Floats({4}), Floats({4})});
+    Graph graph = Specialize(graph_, Tensors{Floats({4}), Floats({4})}, target());
+    OptimizeFor({.has_merged_steps = true}, graph, registry());
     EXPECT_THAT(Operators(graph), ElementsAre(kFusedElementwise));
     return Operators(*graph.nodes[0].attributes.Get<Subgraph>("body"));
   }

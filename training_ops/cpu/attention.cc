@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "training_ops/cpu/attention_keys.h"
 #include "training_ops/cpu/kernels.h"
@@ -77,9 +78,9 @@ struct Scores {
         ratio(context.call()[kRatio].constant()->ToScalar()),
         stream(context.call().attributes.Int("stream", 0)),
         is_causal(context.call().attributes.Flag("is_causal")),
-        workers(context.threads(),
-                context.input(kQuery).shape[0] * (by_key_head ? key_heads : heads), queries, keys,
-                width),
+        tasks(context.input(kQuery).shape[0] * (by_key_head ? key_heads : heads)),
+        parts(ChooseParts(context.threads())),
+        workers(context.threads(), tasks * parts, queries / parts, keys, width),
         transposed_keys(context, TransposedSize(width), workers.size()),
         scaled_queries(context, kBlock * width, workers.size()),
         scores(context, kBlock * pitch, workers.size()),
@@ -89,6 +90,21 @@ struct Scores {
     mask_type = context.input(kMask).dtype;
     mask.strides = context.input(kMask).BroadcastStrides(shape);
     if (mask.strides[3] != 1) mask.strides = context.RequireRowMajor(kMask).BroadcastStrides(shape);
+  }
+
+  // If there are too few heads to keep the threads equally busy, each is cut into parts. A part
+  // has to copy all the keys, so it gets at least two blocks.
+  int64_t ChooseParts(int64_t threads) const {
+    if (tasks >= 4 * threads) return 1;
+    return std::clamp<int64_t>(queries / (2 * kBlock), 1, threads / std::gcd(tasks, threads));
+  }
+
+  // The parts take blocks in turn, which balances them under a causal mask.
+  Region QueriesOf(int64_t part) const {
+    Region rows;
+    for (int64_t first = part * kBlock; first < queries; first += parts * kBlock)
+      rows.Append(first, std::min(first + kBlock, queries));
+    return rows;
   }
 
   // A head's rows lie far apart, where they miss the cache and evict each other. So the products
@@ -215,6 +231,7 @@ struct Scores {
   double ratio;
   int64_t stream;
   bool is_causal;
+  int64_t tasks, parts;  // A task is a head of one sequence, or in backward a key head.
   Workers workers;
   ScratchArray<T> transposed_keys, scaled_queries, scores;
   ScratchArray<float> uniform;
@@ -236,10 +253,9 @@ class Forward {
   void operator()(const KernelArgs& args) const {
     const Region needed = items_->Needed(args);
     s_.workers.Share([&](int worker, int64_t item) {
-      const int64_t batch = item / s_.heads;
-      const Region rows = needed.Shifted(-batch * s_.queries) & Region(0, s_.queries);
+      const int64_t batch = item / s_.parts / s_.heads, head = item / s_.parts % s_.heads;
+      const Region rows = needed.Shifted(-batch * s_.queries) & s_.QueriesOf(item % s_.parts);
       if (rows.empty()) return;
-      const int64_t head = item % s_.heads;
       const int64_t key_head = head / (s_.heads / s_.key_heads);
       s_.Transpose(s_.k.Of(args.in<T>(kKey), batch, key_head), s_.width,
                    s_.transposed_keys(args, worker));
@@ -293,7 +309,7 @@ class Forward {
 };
 
 // All the query heads that share a key head go to the same worker, so that no two workers add to
-// the same gradient.
+// the same gradient. If a task has several parts, each keeps its own sums until all are done.
 template <typename T>
 class Gradient {
  public:
@@ -308,31 +324,33 @@ class Gradient {
         transposed_values_(context, s_.TransposedSize(s_.value_width), s_.workers.size()),
         d_scores_(context, kBlock * s_.pitch, s_.workers.size()),
         kept_(context, s_.pitch, s_.workers.size()),
-        key_head_(context, s_.keys * (2 * s_.width + s_.value_width), s_.workers.size()),
+        scaled_keys_(context, s_.keys * s_.width, s_.workers.size()),
+        sums_(context, s_.keys * (s_.width + s_.value_width),
+              s_.parts > 1 ? static_cast<int>(s_.tasks * s_.parts) : s_.workers.size()),
         results_(context, 2 * kBlock * s_.value_width, s_.workers.size()) {}
 
   void operator()(const KernelArgs& args) const {
     s_.workers.Share([&](int worker, int64_t item) {
-      const int64_t batch = item / s_.key_heads;
-      const int64_t key_head = item % s_.key_heads;
+      const int64_t task = item / s_.parts;
+      const int64_t batch = task / s_.key_heads, key_head = task % s_.key_heads;
       const Strided<const T> keys = s_.k.Of(args.in<T>(kKey), batch, key_head);
-      T* const room = key_head_(args, worker);
-      const int64_t size = s_.keys * s_.width;
-      const KeyHead shared = {s_.Dense(keys, s_.keys, s_.width, room, s_.scale),
-                              {room + size, s_.width},
-                              {room + 2 * size, s_.value_width}};
-      std::fill_n(room + size, size + s_.keys * s_.value_width, 0);
+      const Strided<T> sums = Sums(args, s_.parts > 1 ? item : worker);
+      std::fill(sums.data, sums.Row(s_.keys), 0);
+      const KeyHead shared = {
+          s_.Dense(keys, s_.keys, s_.width, scaled_keys_(args, worker), s_.scale), sums,
+          sums.At(0, s_.width)};
       s_.Transpose(keys, s_.width, s_.transposed_keys(args, worker));
       s_.Transpose(s_.v.Of(args.in<T>(kValue), batch, key_head), s_.value_width,
                    transposed_values_(args, worker));
       const int64_t group = s_.heads / s_.key_heads;
+      const Region own = s_.QueriesOf(item % s_.parts);
       for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
-        s_.ForEachBlock(args, batch, head, RowsWithGradient(args, batch, head),
+        s_.ForEachBlock(args, batch, head, RowsWithGradient(args, batch, head, own),
                         [&](const Block& block) { Run(args, worker, block, shared); });
       }
-      s_.gemm.copy(shared.dk, s_.keys, s_.width, dk_.Of(args.out<T>(1), batch, key_head));
-      s_.gemm.copy(shared.dv, s_.keys, s_.value_width, dv_.Of(args.out<T>(2), batch, key_head));
+      if (s_.parts == 1) Store(args, task, sums, 0, s_.keys);
     });
+    if (s_.parts > 1) JoinParts(args);
   }
 
  private:
@@ -340,15 +358,49 @@ class Gradient {
     Strided<T> scaled_keys, dk, dv;
   };
 
-  // The other queries get a gradient of zeros. Forward may have skipped them, and then their
-  // statistics could overflow the weights.
-  Region RowsWithGradient(const KernelArgs& args, int64_t batch, int64_t head) const {
-    const Strided<const T> dy = dy_.Of(args.in<T>(kGradient), batch, head);
-    return Region::Where(s_.queries, [&](int64_t row) {
-      if (!s_.loops.is_zero(dy.Row(row), s_.value_width)) return true;
-      std::fill_n(dq_.Of(args.out<T>(0), batch, head).Row(row), s_.width, 0);
-      return false;
+  Strided<T> Sums(const KernelArgs& args, int64_t index) const {
+    return {sums_(args, static_cast<int>(index)), s_.width + s_.value_width};
+  }
+
+  void Store(const KernelArgs& args, int64_t task, Strided<const T> sums, int64_t first,
+             int64_t count) const {
+    const int64_t batch = task / s_.key_heads, key_head = task % s_.key_heads;
+    s_.gemm.copy(sums.From(first), count, s_.width,
+                 dk_.Of(args.out<T>(1), batch, key_head).From(first));
+    s_.gemm.copy(sums.At(first, s_.width), count, s_.value_width,
+                 dv_.Of(args.out<T>(2), batch, key_head).From(first));
+  }
+
+  // Each part joins one range of the keys.
+  void JoinParts(const KernelArgs& args) const {
+    s_.workers.Each([&](int64_t item) {
+      const int64_t task = item / s_.parts, part = item % s_.parts;
+      const int64_t first = s_.keys * part / s_.parts,
+                    count = s_.keys * (part + 1) / s_.parts - first;
+      const Strided<T> total = Sums(args, task * s_.parts);
+      for (int64_t other = 1; other < s_.parts; ++other)
+        s_.loops.add(total.Row(first), Sums(args, task * s_.parts + other).Row(first),
+                     count * total.row_stride);
+      Store(args, task, total, first, count);
     });
+  }
+
+  // The others of these queries get a gradient of zeros. Forward may have skipped them, and then
+  // their statistics could overflow the weights.
+  Region RowsWithGradient(const KernelArgs& args, int64_t batch, int64_t head,
+                          const Region& queries) const {
+    const Strided<const T> dy = dy_.Of(args.in<T>(kGradient), batch, head);
+    Region rows;
+    for (const auto [begin, end] : queries) {
+      for (int64_t row = begin; row < end; ++row) {
+        if (s_.loops.is_zero(dy.Row(row), s_.value_width)) {
+          std::fill_n(dq_.Of(args.out<T>(0), batch, head).Row(row), s_.width, 0);
+        } else {
+          rows.Append(row, row + 1);
+        }
+      }
+    }
+    return rows;
   }
 
   void Run(const KernelArgs& args, int worker, const Block& block, const KeyHead& shared) const {
@@ -391,7 +443,8 @@ class Gradient {
   Scores<T> s_;
   Heads y_, statistics_, dy_, dq_, dk_, dv_;
   ScratchArray<T> transposed_values_, d_scores_, kept_;
-  ScratchArray<T> key_head_, results_;  // Room for a KeyHead, and for a block of y and of dy.
+  ScratchArray<T> scaled_keys_, sums_;  // A row of `sums_` has a key's dk and then its dv.
+  ScratchArray<T> results_;             // Room for a block of y and of dy.
 };
 
 }  // namespace

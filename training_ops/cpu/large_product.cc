@@ -1,6 +1,7 @@
 #include "training_ops/cpu/large_product.h"
 
 #include "core/base/switches.h"
+#include "training_ops/cpu/compacted_product.h"
 #include "training_ops/cpu/items.h"
 #include "training_ops/cpu/packed_product.h"
 #include "training_ops/definitions/products.h"
@@ -73,7 +74,6 @@ class LargeProduct {
     const bool is_native = has_half && x.a.dtype == x.b.dtype && MultipliesHalves(x.a.dtype);
     if (is_native || (!has_half && !has_addend_ && !PrefersPackedProducts()))
       library_ = PrepareOneDnnMatMul(context, x);
-    if (!library_ || !is_native) packed_.emplace(context, x);
     if (has_addend_) context.AllowInPlace(0, kAddend);
     if (x.c.rank() == 2 && x.a.strides[1] == 1) {
       items_ =
@@ -83,7 +83,15 @@ class LargeProduct {
                                has_addend_ ? Items::Inputs{x.a, {}, {}, x.c} : Items::Inputs{x.a},
                                {x.c});
     }
-    context.NameMethod(!library_ ? "packed loops" : packed_ ? "oneDNN or packed loops" : "oneDNN");
+    if (!library_ || !is_native) {
+      own_ = PackedProduct(context, x);
+    } else if (items_ || gradient_) {
+      own_ = CompactedProduct(context, x, gradient_ && gradient_->are_depths());
+    }
+    if (library_) least_skipped_ = is_native ? 0.1 : 0.25;
+    context.NameMethod(!library_   ? "packed loops"
+                       : is_native ? "oneDNN"
+                                   : "oneDNN or packed loops");
   }
 
   void operator()(const KernelArgs& args) const {
@@ -92,7 +100,7 @@ class LargeProduct {
     const int64_t total = skips_depths ? depth_ : rows_;
     const Region lines = (items_ ? items_->Needed(args) : Region(0, total)) - zeros;
     const double skipped = 1 - static_cast<double>(lines.count()) / static_cast<double>(total);
-    if (library_ && (!packed_ || skipped < kLeastSkipped)) {
+    if (skipped < least_skipped_) {
       (*library_)(args);
       if (items_) items_->FillSkipped(args);
       return args.sparsity->NoteSkipped(0);
@@ -101,7 +109,7 @@ class LargeProduct {
                                         has_bias_ ? args.in<float>(2) : nullptr,
                                         has_addend_ ? args.in<float>(kAddend) : nullptr};
     if (skipped > 0) (skips_depths ? operands.depths : operands.rows) = &lines;
-    (*packed_)(args, operands);
+    own_(args, operands);
     if (items_)
       items_->FillSkipped(args,
                           has_addend_ ? CopyAddend(args, zeros & items_->Needed(args)) : zeros);
@@ -123,9 +131,6 @@ class LargeProduct {
     return rows & items_->ZeroIn(args, kAddend);
   }
 
-  // Where oneDNN is faster, the packed loops take over if they can skip this share of the work.
-  static constexpr double kLeastSkipped = 0.25;
-
   int left_;
   bool has_bias_, has_addend_;
   int64_t columns_;
@@ -133,7 +138,8 @@ class LargeProduct {
   int64_t rows_, depth_;
   std::optional<GradientRows> gradient_;
   std::optional<Kernel> library_;
-  std::optional<PackedProduct> packed_;
+  std::function<void(const KernelArgs&, const PackedProduct::Operands&)> own_;
+  double least_skipped_ = 0;            // `own_` runs if it can skip this share of the work.
   std::shared_ptr<const Items> items_;  // The rows, if they can be skipped.
 };
 

@@ -16,6 +16,11 @@ const dnnl::engine& Engine() {
   return *engine;
 }
 
+const dnnl::stream& Stream() {
+  thread_local const dnnl::stream stream(Engine());
+  return stream;
+}
+
 // Scratch memory comes from the arena, which also lets threads share a primitive.
 dnnl::primitive_attr OwnScratchpad() {
   dnnl::primitive_attr attributes;
@@ -44,7 +49,6 @@ class Primitive {
 
   // `data` is in the order of the roles.
   void Run(const KernelArgs& args, std::array<const void*, 5> data) const {
-    thread_local const dnnl::stream stream(Engine());
     const ScopedThreads threads(threads_);
     data[roles_.size() - 1] = scratchpad_(args);
     std::array<dnnl::memory, data.size()> memories;
@@ -54,7 +58,7 @@ class Primitive {
       bound[i] = {roles_[i], memories[i].get()};
     }
     const dnnl_status_t status = dnnl_primitive_execute(
-        primitive_.get(), stream.get(), static_cast<int>(roles_.size()), bound.data());
+        primitive_.get(), Stream().get(), static_cast<int>(roles_.size()), bound.data());
     if (status == dnnl_out_of_memory) throw std::bad_alloc();
     ORTT_CHECK(status == dnnl_success, "oneDNN failed with status {}", static_cast<int>(status));
   }
@@ -71,6 +75,13 @@ Primitive Reorder(KernelContext& context, const Desc& from, const Desc& to) {
   return {context,
           dnnl::reorder::primitive_desc(Engine(), from, Engine(), to, OwnScratchpad()),
           {DNNL_ARG_FROM, DNNL_ARG_TO}};
+}
+
+dnnl::matmul::primitive_desc DescribeMatMul(const ProductLayouts& x,
+                                            const dnnl::primitive_attr& attributes) {
+  const Dims row = Join(Dims(x.c.rank() - 1, 1), Dims{x.c.shape.back()});
+  const Desc bias = x.has_bias ? DescOf(Layout::RowMajor(DType::kFloat32, row)) : Desc();
+  return {Engine(), DescOf(x.a), DescOf(x.b), bias, DescOf(x.c), attributes};
 }
 
 // Activations are channels-last. oneDNN chooses the weights' layout, and every run reorders them.
@@ -163,14 +174,9 @@ bool MultipliesHalves(DType dtype) {
 
 std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductLayouts& layouts) {
   const ScopedThreads threads(context.threads());
-  Dims bias_shape(layouts.c.rank(), 1);
-  bias_shape.back() = layouts.c.shape.back();
-  const Desc bias =
-      layouts.has_bias ? DescOf(Layout::RowMajor(DType::kFloat32, bias_shape)) : Desc();
   dnnl::matmul::primitive_desc description;
   try {
-    description = {Engine(), DescOf(layouts.a), DescOf(layouts.b),
-                   bias,     DescOf(layouts.c), OwnScratchpad()};
+    description = DescribeMatMul(layouts, OwnScratchpad());
   } catch (const dnnl::error&) {
     return std::nullopt;
   }
@@ -184,6 +190,25 @@ std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductL
           has_bias = layouts.has_bias](const KernelArgs& args) {
     multiply.Run(args, {args.in(0), args.in(1), args.out(0), has_bias ? args.in(2) : nullptr});
   };
+}
+
+void MultiplyInOneDnn(const ProductLayouts& layouts, const void* a, const void* b,
+                      const float* bias, float* c, int threads) {
+  const ScopedThreads scope(threads);
+  const auto memory = [](const Desc& desc, const void* data) {
+    return dnnl::memory(desc, Engine(), const_cast<void*>(data));
+  };
+  try {
+    const dnnl::matmul::primitive_desc description = DescribeMatMul(layouts, {});
+    dnnl::matmul(description)
+        .execute(Stream(), {{DNNL_ARG_SRC, memory(description.src_desc(), a)},
+                            {DNNL_ARG_WEIGHTS, memory(description.weights_desc(), b)},
+                            {DNNL_ARG_BIAS, memory(description.bias_desc(), bias)},
+                            {DNNL_ARG_DST, memory(description.dst_desc(), c)}});
+  } catch (const dnnl::error& error) {
+    if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
+    Fail("oneDNN cannot run this product: {}", error.what());
+  }
 }
 
 Kernel PrepareOneDnnConvolution(KernelContext& context, const Convolution& conv) {

@@ -21,6 +21,11 @@ struct ProductLayouts {
 };
 std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductLayouts& layouts);
 
+// The same for matrices whose sizes are known only at run time. oneDNN generates code for each new
+// size and caches it, so there should be few.
+void MultiplyInOneDnn(const ProductLayouts& layouts, const void* a, const void* b,
+                      const float* bias, float* c, int threads);
+
 // For Conv and for either of its gradients, in float32.
 Kernel PrepareOneDnnConvolution(KernelContext& context, const Convolution& conv);
 

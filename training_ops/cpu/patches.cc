@@ -76,17 +76,30 @@ Kernel MaxPoolGrad(KernelContext& context) {
   context.RequireOrder(0, ChannelsLast(context.input(0).rank()));
   ChooseChannelsLast(context);
   const int64_t channels = window.channels;
-  const int64_t image_size = channels * Product(window.input);
-  const Workers workers(context.threads(), window.batch, image_size);
+  // Windows overlap, so the images are cut into bands, of which every other one runs at a time.
+  const int64_t rows = window.kernel.size() > 1 ? window.output[0] : 1;
+  const int64_t least_rows = CeilDiv(window.kernel[0] * window.dilations[0], window.strides[0]);
+  const int64_t bands =
+      std::clamp<int64_t>(rows / least_rows, 1, 2 * CeilDiv(context.threads(), window.batch));
+  const int64_t size = context.output(0).count(), pairs = CeilDiv(bands, 2);
+  const Workers fillers(context.threads(), size);
+  const Workers workers(context.threads(), window.batch * pairs, size / window.batch / pairs);
   return [=, batch = window.batch, walk = WindowWalk(context, window, kForward),
           loops = ChannelLoops<T>::Find()](const KernelArgs& args) {
-    const int64_t runs = walk.count() / batch;
-    workers.Share([&](int worker, int64_t image) {
-      std::fill_n(args.out<T>(0) + image * image_size, image_size, 0);
-      walk.Visit(args, worker, image * runs, (image + 1) * runs, [&](const WindowRun& run) {
-        loops.add_max_gradient(run, channels, args.in<T>(1), args.in<T>(0), args.out<T>(0));
+    T* const dx = args.out<T>(0);
+    fillers.Split([&](int, int64_t begin, int64_t end) { std::fill(dx + begin, dx + end, 0); });
+    const int64_t runs_in_row = walk.count() / batch / rows;
+    for (const int64_t parity : {0, 1}) {
+      workers.Share([&](int worker, int64_t item) {
+        const auto start = [&](int64_t band) {
+          return (item / pairs * rows + rows * std::min(band, bands) / bands) * runs_in_row;
+        };
+        const int64_t band = item % pairs * 2 + parity;
+        walk.Visit(args, worker, start(band), start(band + 1), [&](const WindowRun& run) {
+          loops.add_max_gradient(run, channels, args.in<T>(1), args.in<T>(0), dx);
+        });
       });
-    });
+    }
   };
 }
 

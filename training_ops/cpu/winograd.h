@@ -1,4 +1,4 @@
-// Winograd's F(2x2, 3x3): 3x3 convolutions and their gradients with 4 multiplications for each
+// Winograd's method: 3x3 convolutions and their gradients with 4 or 2.25 multiplications for each
 // result instead of 9.
 #pragma once
 

@@ -30,6 +30,7 @@ void Fuse(Graph& graph, const PassContext& context) {
 // In the order in which they run.
 constexpr auto kPasses = std::to_array<Pass>({
     {Phase::kRecognition, "fold-scalars", ScalarRules},
+    {Phase::kRecognition, "save-halves", WidenedCopyRules},
     {Phase::kRecognition, "attention", AttentionRules},
     {Phase::kRecognition, "layer-norm", LayerNormWithBiasRules},
     {Phase::kRecognition, "layer-norm", LayerNormRules},
@@ -42,15 +43,17 @@ constexpr auto kPasses = std::to_array<Pass>({
     {Phase::kPlanning, "move-scales", ThinScaleRules},
     {Phase::kPlanning, "fuse-bias", BiasRules},
     {Phase::kPlanning, "half-products", HalfProductRules},
+    {Phase::kPlanning, "half-tables", HalfTableRules},
     {Phase::kPlanning, "fuse-addend", AddendRules},
     {Phase::kPlanning, "fuse-elementwise", nullptr, Fuse},
     {Phase::kPlanning, "merge-steps", nullptr, MergeSteps},
 });
 
 // The optimisations that autodiff, the planner and the kernels make by themselves.
-constexpr auto kOtherSwitches = std::to_array<std::string_view>(
-    {"all", "recompute", "factor-sums", "share-plans", "in-place", "packed-products",
-     "skip-zero-rows", "skip-unneeded-rows", "winograd", "generate-code", "narrow-indices"});
+constexpr auto kOtherSwitches =
+    std::to_array<std::string_view>({"all", "recompute", "factor-sums", "share-plans", "in-place",
+                                     "packed-products", "skip-zero-rows", "skip-unneeded-rows",
+                                     "winograd", "large-tiles", "generate-code", "narrow-indices"});
 
 void CheckSwitches() {
   for (const std::string& name : DisabledOptimizations()) {

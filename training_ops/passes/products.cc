@@ -5,18 +5,6 @@
 namespace ortt {
 namespace {
 
-// The half tensor that `wide` was cast from, under the same views.
-Value Narrowed(M m, Value wide) {
-  Call call = m.Producer(wide).value();
-  if (call.op == "Cast") return call[0];
-  call.inputs[0] = Narrowed(m, call[0]);
-  return call.builder->Emit(call)[0];
-}
-
-Pattern Viewed(const Registry& registry, const Pattern& x) {
-  return Pattern::Through([&](const Node& node) { return !!registry.Get(node.op).view; }, x);
-}
-
 // `source` under the views that lead from `original` to `view`.
 Value UnderSameViews(M m, Value view, Value original, Value source) {
   if (view.id() == original.id()) return source;
@@ -115,40 +103,6 @@ Rules BiasRules(const PassContext& context) {
             return Op(kFusedMatMul, {m[a], m[b], m[bias]});
           },
   }};
-}
-
-// Sums and the result stay float32, so reading the halves themselves changes no value.
-Rules HalfProductRules(const PassContext& context) {
-  const auto widened = [&](const Pattern& half) {
-    return Viewed(context.registry, Apply("Cast", half));
-  };
-  const auto is_half = [](Value x) { return IsHalf(x.dtype()); };
-  const Pattern half_a = Pattern::Satisfying("a half tensor", is_half);
-  const Pattern half_b = Pattern::Satisfying("a half tensor", is_half);
-  const Pattern a = widened(half_a), b = widened(half_b);
-  const auto product_of = [](const Pattern& left, const Pattern& right) {
-    return Either(Apply("MatMul", left, right), Apply(kFusedMatMul, left, right));
-  };
-  const auto narrowing = [](const Pattern& product, const std::vector<int>& operands) -> Rule {
-    return {.pattern = product,
-            .conditions = {HasType(product, DType::kFloat32, "the product is float32")},
-            .replacement =
-                [=](M m) {
-                  Call call = m.call(product);
-                  for (const int index : operands) call.inputs[index] = Narrowed(m, call[index]);
-                  return Op(kFusedMatMul, call.inputs, call.attributes);
-                },
-            .may_share = true};
-  };
-  Rule both = narrowing(product_of(a, b), {0, 1});
-  if (context.device->has_packed_products)
-    return {both, narrowing(product_of(a, {}), {0}), narrowing(product_of({}, b), {1})};
-  both.conditions.push_back({"both operands come from one half type",
-                             [=](M m) { return m[half_a].dtype() == m[half_b].dtype(); }});
-  both.conditions.push_back(
-      {"the device multiplies that type faster",
-       [=, device = context.device](M m) { return device->multiplies_halves(m[half_a].dtype()); }});
-  return {both};
 }
 
 }  // namespace ortt

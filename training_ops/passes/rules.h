@@ -15,6 +15,7 @@ struct PassContext {
 };
 
 Rules ScalarRules(const PassContext& context);
+Rules WidenedCopyRules(const PassContext& context);
 Rules AttentionRules(const PassContext& context);
 Rules LayerNormWithBiasRules(const PassContext& context);
 Rules LayerNormRules(const PassContext& context);
@@ -27,6 +28,7 @@ Rules ProjectedLossRules(const PassContext& context);
 Rules ScatterRules(const PassContext& context);
 Rules BiasRules(const PassContext& context);
 Rules HalfProductRules(const PassContext& context);
+Rules HalfTableRules(const PassContext& context);
 Rules ThinScaleRules(const PassContext& context);
 Rules AddendRules(const PassContext& context);
 // Applies its rules to the body of each fused node.
@@ -47,6 +49,11 @@ Pattern Apply(const char* op, const Patterns&... inputs) {
 template <typename... Patterns>
 Pattern Either(const Patterns&... alternatives) {
   return Pattern::Either({alternatives...});
+}
+
+// `x` under any number of views.
+inline Pattern Viewed(const Registry& registry, const Pattern& x) {
+  return Pattern::Through([&](const Node& node) { return !!registry.Get(node.op).view; }, x);
 }
 
 // A constant of one element and at most `rank` axes. With more, it could add axes to a result.

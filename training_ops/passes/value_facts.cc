@@ -27,8 +27,6 @@ ValueFacts::ValueFacts(const Graph& graph, const Registry& registry, const Value
   }
 }
 
-Value ValueFacts::SafeToSave(Value x) const {
-  return IsOld(x) && is_exposed_[x.id()] ? Op("ortt::Clone", {x}) : x;
-}
+Value ValueFacts::SafeToSave(Value x) const { return IsExposed(x) ? Op("ortt::Clone", {x}) : x; }
 
 }  // namespace ortt

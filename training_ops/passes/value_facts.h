@@ -14,8 +14,11 @@ class ValueFacts {
   bool IsDataFree(Value x) const { return IsOld(x) && data_free_[x.id()]; }
   bool NeedsGradient(Value x) const { return IsOld(x) && activity_.IsActive(x.id()); }
 
-  // `x`, or a copy if the caller or a host node can reach its memory. A recognised layer may save
-  // a tensor that its spelled-out form did not, and changing that tensor in place must stay legal.
+  // Whether the caller or a host node can reach its memory.
+  bool IsExposed(Value x) const { return IsOld(x) && is_exposed_[x.id()]; }
+
+  // `x`, or a copy if it is exposed. A recognised layer may save a tensor that its spelled-out form
+  // did not, and changing that tensor in place must stay legal.
   Value SafeToSave(Value x) const;
 
  private:

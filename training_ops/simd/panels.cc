@@ -117,9 +117,12 @@ void MultiplyPanel(const PanelProduct& x, Lookahead& ahead) {
   }
   const int64_t rows = x.size.m;
   int64_t row = 0;
-  // Eight rows run better as 4 + 4 than as 6 + 2.
-  Tiles<kTileRows, kVectors>(x, row, rows % kTileRows == 2 ? rows - 8 : rows, ahead);
+  // A tile of one or two rows waits for its loads, so seven rows run as 4 + 3 and eight as 4 + 4.
+  const int64_t rest = rows % kTileRows;
+  Tiles<kTileRows, kVectors>(x, row, rest == 1 || rest == 2 ? rows - kTileRows : rows, ahead);
+  if (rest == 5) Tiles<5, kVectors>(x, row, rows, ahead);
   Tiles<4, kVectors>(x, row, rows, ahead);
+  Tiles<3, kVectors>(x, row, rows, ahead);
   Tiles<1, kVectors>(x, row, rows, ahead);
 }
 

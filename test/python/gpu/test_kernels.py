@@ -142,9 +142,9 @@ def test_chains_around_the_limit_on_arguments(count, rank):
     nodes += [graphs.node("Add", [f"y{i - 1}", f"x{i}"], [f"y{i}"]) for i in range(1, count)]
     model = graphs.model(nodes, feeds, [f"y{count - 1}"])
     program = _C.Program(model.SerializeToString(), [], providers.environment())
-    capsules = [torch.to_dlpack(torch.from_numpy(x)) for x in feeds.values()]
+    inputs = list(map(torch.from_numpy, feeds.values()))
     profile = _C.Profile()
-    (actual,), _ = program.forward(capsules, None, 2, profile)
+    (actual,), _ = program.forward(inputs, None, 2, profile)
     first, *others = feeds.values()
     np.testing.assert_array_equal(torch.from_dlpack(actual), first.T + sum(others))
     assert "cpu" not in program.nodes_by_provider()

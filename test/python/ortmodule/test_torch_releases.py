@@ -68,7 +68,7 @@ def in_a_fork(hidden):
 
 
 SOME = [
-    "torch._C:_to_dlpack",
+    "torch._C:_from_dlpack",
     "torch:Tensor._is_zerotensor",
     "torch._subclasses.fake_tensor:FakeTensorMode",
     "torch._dynamo.exc:unimplemented",
