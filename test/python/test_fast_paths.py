@@ -5,12 +5,19 @@ these tests assert that oneDNN runs instead. With AVX-512, test_instruction_sets
 again with AVX2 forced.
 """
 
+import itertools
+
+import graphs
+import numpy as np
 import providers
 import pytest
 import torch
-from checker import IS_TUNED, Checker
+from checker import IS_TUNED, Checker, assert_near
 from harness import Twins, stateless, strict, variable
 from torch.nn import functional as F
+
+from onnxruntime_training import _C
+from onnxruntime_training._element_types import ONNX_TYPES
 
 CONVOLUTIONS = "Conv", "ortt::ConvGradInput", "ortt::ConvGradWeight"
 
@@ -52,6 +59,32 @@ def skipped_rows(seed):
         x[-1, 0] = w[0, 0] = torch.inf
     dx, dw = torch.autograd.grad(strict(stateless(F.linear))(x, w), (x, w), seed)
     return bool(dx[-1].isfinite().all()), bool(dw.isfinite().all())
+
+
+def in_every_order(shape, dtype):
+    """The same tensor in each dense layout that has contiguous rows or columns."""
+    x = torch.randn(shape).to(dtype)
+    orders = [o for o in itertools.permutations(range(x.ndim)) if o[-1] >= x.ndim - 2]
+    return x, [x.permute(o).contiguous().permute([*map(o.index, range(x.ndim))]) for o in orders]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("disabled", ["", "packed-products"])
+def test_batches_of_products_in_every_layout(monkeypatch, dtype, disabled):
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+    nodes = [graphs.node("MatMul", ["a", "b"], ["c"])]
+    model = graphs.model(nodes, {"a": np.ones(()), "b": np.ones(())}, ["c"])
+    for declared in model.graph.input:
+        declared.type.tensor_type.ClearField("shape")
+        declared.type.tensor_type.elem_type = ONNX_TYPES[dtype]
+    program = _C.Program(model.SerializeToString(), [], providers.environment())
+    for batches in itertools.product([(1, 2), (3, 1), (3, 2)], repeat=2):
+        a, lefts = in_every_order((*batches[0], 64, 70), dtype)
+        b, rights = in_every_order((*batches[1], 70, 66), dtype)
+        expected = a.double() @ b.double()
+        for operands in itertools.product(lefts, rights):
+            (result,), _ = program.forward(operands, None, 2, None)
+            assert_near(torch.from_dlpack(result), expected, [x.stride() for x in operands])
 
 
 def gradient_ending_in_zeros(rows):

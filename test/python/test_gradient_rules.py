@@ -81,6 +81,8 @@ def test_every_rule_has_a_case():
         "ortt::Rotary",
         "internal::Saved",
     }
+    # These are in test_fused_products.py.
+    covered |= {"ortt::ProjectedCrossEntropy", "internal::ProjectedLoss", "internal::Logits"}
     for (case,) in (param.values for param in CASES):
         # The second derivative runs the rules of the backward nodes.
         for model in (case.model, differentiate(case.model, case.wrt, case.seeded)):

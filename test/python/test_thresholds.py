@@ -151,15 +151,13 @@ def test_winograd_convolutions(monkeypatch):
         ((4, 33, 7, 7), 35, True),
         # It comes before the product over patches.
         ((4, 32, 7, 7), 197, True),
-        # Its products have blocks of 144 tiles, and the weights' gradient has a depth of 256.
-        ((4, 32, 12, 12), 33, True),
-        ((3, 32, 14, 14), 33, True),
-        ((4, 32, 16, 16), 33, True),
-        ((2, 32, 6, 86), 33, True),
-        # A pass takes 1024 small tiles of these, or 455 large ones. The last may be partly empty.
-        ((4, 32, 32, 32), 32, True),
-        ((5, 32, 10, 82), 32, True),
-        ((1, 32, 122, 122), 32, True),
+        # A pass takes 128 tiles, of 2 by 2 pixels in forward and 4 by 4 in backward. The last may be
+        # partly empty.
+        ((2, 32, 16, 16), 33, True),
+        ((3, 32, 2, 86), 33, True),
+        ((2, 32, 32, 32), 33, True),
+        ((3, 32, 4, 170), 33, True),
+        ((1, 32, 66, 66), 32, True),
     ):
         inputs = variable(*image), variable(filters, image[1], 3, 3)
         monkeypatch.setenv("ORTT_DISABLE", "")
@@ -237,7 +235,7 @@ def test_many_threads(threads):
     check = Checker(with_rows_kept, [torch.clone])
     for kept, k, n in ((400, 70, 300), (3, 2000, 9), (150, 20, 700)):
         check(*operands_with_rows_kept(kept, k, n))
-    layers = nn.Conv2d(32, 32, 3), nn.Conv2d(32, 32, 3, groups=32), nn.GroupNorm(4, 32), nn.GELU()
+    layers = nn.Conv2d(32, 32, 3), nn.Conv2d(32, 32, 3, groups=32), nn.GELU(), nn.GroupNorm(4, 32)
     check = Checker(nn.Sequential(*layers), [torch.clone])
     for shape in ((1, 32, 60, 60), (5, 32, 17, 19)):
         check(variable(*shape))

@@ -1,5 +1,6 @@
 #include "training_ops/cpu/onednn.h"
 
+#include <algorithm>
 #include <array>
 #include <dnnl.hpp>
 #include <string_view>
@@ -75,6 +76,14 @@ Primitive Reorder(KernelContext& context, const Desc& from, const Desc& to) {
   return {context,
           dnnl::reorder::primitive_desc(Engine(), from, Engine(), to, OwnScratchpad()),
           {DNNL_ARG_FROM, DNNL_ARG_TO}};
+}
+
+bool HasInterleavedMatrices(const Layout& x) {
+  const int64_t line = std::ranges::max(SubDims(x.strides, -2));
+  for (int64_t axis = 0; axis < x.rank() - 2; ++axis) {
+    if (x.shape[axis] > 1 && x.strides[axis] < line) return true;
+  }
+  return false;
 }
 
 dnnl::matmul::primitive_desc DescribeMatMul(const ProductLayouts& x,
@@ -173,6 +182,8 @@ bool MultipliesHalves(DType dtype) {
 }
 
 std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductLayouts& layouts) {
+  // With AVX-512, oneDNN reads the wrong elements of some such operands, as of one sequence's keys.
+  if (HasInterleavedMatrices(layouts.b)) return std::nullopt;
   const ScopedThreads threads(context.threads());
   dnnl::matmul::primitive_desc description;
   try {
@@ -180,8 +191,7 @@ std::optional<Kernel> PrepareOneDnnMatMul(KernelContext& context, const ProductL
   } catch (const dnnl::error&) {
     return std::nullopt;
   }
-  const bool is_slow = std::string_view(description.impl_info_str()).starts_with("ref");
-  if (is_slow && !IsHalf(layouts.a.dtype)) return std::nullopt;  // Our loops lack half types.
+  if (std::string_view(description.impl_info_str()).starts_with("ref")) return std::nullopt;
 
   std::vector<int> roles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
   if (layouts.is_swapped) std::swap(roles[0], roles[1]);

@@ -16,16 +16,15 @@ using Points = std::array<float*, 36>;
 
 // How a result is cut into square tiles, and its tiles into passes whose transforms stay in cache.
 struct Tiles {
-  Tiles(const Convolution& conv, const Dims& result, int64_t tile_side)
+  Tiles(const Convolution& conv, const Dims& result, int64_t tile_side, int64_t threads = 1)
       : side(tile_side),
         points((side + 2) * (side + 2)),
         down(CeilDiv(result[2], side)),
         across(CeilDiv(result[3], side)),
         count(result[0] * down * across) {
-    // Each pass reads all the weights, so it needs enough tiles to hide that.
-    constexpr int64_t kPassElements = 1 << 20, kShortestPass = 256;
-    const int64_t most =
-        std::max(kPassElements / (points * (conv.w[0] + conv.w[1])), kShortestPass);
+    // Short passes also keep the sums of the weights' gradient accurate. But each reads all the
+    // weights, and has to occupy every thread.
+    const int64_t most = std::max({int64_t{128}, std::min(conv.w[0], conv.w[1]), 32 * threads});
     in_pass = CeilDiv(count, CeilDiv(count, most));
   }
 
@@ -42,8 +41,8 @@ struct Tiles {
 
 // Only gradients may use large tiles. In those, rounding errors spread from each pixel to the whole
 // tile. In forward, that would break the exact zeros and ties on which ReLU and max pooling decide.
-Tiles TilesOfGradient(const Convolution& conv, const Dims& result) {
-  const Tiles small(conv, result, 2), large(conv, result, 4);
+Tiles TilesOfGradient(const Convolution& conv, const Dims& result, int threads) {
+  const Tiles small(conv, result, 2, threads), large(conv, result, 4, threads);
   return large.Cost(conv) < small.Cost(conv) && IsEnabled("large-tiles") ? large : small;
 }
 
@@ -200,7 +199,8 @@ void NameMethod(KernelContext& context, const Tiles& tiles) {
 // The input's gradient is a convolution too, with the weights flipped and transposed.
 Kernel Convolve(KernelContext& context, const Convolution& conv, bool is_gradient) {
   const Dims& pads = conv.window.pads_before;
-  const Tiles tiles = is_gradient ? TilesOfGradient(conv, conv.x) : Tiles(conv, conv.y, 2);
+  const Tiles tiles = is_gradient ? TilesOfGradient(conv, conv.x, context.threads())
+                                  : Tiles(conv, conv.y, 2, context.threads());
   NameMethod(context, tiles);
   context.RequireRowMajor(1);
   context.ChooseOrder(0, ChannelsLast(4));
@@ -222,7 +222,7 @@ Kernel Convolve(KernelContext& context, const Convolution& conv, bool is_gradien
 }
 
 Kernel WeightGradient(KernelContext& context, const Convolution& conv) {
-  const Tiles tiles = TilesOfGradient(conv, conv.y);
+  const Tiles tiles = TilesOfGradient(conv, conv.y, context.threads());
   NameMethod(context, tiles);
   context.RequireOrder(1, ChannelsLast(4));
   const TiledImage x(context, tiles, conv.x, conv.window.pads_before), dy(context, tiles, conv.y);

@@ -53,6 +53,12 @@ def trainer_steps():
     return 10_000, lambda _: trainer.step({"x": np.ones((32, 6)), "target": np.ones((32, 3))})
 
 
+def image_sizes():
+    model = strict(torch.nn.Conv2d(8, 8, 7, groups=8))
+    # Each height gets its own plans. The tallest comes first, so that tensors need no more room.
+    return 40, lambda index: model(torch.ones(1, 8, 224 - index, 224)).sum().backward()
+
+
 def shapes():
     model = strict(torch.nn.Sequential(torch.nn.Conv1d(4, 8, 3), torch.nn.GELU()))
     # oneDNN's cache is full after 600 shapes.
@@ -89,7 +95,8 @@ def modules():
 
 
 SCENARIOS = {
-    f.__name__: f for f in (steps, trainer_steps, shapes, forwards_alone, exceptions, modules)
+    f.__name__: f
+    for f in (steps, trainer_steps, image_sizes, shapes, forwards_alone, exceptions, modules)
 }
 
 
