@@ -6,12 +6,10 @@ are timed afterwards.
 """
 
 import argparse
-import concurrent.futures
 import ctypes
 import dataclasses
 import itertools
 import math
-import multiprocessing
 import os
 import statistics
 import tempfile
@@ -25,6 +23,7 @@ import memory
 import torch
 import workloads
 from tables import head, row
+from turns import PAUSE_SECONDS, new_process
 
 
 def _in_runtime(model: torch.nn.Module) -> Any:
@@ -43,8 +42,6 @@ WRAPPERS: dict[str, Callable[[torch.nn.Module], Any]] = {
 }
 WARM_UP_STEPS = 3
 SECONDS_PER_TURN = 0.2
-# Idle OpenMP threads spin for a while, and must not slow the next process's turn.
-PAUSE_SECONDS = 0.05
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
@@ -133,12 +130,8 @@ class Measurement:
         return statistics.median(self.steps)
 
 
-def _process() -> concurrent.futures.ProcessPoolExecutor:
-    return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
 def measure(name: str, wrappers: list[str], setting: Setting) -> dict[str, Measurement]:
-    processes = {wrapper: _process() for wrapper in wrappers}
+    processes = {wrapper: new_process() for wrapper in wrappers}
     with tempfile.TemporaryDirectory() as cache:
         results = {
             w: Measurement(p.submit(_start, name, w, cache, setting).result())
@@ -172,7 +165,7 @@ def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
 
     is_cuda = setting.device == "cuda"
     hardware = torch.cuda.get_device_name() if is_cuda else f"{torch.get_num_threads()} threads"
-    with _process() as process:
+    with new_process() as process:
         peak = process.submit(floors.peak_rate, setting.device).result()
     print(f"torch {torch.__version__}, {hardware}")
     if setting.scale != 1:
@@ -180,7 +173,7 @@ def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
     print(f"The fastest product runs at {peak / 1e9:.0f} GFLOP/s.\n")
     measured: dict[str, dict[str, Measurement]] = {}
     for name in names:
-        with _process() as checker:
+        with new_process() as checker:
             checker.submit(agreement.check, name, setting.device, setting.scale).result()
             floor = checker.submit(floors.operations, name, setting.scale).result() / peak
         results = measured[name] = measure(name, wrappers, setting)

@@ -19,13 +19,11 @@ import numpy as np
 import torch
 import workloads
 from tables import head, row
-from turns import medians
+from turns import PAUSE_SECONDS, medians
 
 from onnxruntime_training import ORTModule
 
 SECONDS_PER_TURN = 0.2
-# Each library's idle threads spin for a while, and must not slow the next one's turn.
-PAUSE_SECONDS = 0.05
 LOSS_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-4
 
 Step = Callable[[], object]

@@ -1,26 +1,26 @@
 """Times whole jobs from a cold start, with capture, changing shapes and the optimizer included.
 
-Each job runs in three new processes, one after the other: in eager, in ORTModule, and in ORTModule
-with `training_outputs=["loss"]`. A process's peak memory includes its libraries and its model.
+Each job runs in three new processes: in eager, in ORTModule, and in ORTModule with
+`training_outputs=["loss"]`. They take each step in turn, so that a change in the machine's speed
+affects all three alike. A process's peak memory includes its libraries and its model.
 """
 
-import concurrent.futures
+import contextlib
 import dataclasses
 import enum
 import math
-import multiprocessing
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jobs
 import memory
 import torch
 from tables import head, row
+from turns import PAUSE_SECONDS, new_process
 
-_Result = TypeVar("_Result")
 _Summary = Callable[[Sequence[float]], float]
 
 TRAINER = "smollm2_trainer"
@@ -44,18 +44,13 @@ class _Side(enum.Enum):
 class _Run:
     seconds: list[float]  # Of each step.
     capture_seconds: float
-    seconds_with_known_shapes: list[float]  # Of the same steps again.
-    peak_bytes: float  # This and the loss are from the end of the first pass through the batches.
+    peak_bytes: float
     loss: float
     loss_tolerance: float | None  # None if the job is random, as with dropout.
 
     @property
     def step(self) -> float:
         return statistics.mean(self.seconds[_SETTLING_STEPS:])
-
-    @property
-    def known_step(self) -> float:
-        return statistics.mean(self.seconds_with_known_shapes[_SETTLING_STEPS:])
 
 
 def _prepare() -> None:
@@ -83,32 +78,65 @@ def _capture_seconds(module: Any) -> float:
     return float(counts.capture_seconds)
 
 
-def _loop(name: str, side: _Side) -> _Run:
-    _prepare()
-    model, batches = (jobs.JOBS | jobs.SHORT_JOBS)[name]()
-    module = _wrapped(model.train(), side)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, 1e-5, fused=True)
-    losses = []
+class _Loop:
+    """One job on one side. There is one in each worker process."""
 
-    def step(batch: jobs.Batch) -> float:
+    current: "_Loop"
+
+    def __init__(self, name: str, side: _Side) -> None:
+        _prepare()
+        self._model, self._batches = (jobs.JOBS | jobs.SHORT_JOBS)[name]()
+        self._module = _wrapped(self._model.train(), side)
+        trained = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
+        self._optimizer = torch.optim.AdamW(trained, 1e-5, fused=True)
+        self._random_state = torch.get_rng_state()
+        self._seconds: list[float] = []
+        self._loss = math.nan
+
+    def step(self) -> None:
         started = time.perf_counter()
-        loss = module(**batch).loss
+        loss = self._module(**self._batches[len(self._seconds)]).loss
         loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
-        return time.perf_counter() - started
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        self._loss = loss.item()
+        self._seconds.append(time.perf_counter() - started)
 
-    random_state = torch.get_rng_state()
-    seconds = list(map(step, batches))
-    peak, last_loss = memory.peak_bytes(), losses[-1]
-    is_random = not torch.equal(random_state, torch.get_rng_state())
-    tolerance = None if is_random else max(_LOSS_TOLERANCES[p.dtype] for p in model.parameters())
-    if side is _Side.EAGER:
-        return _Run(seconds, 0, [], peak, last_loss, tolerance)
-    again = list(map(step, batches)) if side is _Side.OURS else []
-    return _Run(seconds, _capture_seconds(module), again, peak, last_loss, tolerance)
+    def summary(self) -> _Run:
+        is_random = not torch.equal(self._random_state, torch.get_rng_state())
+        tolerance = max(_LOSS_TOLERANCES[p.dtype] for p in self._model.parameters())
+        capture = 0 if self._module is self._model else _capture_seconds(self._module)
+        return _Run(
+            self._seconds,
+            capture,
+            memory.peak_bytes(),
+            self._loss,
+            None if is_random else tolerance,
+        )
+
+
+def _start(name: str, side: _Side) -> None:
+    _Loop.current = _Loop(name, side)
+
+
+def _step() -> None:
+    _Loop.current.step()
+
+
+def _summary() -> _Run:
+    return _Loop.current.summary()
+
+
+def _run_job(name: str) -> list[_Run]:
+    with contextlib.ExitStack() as stack:
+        processes = {side: stack.enter_context(new_process()) for side in _Side}
+        for started in [process.submit(_start, name, side) for side, process in processes.items()]:
+            started.result()
+        for _ in range(jobs.STEPS):
+            for process in processes.values():
+                time.sleep(PAUSE_SECONDS)
+                process.submit(_step).result()
+        return [process.submit(_summary).result() for process in processes.values()]
 
 
 def _in_trainer(side: _Side) -> tuple[float, float, float]:
@@ -141,14 +169,6 @@ def _in_trainer(side: _Side) -> tuple[float, float, float]:
     return time.perf_counter() - started, memory.peak_bytes(), loss
 
 
-def _on_each_side(work: Callable[..., _Result], *arguments: object) -> list[_Result]:
-    results = []
-    for side in _Side:
-        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as new:
-            results.append(new.submit(work, *arguments, side).result())
-    return results
-
-
 def _headings(unit: str) -> list[str]:
     return [f"{side.value} {unit}" for side in _Side]
 
@@ -173,7 +193,7 @@ def _compare_speed(names: list[str]) -> dict[str, list[_Run]]:
     head("job", *_headings("step s"), *_SPEED_UPS)
     measured, ratios = {}, []
     for name in names:
-        measured[name] = _on_each_side(_loop, name)
+        measured[name] = _run_job(name)
         steps = [run.step for run in measured[name]]
         ratios.append(_speed_ups(steps))
         row(name, *(f"{figure:.2f}" for figure in (*steps, *ratios[-1])))
@@ -183,12 +203,11 @@ def _compare_speed(names: list[str]) -> dict[str, list[_Run]]:
 
 def _compare_starts(measured: dict[str, list[_Run]]) -> None:
     print()
-    first_step = ("eager first s", "ortt first s", "of it capture", "extra eager steps")
-    head("job", *first_step, "new ÷ known shape")
+    head("job", "eager first s", "ortt first s", "of it capture", "extra eager steps")
     for name, (eager, ours, _) in measured.items():
         extra = (ours.seconds[0] - eager.seconds[0]) / eager.step
         first = (eager.seconds[0], ours.seconds[0], ours.capture_seconds, extra)
-        row(name, *(f"{figure:.2f}" for figure in (*first, ours.step / ours.known_step)))
+        row(name, *(f"{figure:.2f}" for figure in first))
 
 
 def _compare_memory(measured: dict[str, list[_Run]]) -> None:
@@ -220,7 +239,11 @@ def _compare_losses(measured: dict[str, list[_Run]]) -> list[str]:
 def _compare_in_trainer() -> None:
     print()
     head("job", *_headings("s"), *_SPEED_UPS, *_SHARES, *_headings("loss"))
-    seconds, peaks, losses = zip(*_on_each_side(_in_trainer), strict=True)
+    results = []
+    for side in _Side:
+        with new_process() as process:
+            results.append(process.submit(_in_trainer, side).result())
+    seconds, peaks, losses = zip(*results, strict=True)
     row(
         TRAINER,
         *(f"{figure:.1f}" for figure in seconds),

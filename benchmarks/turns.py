@@ -1,8 +1,17 @@
 """Times actions that take turns, so that a change in the machine's speed affects all alike."""
 
+import concurrent.futures
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Sequence
+
+# Idle threads spin for a while, and must not slow the next contender's turn.
+PAUSE_SECONDS = 0.05
+
+
+def new_process() -> concurrent.futures.ProcessPoolExecutor:
+    return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def medians(

@@ -10,7 +10,7 @@ namespace ortt::python {
 namespace {
 
 // Calls `visit` on each item, or on each key and value of a plain dict, until it returns false.
-// A step has pushed the items out of the cache, and a dict's are not touched.
+// PyDict_Next does not touch the items, which saves a cache miss for each.
 template <typename Visitor>
 bool AllItems(nb::handle collection, Visitor visit) {
   if (PyDict_CheckExact(collection.ptr())) {

@@ -11,7 +11,8 @@ namespace {
 
 // If no result is this large, the search costs more than it can save.
 constexpr int64_t kLeastResultBytes = 1 << 15;
-// The steps that move run whole, and their results live longer. They may write one part in so many.
+// The steps that move to the front skip nothing, and their results live longer. So together they
+// may write only an eighth of the bytes that the plan writes.
 constexpr int64_t kMovedShare = 8;
 
 int64_t BytesWritten(const Plan& plan, const Step& step) {
@@ -84,8 +85,8 @@ class EarlySteps {
   int64_t budget_ = 0;
 };
 
-// A partial output is right where the plan's steps read it. If none reads it, or anything computed
-// along with it, there is nothing to go by.
+// A partial output is computed only where the plan's steps read it. If no step reads it, or another
+// result of the same step, its needed rows are unknown, and so it is computed whole.
 void CompleteUnreadOutputs(Plan& plan) {
   std::vector<bool> is_used(plan.buffers.size());
   for (const Step& step : plan.steps) {

@@ -15,7 +15,6 @@ import os
 import pathlib
 import re
 import sys
-import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -304,6 +303,7 @@ class Snapshot:
 
     def _visit_module(self, module: nn.Module, path: str) -> None:
         self._visit_read(functools.partial(type, module), path, 0)
+        self.watches.append(ReadOnlyWatch(functools.partial(vars, module), path))
         self.watches.append(ContainerWatch(vars(module), path, owner=module))
         for key, value in vars(module).items():
             if key in private.MODULE_REGISTRIES:
@@ -388,7 +388,8 @@ class Snapshot:
         attributes = getattr(value, "__dict__", None)
         if not isinstance(attributes, dict):
             return
-        if isinstance(value, threading.local):  # Each thread sees a different __dict__.
+        # A __dict__ can be replaced, and in a threading.local each thread sees a different one.
+        if vars(value) is attributes:
             self.watches.append(ReadOnlyWatch(functools.partial(vars, value), path))
         self.watches.append(ContainerWatch(attributes, path, owner=value))
         for key, item in attributes.items():

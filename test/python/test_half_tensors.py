@@ -13,9 +13,11 @@ HALVES = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=s
 @pytest.mark.skipif(not IS_TUNED, reason="products run in oneDNN")
 @HALVES
 def test_half_weights_are_read_as_they_are(dtype):
-    check = Checker(
-        lambda x, w: [x @ w.to(x.dtype), F.linear(x[:, :70], w.to(x.dtype))], EVERY_PLACEMENT
-    )
+    def products(x, w):
+        wide = (-w).to(x.dtype)
+        return x @ wide, F.linear(x[:, :70], wide)
+
+    check = Checker(products, EVERY_PLACEMENT)
     for rows, depth in [(3, 70), (337, 385), (50, 129)]:
         check(variable(rows, depth), torch.randn(depth, 70).to(dtype))
         products = check.steps("MatMul", forward_only=True)
@@ -65,6 +67,31 @@ def test_adapters_input_is_saved_as_a_half(monkeypatch, dtype, disabled):
         x = torch.randn(rows, 16, dtype=dtype)
         twins.step(x)
         assert saved_types(twins.ours, x) == [torch.float32 if disabled else dtype]
+
+
+@HALVES
+@pytest.mark.parametrize("disabled", ["", "recompute", "save-halves"])
+@pytest.mark.parametrize("is_input", [True, False])
+def test_widened_copy_is_saved_with_every_row_of_its_product(
+    monkeypatch, dtype, disabled, is_input
+):
+    def heads(m, x):
+        wide = (x if is_input else -x).float()
+        return (
+            m.each(wide).square().mean() + m.first(F.layer_norm(wide, [128]))[:, 0].square().mean()
+        )
+
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+    twins = Twins(Lambda(heads, each=nn.Linear(128, 128), first=nn.Linear(128, 128)))
+    for shape in [(4, 50, 128), (3, 70, 128)]:
+        twins.step(torch.randn(shape, dtype=dtype))
+
+
+def test_half_product_with_a_column_of_a_matrix():
+    for product in (lambda a, b: a @ b[:, 0], lambda a, b: a[:, :1] @ b[:, :1].T):
+        check = Checker(product, EVERY_PLACEMENT)
+        for rows in (32, 5):
+            check(*(variable(*shape, dtype=torch.bfloat16) for shape in ((rows, 64), (64, 7))))
 
 
 def test_half_input_may_change_after_it_was_widened():

@@ -283,7 +283,7 @@ def test_random_networks(seed):
     end = chance.choice(ENDS)
 
     def forward(self, x, mask, labels):
-        values = [self.linear(x)]
+        values = [self.linear(x) * self.w]
         for layer, earlier in steps:
             values.append(layer(self, values[-1], values[earlier], mask))
         return end(self.last(values[-1]), labels)

@@ -385,8 +385,8 @@ class Gradient {
     });
   }
 
-  // The others of these queries get a gradient of zeros. Forward may have skipped them, and then
-  // their statistics could overflow the weights.
+  // Returns the queries whose result has a gradient, and writes zeros for the rest. Forward may
+  // have skipped those, and then their statistics could overflow the weights.
   Region RowsWithGradient(const KernelArgs& args, int64_t batch, int64_t head,
                           const Region& queries) const {
     const Strided<const T> dy = dy_.Of(args.in<T>(kGradient), batch, head);

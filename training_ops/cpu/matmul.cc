@@ -154,7 +154,7 @@ Kernel MatMul(KernelContext& context) {
       (dtype == DType::kFloat32 && work >= kLeastLargeProduct)) {
     if (auto kernel = TryLarge(context)) return *kernel;
     context.RequireRowMajor(0);
-    if (!IsBlasLike(Tidy(context.input(1)))) context.RequireRowMajor(1);
+    if (!AsMatrices(context)) context.RequireRowMajor(1);
     if (auto kernel = TryLarge(context)) return *kernel;
   }
   ORTT_CHECK(!context.call()[3], "only a large product can add a matrix");

@@ -1,4 +1,5 @@
 #include "training_ops/passes/fuse_elementwise.h"
+#include "training_ops/passes/partial_saves.h"
 
 #include <algorithm>
 #include <map>
@@ -30,12 +31,7 @@ class Fuser {
       : graph_(graph),
         registry_(registry),
         most_nodes_(most_nodes),
-        returned_(graph.outputs.begin(), graph.outputs.end()) {
-    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-      if (registry.Get(node->op).view && returned_.contains(node->outputs[0]))
-        returned_.insert(node->inputs[0]);
-    }
-  }
+        returned_(FindReturnedValues(graph, registry)) {}
 
   void Run() && {
     std::vector<Node> nodes = std::move(graph_.nodes);
@@ -202,7 +198,7 @@ class Fuser {
   Graph& graph_;
   const Registry& registry_;
   size_t most_nodes_;
-  std::set<ValueId> returned_;  // The graph's outputs, and what they are views of.
+  std::set<ValueId> returned_;
   bool is_enabled_ = most_nodes_ > 1 && IsEnabled("fuse-elementwise");
   std::vector<Group> groups_;
   std::unordered_map<ValueId, Writer> writer_;

@@ -1,4 +1,6 @@
 // Keeps half tensors as they are, so that no widened copy of them is made or saved.
+#include <array>
+
 #include "training_ops/definitions/products.h"
 #include "training_ops/passes/rules.h"
 
@@ -7,6 +9,11 @@ namespace {
 
 Pattern AnyHalf() {
   return Pattern::Satisfying("a half tensor", [](Value x) { return IsHalf(x.dtype()); });
+}
+
+Rule::Condition IsNotReturned(const PassContext& context, const Pattern& wide) {
+  return {"the widened tensor is not saved or returned",
+          [=, &returned = context.returned](M m) { return !returned.contains(m[wide].id()); }};
 }
 
 // The half tensor that `wide` was cast from, under the same views.
@@ -33,12 +40,13 @@ Rules WidenedCopyRules(const PassContext& context) {
 }
 
 // An embedding widens the rows that it has picked, and not its whole table.
-Rules HalfTableRules(const PassContext&) {
-  const Pattern table = AnyHalf(), indices;
-  const Pattern rows = Apply("Gather", Apply("Cast", table), indices);
+Rules HalfTableRules(const PassContext& context) {
+  const Pattern table = AnyHalf(), wide = Apply("Cast", table), indices;
+  const Pattern rows = Apply("Gather", wide, indices);
   return {{
       .pattern = rows,
-      .conditions = {HasType(rows, DType::kFloat32, "the rows are float32")},
+      .conditions = {HasType(rows, DType::kFloat32, "the rows are float32"),
+                     IsNotReturned(context, wide)},
       .replacement =
           [=](M m) {
             return Cast(Op("Gather", {m[table], m[indices]}, m.call(rows).attributes),
@@ -50,24 +58,25 @@ Rules HalfTableRules(const PassContext&) {
 
 // Sums and the result stay float32, so reading the halves themselves changes no value.
 Rules HalfProductRules(const PassContext& context) {
-  const auto widened = [&](const Pattern& half) {
-    return Viewed(context.registry, Apply("Cast", half));
-  };
   const Pattern half_a = AnyHalf(), half_b = AnyHalf();
-  const Pattern a = widened(half_a), b = widened(half_b);
+  const std::array wide = {Apply("Cast", half_a), Apply("Cast", half_b)};
+  const Pattern a = Viewed(context.registry, wide[0]), b = Viewed(context.registry, wide[1]);
   const auto product_of = [](const Pattern& left, const Pattern& right) {
     return Either(Apply("MatMul", left, right), Apply(kFusedMatMul, left, right));
   };
-  const auto narrowing = [](const Pattern& product, const std::vector<int>& operands) -> Rule {
-    return {.pattern = product,
-            .conditions = {HasType(product, DType::kFloat32, "the product is float32")},
-            .replacement =
-                [=](M m) {
-                  Call call = m.call(product);
-                  for (const int index : operands) call.inputs[index] = Narrowed(m, call[index]);
-                  return Op(kFusedMatMul, call.inputs, call.attributes);
-                },
-            .may_share = true};
+  const auto narrowing = [&](const Pattern& product, const std::vector<int>& operands) {
+    Rule rule = {.pattern = product,
+                 .conditions = {HasType(product, DType::kFloat32, "the product is float32")},
+                 .replacement =
+                     [=](M m) {
+                       Call call = m.call(product);
+                       for (const int index : operands)
+                         call.inputs[index] = Narrowed(m, call[index]);
+                       return Op(kFusedMatMul, call.inputs, call.attributes);
+                     },
+                 .may_share = true};
+    for (const int index : operands) rule.conditions.push_back(IsNotReturned(context, wide[index]));
+    return rule;
   };
   Rule both = narrowing(product_of(a, b), {0, 1});
   if (context.device->has_packed_products)

@@ -60,8 +60,8 @@ constexpr auto kTotalOperators = std::to_array<std::string_view>({"Abs",
                                                                   "ortt::Moments",
                                                                   "ortt::SumToShape"});
 
-// The kernels of these write each result wherever they write the first, or the first wherever
-// another is needed. Their gradients, through ortt::Vjp for the last four, are total too.
+// These compute all their results for the same rows, so a saved result that forward does not read
+// is still right where it matters. Their gradients are finite for finite inputs too.
 constexpr auto kLayersWithSeveralResults = std::to_array<std::string_view>(
     {"ortt::Attention", "ortt::CrossEntropy", "ortt::Moments", "ortt::GeneralAttention",
      "ortt::GatherLogSoftmax", "ortt::ProjectedCrossEntropy", "ortt::Rotary"});
@@ -166,7 +166,7 @@ bool FindElementwiseSources(const Graph& graph, const std::vector<int>& producer
   return is_elementwise;
 }
 
-// The values whose gradient, or whose use in one, may go beyond the rows that forward reads.
+// The values of which backward may need rows that forward does not read.
 std::vector<bool> FindReadBeyondForward(const Graph& graph, const Registry& registry) {
   const std::vector<int> producers = graph.Producers();
   std::vector<bool> is_beyond(graph.values.size()), has_such_sources(graph.values.size());
@@ -181,11 +181,8 @@ std::vector<bool> FindReadBeyondForward(const Graph& graph, const Registry& regi
     const bool spreads =
         std::ranges::any_of(node->outputs, [&](ValueId v) { return has_such_sources[v]; });
     const bool is_split = node->outputs.size() > 1 && !Has(kLayersWithSeveralResults, node->op);
-    // A product may read a half tensor in place of its widened copy.
-    const bool widens =
-        registry.Get(node->op).copies && IsHalf(graph.values[node->inputs[0]].dtype);
     for (const ValueId value : node->outputs)
-      is_beyond[value] = is_beyond[value] || spreads || is_split || widens;
+      is_beyond[value] = is_beyond[value] || spreads || is_split;
     for (const ValueId value : node->inputs) {
       if (value != kNoValue && spreads) has_such_sources[value] = true;
     }
@@ -222,6 +219,15 @@ std::vector<bool> FindPartialSaves(const TrainingGraphs& graphs, const Registry&
                stderr);
   }
   return is_partial;
+}
+
+std::set<ValueId> FindReturnedValues(const Graph& graph, const Registry& registry) {
+  std::set<ValueId> returned(graph.outputs.begin(), graph.outputs.end());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const OpDef* const def = registry.Find(node->op);
+    if (def && def->view && returned.contains(node->outputs[0])) returned.insert(node->inputs[0]);
+  }
+  return returned;
 }
 
 }  // namespace ortt

@@ -8,6 +8,7 @@
 #include "core/passes/prune.h"
 #include "core/passes/verify.h"
 #include "training_ops/passes/fuse_elementwise.h"
+#include "training_ops/passes/partial_saves.h"
 #include "training_ops/passes/rules.h"
 
 namespace ortt {
@@ -106,7 +107,8 @@ void Recognize(Graph& graph, const Registry& registry, const ValueIds& wrt) {
 }
 
 void OptimizeFor(const DeviceTraits& device, Graph& graph, const Registry& registry) {
-  Run(Phase::kPlanning, graph, {.registry = registry, .device = &device});
+  Run(Phase::kPlanning, graph,
+      {.registry = registry, .device = &device, .returned = FindReturnedValues(graph, registry)});
 }
 
 }  // namespace ortt

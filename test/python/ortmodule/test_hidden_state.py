@@ -272,3 +272,15 @@ def test_other_effects_are_declined_and_leave_no_mark(effect):
     with pytest.raises(RuntimeError, match=r"forward (calls|(may )?draw|changes|leaves|goes)"):
         strict(stateless(lambda x: (effect(x), x * 2)[1]))(x)
     assert (vars(x), torch.is_grad_enabled()) == ({}, True)
+
+
+@pytest.mark.parametrize("owner", [lambda m: m, lambda m: m.options], ids=["module", "object"])
+def test_replaced_dict_of_attributes_is_noticed(owner):
+    options = type("Options", (), {})()
+    options.scale = 2
+    module = Lambda(lambda m, x: x * m.scale * m.options.scale, scale=2, options=options)
+    ours = strict(module)
+    for scale, x in ((3, variable(4)), (5, variable(6))):
+        ours(x)
+        owner(module).__dict__ = vars(owner(module)) | {"scale": scale}
+        assert torch.equal(ours(x), module(x))
