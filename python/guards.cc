@@ -43,7 +43,8 @@ bool HaveItems(const nb::list& collections, const nb::list& items) {
     const Py_ssize_t count = PyTuple_Size(expected);
     Py_ssize_t next = 0;
     const auto is_next = [&](PyObject* item) {
-      return next < count && item == PyTuple_GetItem(expected, next++);
+      if (next == count) return false;
+      return item == PyTuple_GetItem(expected, next++);
     };
     if (!AllItems(PyList_GetItem(collections.ptr(), index), is_next) || next != count) return false;
   }

@@ -70,7 +70,8 @@ class EarlySteps {
       const int index = pending.back();
       pending.pop_back();
       if (index < 0 || is_early_[index] || !added.insert(index).second) continue;
-      if ((left -= BytesWritten(plan_, plan_.steps[index])) < 0) return;
+      left -= BytesWritten(plan_, plan_.steps[index]);
+      if (left < 0) return;
       for (const Place& place : plan_.steps[index].inputs) {
         if (place.buffer >= 0) pending.push_back(writers_[place.buffer]);
       }

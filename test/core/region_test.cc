@@ -16,8 +16,12 @@ Region RegionOf(const Bits& bits) {
 
 TEST(Region, AgreesWithSetsOfBits) {
   std::mt19937_64 chance(1);  // NOLINT(*-msc32-c,*-msc51-cpp,*-random-generator-seed)
+  const auto sparse = [&] {
+    const uint64_t half = chance();
+    return Bits(half & chance());
+  };
   for (int round = 0; round < 300; ++round) {
-    const Bits a = chance() | chance(), b = chance() & chance();
+    const Bits a = ~sparse(), b = sparse();
     EXPECT_EQ(RegionOf(a) | RegionOf(b), RegionOf(a | b));
     EXPECT_EQ(RegionOf(a) & RegionOf(b), RegionOf(a & b));
     EXPECT_EQ(RegionOf(a) - RegionOf(b), RegionOf(a & ~b));

@@ -93,8 +93,8 @@ Region Items::Fill(const KernelArgs& args, int output, const Region& items, doub
   VisitWidth(dtype, [&]<typename T>(T) {
     const T bits = *scalar.data<T>();
     Workers(threads_, bytes.count() / 8).Over(bytes, kAlignment, [&](int, auto begin, auto end) {
-      std::fill(args.out<T>(output) + begin / sizeof(T), args.out<T>(output) + end / sizeof(T),
-                bits);
+      std::byte* const data = args.out<std::byte>(output);
+      std::fill(reinterpret_cast<T*>(data + begin), reinterpret_cast<T*>(data + end), bits);
     });
   });
   return bytes;
