@@ -54,8 +54,8 @@ def test_blocks_of_packed_products():
     check = Checker(lambda a, w, bias: F.linear(a, w, bias), EVERY_PLACEMENT)
     # One thread meets the limits of a block at these very sizes.
     torch.set_num_threads(1)
-    # A block has 144 rows and a depth of 256 with AVX2, and 336 and 384 with AVX-512. It has 48 rows
-    # if there are at most four panels, of 16 or 64 columns each. 1024 columns stay packed.
+    # A block has 144 rows and a depth of 256 with AVX2, and 336 and 384 with AVX-512. It has 48
+    # rows if there are at most four panels, of 16 or 64 columns each. 1024 columns stay packed.
     sizes = [(144, 256, 65), (145, 257, 65), (336, 384, 257), (337, 385, 257)]
     sizes += [(48, 200, 64), (49, 200, 64), (49, 50, 256), (337, 20, 1024), (337, 20, 1025)]
     # The rows that are left over go in tiles of five, four, three or one.
@@ -151,8 +151,8 @@ def test_winograd_convolutions(monkeypatch):
         ((4, 33, 7, 7), 35, True),
         # It comes before the product over patches.
         ((4, 32, 7, 7), 197, True),
-        # A pass takes 128 tiles, of 2 by 2 pixels in forward and 4 by 4 in backward. The last may be
-        # partly empty.
+        # A pass takes 128 tiles, of 2 by 2 pixels in forward and 4 by 4 in backward. The last may
+        # be partly empty.
         ((2, 32, 16, 16), 33, True),
         ((3, 32, 2, 86), 33, True),
         ((2, 32, 32, 32), 33, True),
