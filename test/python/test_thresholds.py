@@ -109,10 +109,11 @@ def test_blocks_of_products_that_skip_rows():
 @pytest.mark.parametrize("views", [16, 17])
 def test_views_between_a_half_and_its_product(views):
     def product(a, b, like):
-        a = a.to(like.dtype)
+        # Not the inputs themselves, whose widened copies backward would save.
+        a, b = (-a).to(like.dtype), (-b).to(like.dtype)
         for _ in range(views):
             a = a[1:]
-        return a @ b.to(like.dtype)
+        return a @ b
 
     a, b = (variable(*shape, dtype=torch.bfloat16) for shape in ((25, 9), (9, 5)))
     forward = Checker(product, [torch.clone])(a, b, torch.ones(2)).steps("MatMul")[0]
