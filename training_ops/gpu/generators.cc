@@ -63,8 +63,10 @@ void DefineDropout(Launch& launch, const KernelContext& context, int seed_input,
     return;
   }
   DefineStream(launch, context, seed_input);
+  const DType dtype = context.input(0).dtype;
   launch.Number("ratio", Tensor::Scalar(DType::kFloat32, ratio))
-      .Number("gain", Tensor::Scalar(context.input(0).dtype, ratio < 1 ? 1 / (1 - ratio) : 0));
+      .Number("gain", Tensor::Scalar(IsHalf(dtype) ? DType::kFloat32 : dtype,
+                                     ratio < 1 ? 1 / (1 - ratio) : 0));
   launch.Define("KEPT(index)", "(Uniform(*seed, stream, index) >= ratio ? gain : 0)");
 }
 

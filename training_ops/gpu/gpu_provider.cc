@@ -11,20 +11,24 @@ namespace ortt {
 namespace gpu {
 namespace {
 
+KernelTable AllKernels() {
+  KernelTable table;
+  AddAttentionKernels(table);
+  AddElementwiseKernels(table);
+  AddGeneratorKernels(table);
+  AddIndexingKernels(table);
+  AddMatMulKernels(table);
+  AddMovementKernels(table);
+  AddReductionKernels(table);
+  AddSoftmaxKernels(table);
+  AddWindowKernels(table);
+  return table;
+}
+
 class GpuProvider final : public Provider, public Device {
  public:
   explicit GpuProvider(const std::shared_ptr<Driver>& driver)
-      : capabilities_(driver->capabilities()), cache_(driver) {
-    AddAttentionKernels(kernels_);
-    AddElementwiseKernels(kernels_);
-    AddGeneratorKernels(kernels_);
-    AddIndexingKernels(kernels_);
-    AddMatMulKernels(kernels_);
-    AddMovementKernels(kernels_);
-    AddReductionKernels(kernels_);
-    AddSoftmaxKernels(kernels_);
-    AddWindowKernels(kernels_);
-  }
+      : capabilities_(driver->capabilities()), cache_(driver) {}
 
   std::string_view name() const override { return capabilities_.provider; }
   const Device* device() const override { return this; }
@@ -49,7 +53,8 @@ class GpuProvider final : public Provider, public Device {
   // A bias stays out of its product, and fuses with the activation that follows.
   void Optimize(Graph& graph, const Registry& registry) const override {
     OptimizeFor({.multiplies_halves = [&](DType) { return capabilities_.multiplies_halves; },
-                 .can_fuse = [&](const Graph& body) { return FitsArguments(body, capabilities_); }},
+                 .can_fuse = [&](const Graph& body) { return FitsArguments(body, capabilities_); },
+                 .is_gpu = true},
                 graph, registry);
   }
 
@@ -68,27 +73,35 @@ class GpuProvider final : public Provider, public Device {
  private:
   Capabilities capabilities_;
   mutable KernelCache cache_;
-  KernelTable kernels_;
+  KernelTable kernels_ = AllKernels();
 };
 
 }  // namespace
 }  // namespace gpu
 
-std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name) {
+std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name, bool allows_tf32) {
   // Never destroyed, because a driver's library may have shut down by then.
-  static auto* const providers = new std::map<std::string, std::shared_ptr<const Provider>>();
+  static auto* const providers =
+      new std::map<std::pair<std::string, bool>, std::shared_ptr<const Provider>>();
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<const Provider>& provider = (*providers)[name];
-  if (!provider)
-    provider = name == "cuda" ? MakeCudaProvider(0, nullptr)
-                              : std::make_shared<gpu::GpuProvider>(gpu::OpenOpenCl());
+  const bool is_cuda = name == "cuda";
+  std::shared_ptr<const Provider>& provider = (*providers)[{name, is_cuda && allows_tf32}];
+  if (!provider) {
+    provider = std::make_shared<gpu::GpuProvider>(is_cuda ? gpu::OpenCuda(allows_tf32)
+                                                          : gpu::OpenOpenCl());
+  }
   return provider;
 }
 
 std::shared_ptr<const Provider> MakeCudaProvider(int ordinal,
                                                  std::shared_ptr<const gpu::Tenancy> tenancy) {
   return std::make_shared<gpu::GpuProvider>(gpu::OpenCuda(ordinal, std::move(tenancy)));
+}
+
+bool HasGpuKernel(const std::string& op) {
+  static const gpu::KernelTable table = gpu::AllKernels();
+  return table.contains(op);
 }
 
 std::vector<std::string> GeneratedKernels(const Provider& provider) {

@@ -23,10 +23,14 @@ class Tenancy {
 
 // Returns the process-wide provider named "cuda" or "opencl", which owns its memory pool and its
 // compiled kernels. If the device is unavailable, this function and the next throw a kUnsupported
-// error that says what is missing.
-std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name);
+// error that says what is missing. Only "cuda" has TF32, for which there is a second provider.
+std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name,
+                                                  bool allows_tf32 = false);
 std::shared_ptr<const Provider> MakeCudaProvider(int ordinal,
                                                  std::shared_ptr<const gpu::Tenancy> tenancy);
+
+// Whether a GPU has a kernel for any form of the operator. This needs no device.
+bool HasGpuKernel(const std::string& op);
 
 // The source of each kernel that a GPU provider has needed so far, in its dialect.
 std::vector<std::string> GeneratedKernels(const Provider& provider);

@@ -18,6 +18,8 @@ struct DeviceTraits {
   bool has_packed_products = false;
   // Whether one kernel can run this body of a fused node. By default, it can.
   std::function<bool(const Graph&)> can_fuse;
+  // A GPU's kernels read and write half types themselves, and each launch has a cost.
+  bool is_gpu = false;
 };
 
 // When planning: rewrites a specialised graph for a device.

@@ -110,8 +110,8 @@ class Blas {
 // The driver lives until the process exits, so memory is the only resource that it releases.
 class CudaDriver final : public Driver {
  public:
-  CudaDriver(int ordinal, std::shared_ptr<const Tenancy> tenancy)
-      : cuda_(ordinal), tenancy_(std::move(tenancy)) {}
+  CudaDriver(int ordinal, std::shared_ptr<const Tenancy> tenancy, bool allows_tf32)
+      : cuda_(ordinal), tenancy_(std::move(tenancy)), allows_tf32_(allows_tf32) {}
 
   Capabilities capabilities() const override {
     return {
@@ -179,7 +179,7 @@ class CudaDriver final : public Driver {
 
   void Multiply(const Multiplication& sizes, const void* a, const void* b, void* c) override {
     const auto current = cuda_.Enter();
-    blas_.Multiply(Stream(), tenancy_ && tenancy_->AllowsTf32(), sizes, a, b, c);
+    blas_.Multiply(Stream(), tenancy_ ? tenancy_->AllowsTf32() : allows_tf32_, sizes, a, b, c);
   }
 
  private:
@@ -210,14 +210,19 @@ class CudaDriver final : public Driver {
   CudaCompiler compiler_;
   Blas blas_;
   std::shared_ptr<const Tenancy> tenancy_;
+  bool allows_tf32_;
   Pool pool_{"the CUDA device", [this](int64_t bytes) { return Acquire(bytes); },
              [this](void* block) { Release(block); }};
 };
 
 }  // namespace
 
+std::shared_ptr<Driver> OpenCuda(bool allows_tf32) {
+  return std::make_shared<CudaDriver>(0, nullptr, allows_tf32);
+}
+
 std::shared_ptr<Driver> OpenCuda(int ordinal, std::shared_ptr<const Tenancy> tenancy) {
-  return std::make_shared<CudaDriver>(ordinal, std::move(tenancy));
+  return std::make_shared<CudaDriver>(ordinal, std::move(tenancy), false);
 }
 
 }  // namespace ortt::gpu

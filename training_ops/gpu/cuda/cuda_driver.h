@@ -6,8 +6,9 @@
 
 namespace ortt::gpu {
 
-// If `tenancy` is null, the driver uses the default stream, allocates its own memory, and never
-// uses TF32. If CUDA is unavailable, throws a kUnsupported error that says what is missing.
+// Without a tenancy, the driver uses the first device's default stream and allocates its own
+// memory. If CUDA is unavailable, both throw a kUnsupported error that says what is missing.
+std::shared_ptr<Driver> OpenCuda(bool allows_tf32);
 std::shared_ptr<Driver> OpenCuda(int ordinal, std::shared_ptr<const Tenancy> tenancy);
 
 }  // namespace ortt::gpu
