@@ -2,7 +2,8 @@
 
 Each runs in its own process, so that its memory and its first call are measured separately. They
 take turns, so that a change in the machine's speed affects all three alike. Whole fine-tuning jobs
-are timed afterwards.
+are timed afterwards. With --count nothing is timed, and no GPU is needed: bench_counts.py counts what
+a step asks of one.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import bench_counts
 import bench_jobs
 import memory
 import torch
@@ -42,6 +44,7 @@ WRAPPERS: dict[str, Callable[[torch.nn.Module], Any]] = {
 }
 WARM_UP_STEPS = 3
 SECONDS_PER_TURN = 0.2
+LARGE_CHECK_SCALE = 1 / 8
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
@@ -52,6 +55,7 @@ class Setting:
     varies_length: bool
     scale: float
     is_quick: bool
+    autocasts: bool
 
 
 class Subject:
@@ -68,6 +72,7 @@ class Subject:
         self.batches = (_shorter_each_time if setting.varies_length else itertools.repeat)(inputs)
         self.model = WRAPPERS[wrapper](self.workload.model)
         self._is_cuda = setting.device == "cuda"
+        self._autocast = torch.autocast(setting.device, torch.bfloat16, setting.autocasts)
         self._held_before = (
             torch.cuda.memory_allocated() if self._is_cuda else memory.resident_bytes()
         )
@@ -88,7 +93,9 @@ class Subject:
         self.workload.model.zero_grad()
         inputs = next(self.batches)
         started = time.perf_counter()
-        self.workload.loss(self.model(**inputs)).backward()
+        with self._autocast:
+            loss = self.workload.loss(self.model(**inputs))
+        loss.backward()
         if self._is_cuda:
             torch.cuda.synchronize()
         return time.perf_counter() - started
@@ -171,14 +178,20 @@ def compare(names: list[str], wrappers: list[str], setting: Setting) -> None:
     print(f"torch {torch.__version__}, {hardware}")
     if setting.scale != 1:
         print(f"Widths and batches are scaled by {setting.scale:g}.")
+    if setting.autocasts:
+        print("Steps run under autocast, in bfloat16.")
     print(f"The fastest product runs at {peak / 1e9:.0f} GFLOP/s.\n")
     measured: dict[str, dict[str, Measurement]] = {}
     for name in names:
         floor = None
         if not setting.is_quick:
+            # The check and the floor each take a step on the CPU, and both are for float32.
+            is_large = name in workloads.LARGE
+            checked_scale = min(setting.scale, LARGE_CHECK_SCALE) if is_large else setting.scale
             with new_process() as checker:
-                checker.submit(agreement.check, name, setting.device, setting.scale).result()
-                floor = checker.submit(floors.operations, name, setting.scale).result() / peak
+                checker.submit(agreement.check, name, setting.device, checked_scale).result()
+                if not (is_large or setting.autocasts):
+                    floor = checker.submit(floors.operations, name, setting.scale).result() / peak
         results = measured[name] = measure(name, wrappers, setting)
         if len(measured) == 1:
             head(
@@ -228,10 +241,19 @@ def show_profile(name: str, setting: Setting, top: int, traces: Path | None) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    known = [*workloads.WORKLOADS, *bench_jobs.NAMES, *bench_jobs.SHORT_NAMES]
+    steps = [*workloads.WORKLOADS, *workloads.LARGE]
+    known = [*steps, *bench_jobs.NAMES, *bench_jobs.SHORT_NAMES]
     parser.add_argument("names", nargs="*", metavar="workload or job", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=9, help="turns that each side takes")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument(
+        "--count", action="store_true", help="count a GPU's launches, waits and memory, without one"
+    )
+    parser.add_argument(
+        "--autocast",
+        action=argparse.BooleanOptionalAction,
+        help="run steps in bfloat16, which is the default only with --count",
+    )
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--quick", action="store_true", help="one warm-up step, no check or floor")
     parser.add_argument("--tuned", action="store_true", help="add eager with a tuned malloc")
@@ -242,26 +264,46 @@ def main() -> None:
     parser.add_argument(
         "--trace", type=Path, metavar="FOLDER", help="save profiles as Chrome traces"
     )
-    parser.add_argument("--profile", action="store_true", help="show ORTModule's time by layer")
+    parser.add_argument(
+        "--profile",
+        action="store_true",
+        help="show ORTModule's time by layer, or launches by kernel",
+    )
     parser.add_argument("--top", type=int, default=15, help="rows in each table of a profile")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"there is no workload named {', '.join(sorted(unknown))}")
     if not 0 < arguments.scale < math.inf:
         parser.error("the scale must be a positive number")
+    if arguments.count:
+        if set(arguments.names) - set(steps) or arguments.vary_length or arguments.trace:
+            parser.error("only workloads are counted, at one length and without a trace")
+        top = arguments.top if arguments.profile else 0
+        names = arguments.names or bench_counts.NAMES
+        return bench_counts.compare(names, arguments.scale, arguments.autocast is not False, top)
     is_profiled = arguments.profile or arguments.trace
-    is_plain = arguments.device == "cpu" and arguments.scale == 1 and not is_profiled
+    is_changed = arguments.scale != 1 or arguments.autocast
+    is_plain = arguments.device == "cpu" and not is_changed and not is_profiled
     chosen = arguments.names or [*workloads.WORKLOADS, *(bench_jobs.NAMES if is_plain else [])]
-    names = [name for name in chosen if name in workloads.WORKLOADS]
+    names = [name for name in chosen if name in steps]
     jobs = [name for name in chosen if name not in names]
     if jobs and not is_plain:
-        parser.error("the jobs run on the CPU, at their own size, and without a profile")
-    if arguments.vary_length and (others := set(names) - {"bert", "gpt2", "llama_lora"}):
+        parser.error(
+            "the jobs run on the CPU, at their own size and precision, and without a profile"
+        )
+    if arguments.vary_length and (
+        others := set(names) - {"bert", "gpt2", "gpt2_124m", "llama_lora"}
+    ):
         parser.error(f"there are no tokens in {', '.join(sorted(others))}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
     setting = Setting(
-        arguments.rounds, arguments.device, arguments.vary_length, arguments.scale, arguments.quick
+        arguments.rounds,
+        arguments.device,
+        arguments.vary_length,
+        arguments.scale,
+        arguments.quick,
+        bool(arguments.autocast),
     )
     if is_profiled:
         for name in names:

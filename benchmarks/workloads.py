@@ -1,4 +1,4 @@
-"""The eight training workloads on which speed and memory are stated.
+"""The eight training workloads on which speed and memory are stated, and two larger ones for GPUs.
 
 Each builder returns a model in training mode, keyword inputs for it, and a
 function from the model's output to a scalar loss. Nothing is downloaded:
@@ -182,12 +182,30 @@ def moe(scale: float = 1) -> Workload:
     return classifier(body, torch.randn(scaled(256, scale), width), 10)
 
 
+def gpt2_124m(scale: float = 1) -> Workload:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    heads = scaled(12, scale)
+    config = GPT2Config(n_embd=64 * heads, n_head=heads, use_cache=False)
+    return causal_lm(GPT2LMHeadModel(config), config.vocab_size, scaled(8, scale), 1024)
+
+
+def resnet50(scale: float = 1) -> Workload:
+    import timm
+
+    channels = tuple(scaled(count, scale) for count in (64, 128, 256, 512))
+    body = timm.create_model("resnet50", channels=channels)
+    return classifier(body, torch.randn(scaled(32, scale), 3, 224, 224), 1000)
+
+
 WORKLOADS = {
     build.__name__: build for build in (mlp, resnet18, mobilenet, bert, gpt2, llama_lora, gru, moe)
 }
+# These run only when they are named, or counted.
+LARGE = {build.__name__: build for build in (gpt2_124m, resnet50)}
 
 
 def load(name: str, device: str = "cpu", scale: float = 1) -> Workload:
     torch.manual_seed(0)
-    model, inputs, loss = WORKLOADS[name](scale)
+    model, inputs, loss = (WORKLOADS | LARGE)[name](scale)
     return Workload(model.to(device), {key: x.to(device) for key, x in inputs.items()}, loss)

@@ -1,7 +1,7 @@
 include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-list(FILTER sources EXCLUDE REGEX "/test/(mock_cuda|small)/|/test/fuzz/(fuzzer|mutator)[.]cc")
+list(FILTER sources EXCLUDE REGEX "/test/(counting_cuda|mock_cuda|small)/|/test/fuzz/(fuzzer|mutator)[.]cc")
 if(ORTT_SMALL)  # The fuzzer's cases need the command's readers.
   list(FILTER sources EXCLUDE REGEX "/test/fuzz/")
 endif()
@@ -33,4 +33,5 @@ target_link_options(ortt_fuzzer PRIVATE -fsanitize=fuzzer)
 
 if(ORTT_GPU)
   add_subdirectory(mock_cuda)
+  add_subdirectory(counting_cuda)
 endif()

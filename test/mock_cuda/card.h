@@ -11,7 +11,8 @@
 
 namespace ortt::mock {
 
-inline constexpr size_t kMemoryBytes = size_t{8} << 30;
+// Each library that is built on this card defines its size.
+extern const size_t kMemoryBytes;
 
 // A device address is a host address plus this, so the host crashes if it touches one.
 inline constexpr uint64_t kAddressShift = uint64_t{1} << 56;

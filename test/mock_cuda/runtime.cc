@@ -1,11 +1,11 @@
 // The part of CUDA's runtime that torch needs to see a card, with its own allocator, streams and
-// autograd threads. Its kernels cannot run: test/python/stand_in.py puts the CPU's in their place.
+// autograd threads. The counting card shares this file, so copies and waits are in queue.cc.
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
-#include <cstdlib>
-#include <cstring>
 
 #include "test/mock_cuda/card.h"
 
@@ -40,6 +40,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   properties->warpSize = 32;
   properties->maxThreadsPerBlock = 1024;
   properties->maxThreadsPerMultiProcessor = 2048;
+  properties->maxBlocksPerMultiProcessor = 32;
+  properties->regsPerBlock = properties->regsPerMultiprocessor = 1 << 16;
+  properties->sharedMemPerBlock = 48 << 10;
+  properties->sharedMemPerBlockOptin = 227 << 10;
+  properties->sharedMemPerMultiprocessor = 228 << 10;
+  properties->l2CacheSize = 50 << 20;
+  std::ranges::copy(std::array{1024, 1024, 64}, properties->maxThreadsDim);
+  std::ranges::copy(std::array{INT32_MAX, 65535, 65535}, properties->maxGridSize);
   return cudaSuccess;
 }
 
@@ -63,26 +71,10 @@ cudaError_t cudaFree(void* block) {
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return *total = kMemoryBytes, *free = kMemoryBytes - Locked()->used_bytes, cudaSuccess;
 }
-cudaError_t cudaHostAlloc(void** block, size_t bytes, unsigned) {
-  return *block = std::malloc(bytes), cudaSuccess;
-}
-cudaError_t cudaFreeHost(void* block) { return std::free(block), cudaSuccess; }
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
   *attributes = {};
   if (Locked()->Reach(address, 0)) attributes->type = cudaMemoryTypeDevice;
   return cudaSuccess;
-}
-
-cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
-  const Locked card;
-  if (kind != cudaMemcpyDeviceToHost) to = card->Reach(to, bytes);
-  if (kind != cudaMemcpyHostToDevice) from = card->Reach(from, bytes);
-  if (!to || !from) return cudaErrorInvalidValue;
-  return std::memmove(to, from, bytes), cudaSuccess;
-}
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t) {
-  return cudaMemcpy(to, from, bytes, kind);
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
@@ -92,27 +84,10 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
   return Create(stream);
 }
 cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return Finish(stream), cudaSuccess; }
-cudaError_t cudaDeviceSynchronize() {
-  const Locked card;
-  return card->busy_streams.clear(), card->unfinished_events.clear(), cudaSuccess;
-}
-
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return Create(event); }
 cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  const Locked card;
-  if (card->busy_streams.contains(stream)) card->unfinished_events[event] = stream;
-  return cudaSuccess;
-}
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
   return cudaEventRecord(event, stream);
-}
-cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return Locked()->unfinished_events.contains(event) ? cudaErrorNotReady : cudaSuccess;
-}
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return Locked()->unfinished_events.erase(event), cudaSuccess;
 }
 
 // A graph can be captured, but it holds nothing and cannot be replayed.
