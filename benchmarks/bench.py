@@ -2,11 +2,12 @@
 
 Each runs in its own process, so that its memory and its first call are measured separately. They
 take turns, so that a change in the machine's speed affects all three alike. Whole fine-tuning jobs
-are timed afterwards. With --count nothing is timed, and no GPU is needed: bench_counts.py counts what
-a step asks of one.
+are timed afterwards. With --count nothing is timed, and no GPU is needed: bench_counts.py counts
+what a step asks of one.
 """
 
 import argparse
+import contextlib
 import ctypes
 import dataclasses
 import itertools
@@ -19,7 +20,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import bench_counts
 import bench_jobs
 import memory
 import torch
@@ -45,6 +45,7 @@ WRAPPERS: dict[str, Callable[[torch.nn.Module], Any]] = {
 WARM_UP_STEPS = 3
 SECONDS_PER_TURN = 0.2
 LARGE_CHECK_SCALE = 1 / 8
+WITH_TOKENS = {"bert", "gpt2", "gpt2_124m", "llama_lora"}
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
@@ -72,7 +73,8 @@ class Subject:
         self.batches = (_shorter_each_time if setting.varies_length else itertools.repeat)(inputs)
         self.model = WRAPPERS[wrapper](self.workload.model)
         self._is_cuda = setting.device == "cuda"
-        self._autocast = torch.autocast(setting.device, torch.bfloat16, setting.autocasts)
+        autocast = torch.autocast(setting.device, torch.bfloat16)
+        self._precision = autocast if setting.autocasts else contextlib.nullcontext()
         self._held_before = (
             torch.cuda.memory_allocated() if self._is_cuda else memory.resident_bytes()
         )
@@ -93,7 +95,7 @@ class Subject:
         self.workload.model.zero_grad()
         inputs = next(self.batches)
         started = time.perf_counter()
-        with self._autocast:
+        with self._precision:
             loss = self.workload.loss(self.model(**inputs))
         loss.backward()
         if self._is_cuda:
@@ -275,25 +277,26 @@ def main() -> None:
         parser.error(f"there is no workload named {', '.join(sorted(unknown))}")
     if not 0 < arguments.scale < math.inf:
         parser.error("the scale must be a positive number")
+    autocasts = arguments.count if arguments.autocast is None else arguments.autocast
+    if autocasts and "moe" in arguments.names:
+        parser.error("moe passes its tokens through NumPy, which has no bfloat16")
     if arguments.count:
+        import bench_counts
+
         if set(arguments.names) - set(steps) or arguments.vary_length or arguments.trace:
             parser.error("only workloads are counted, at one length and without a trace")
         top = arguments.top if arguments.profile else 0
-        names = arguments.names or bench_counts.NAMES
-        return bench_counts.compare(names, arguments.scale, arguments.autocast is not False, top)
+        bench_counts.compare(arguments.names or bench_counts.NAMES, arguments.scale, autocasts, top)
+        return
     is_profiled = arguments.profile or arguments.trace
-    is_changed = arguments.scale != 1 or arguments.autocast
-    is_plain = arguments.device == "cpu" and not is_changed and not is_profiled
-    chosen = arguments.names or [*workloads.WORKLOADS, *(bench_jobs.NAMES if is_plain else [])]
+    is_plain = arguments.device == "cpu" and arguments.scale == 1 and not (is_profiled or autocasts)
+    usual = [name for name in workloads.WORKLOADS if not (autocasts and name == "moe")]
+    chosen = arguments.names or [*usual, *(bench_jobs.NAMES if is_plain else [])]
     names = [name for name in chosen if name in steps]
     jobs = [name for name in chosen if name not in names]
     if jobs and not is_plain:
-        parser.error(
-            "the jobs run on the CPU, at their own size and precision, and without a profile"
-        )
-    if arguments.vary_length and (
-        others := set(names) - {"bert", "gpt2", "gpt2_124m", "llama_lora"}
-    ):
+        parser.error("the jobs run on the CPU, in float32 at their own size, with no profile")
+    if arguments.vary_length and (others := set(names) - WITH_TOKENS):
         parser.error(f"there are no tokens in {', '.join(sorted(others))}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
@@ -303,7 +306,7 @@ def main() -> None:
         arguments.vary_length,
         arguments.scale,
         arguments.quick,
-        bool(arguments.autocast),
+        autocasts,
     )
     if is_profiled:
         for name in names:

@@ -27,6 +27,13 @@ from torch.utils import flop_counter
 from turns import new_process
 
 LIBRARY = Path(__file__).parents[1] / "build/test/counting_cuda/libcuda.so.1"
+ENVIRONMENT = {
+    "LD_PRELOAD": str(LIBRARY),
+    # torch takes cuBLAS's workspaces from its allocator. Ours are cuBLAS's own and are not seen, so
+    # leaving torch's in would count against eager alone.
+    "CUBLAS_WORKSPACE_CONFIG": ":0:0",
+    "CUBLASLT_WORKSPACE_SIZE": "0",
+}
 SMALL_BYTES = 2**20  # As much as the card's copies move.
 
 _aten = torch.ops.aten
@@ -58,11 +65,9 @@ def worker() -> Iterator[concurrent.futures.ProcessPoolExecutor]:
     """A process in which torch and our provider see the card."""
     if not LIBRARY.exists():
         raise SystemExit(f"{LIBRARY} is missing. `make` builds it where it finds NVIDIA's headers.")
-    # torch takes cuBLAS's workspaces from its allocator, and cuBLAS's own would not be counted.
-    no_workspaces = {"CUBLAS_WORKSPACE_CONFIG": ":0:0", "CUBLASLT_WORKSPACE_SIZE": "0"}
     with new_process() as process:
-        with mock.patch.dict(os.environ, no_workspaces, LD_PRELOAD=str(LIBRARY)):
-            started = process.submit(_install)
+        with mock.patch.dict(os.environ, ENVIRONMENT):
+            started = process.submit(install)
         started.result()
         yield process
 
@@ -155,7 +160,7 @@ def _compute_small_integers(op: Any, args: Any, kwargs: Any, results: Any) -> No
     if any(t.nbytes > SMALL_BYTES for t in _tensors((args, kwargs, outputs))):
         return
     args, kwargs = pytree.tree_map(_on_host, (args, kwargs))
-    # The CPU may lack the operator, or refuse an index that came from floats that were not computed.
+    # The CPU may lack the operator, or refuse an index derived from floats that were not computed.
     with contextlib.suppress(RuntimeError, IndexError):
         for output, truth in zip(outputs, _tensors(op(*args, **kwargs)), strict=True):
             if output.shape != truth.shape:  # As from nonzero, whose size a kernel finds.
@@ -212,7 +217,8 @@ def _wrap_operators() -> torch.library.Library:
     return library
 
 
-def _install() -> None:
+def install() -> None:
+    """Prepares torch, in a process that was started with ENVIRONMENT."""
     del os.environ["LD_PRELOAD"]  # Other programs that this process starts need no card.
     _card.mock_reach.argtypes = ctypes.c_uint64, ctypes.c_size_t
     _card.counting_add_arithmetic.argtypes = ctypes.c_double, ctypes.c_bool
