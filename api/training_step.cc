@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/graph/analysis.h"
 #include "core/passes/normalize.h"
 #include "core/runtime/support.h"
 #include "training_ops/passes/partial_saves.h"
@@ -17,6 +18,22 @@ std::shared_ptr<Program> MakeAdder(DType dtype, const Environment& environment) 
   graph.inputs = {graph.AddValue({"total", dtype}), graph.AddValue({"term", dtype})};
   graph.outputs = {Op("Add", {builder.Get(0), builder.Get(1)}).id()};
   return std::make_shared<Program>(graph, std::vector{Ownership::kOwned}, environment.toolchain());
+}
+
+// The positions of the inputs whose contents planning reads, in any of the graphs.
+std::set<int> FindSizeInputs(const TrainingGraphs& graphs, const Registry& registry) {
+  std::set<int> positions;
+  const std::vector<bool> in_forward = FindSizeValues(graphs.forward, registry);
+  for (int index = 0; index < std::ssize(graphs.forward.inputs); ++index) {
+    if (in_forward[graphs.forward.inputs[index]]) positions.insert(index);
+  }
+  for (const BackwardStage& stage : graphs.stages) {
+    const std::vector<bool> is_size = FindSizeValues(stage.graph, registry);
+    for (size_t at = stage.results.size(); const auto [kind, index] : stage.saved) {
+      if (is_size[stage.graph.inputs[at++]] && kind == Slot::kInput) positions.insert(index);
+    }
+  }
+  return positions;
 }
 
 }  // namespace
@@ -74,6 +91,7 @@ void TrainingStep::Compile(Graph graph, const ValueIds& dropped) {
     for (const Slot source : stage.sources) ownership.push_back(OwnershipOf(source));
     backward_.emplace_back(stage.graph, ownership, environment_.toolchain(), pool);
   }
+  if (environment_.memory()) size_inputs_ = FindSizeInputs(graphs_, *environment_.registry);
 }
 
 TrainingStep::Pass TrainingStep::MakePass(Tensors inputs, Tensors results) const {
@@ -96,7 +114,7 @@ std::vector<int> TrainingStep::InputsWorthMoving(const Tensors& inputs) const {
   std::set<int> positions;
   for (const BackwardStage& stage : stages()) {
     for (const auto [kind, index] : stage.saved) {
-      if (kind == Slot::kInput && IsFloat(inputs[index].dtype()) && !inputs[index].memory())
+      if (kind == Slot::kInput && !size_inputs_.contains(index) && !inputs[index].memory())
         positions.insert(index);
     }
   }

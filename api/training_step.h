@@ -52,8 +52,8 @@ class TrainingStep {
   // The smallest budget that some variant would meet. The step must have been given a budget.
   int64_t LeastBudgetFor(const Tensors& inputs, int threads) const;
 
-  // The positions of the float inputs that are on the host and that backward reads too. Moving them
-  // to the device before forward saves each pass from making a copy of its own.
+  // The positions of the inputs that are on the host, that backward reads too, and that decide no
+  // shape. Moving them to the device before forward saves each pass from making a copy of its own.
   std::vector<int> InputsWorthMoving(const Tensors& inputs) const;
 
   Pass Forward(Tensors inputs, const RunOptions& options) const;
@@ -96,6 +96,7 @@ class TrainingStep {
   Environment environment_;
   std::set<Slot> unordered_;
   TrainingGraphs graphs_;
+  std::set<int> size_inputs_;  // Found only where there is a device.
   std::optional<Program> forward_;
   std::vector<Program> backward_;  // For each stage.
   std::shared_ptr<Budget> budget_;

@@ -67,6 +67,13 @@ std::vector<Schema> AttentionSchemas() {
       {"is_causal", kInt, "1 hides key j from query i where j > i."}, kStream};
   std::vector<Parameter> grad_inputs = inputs;
   grad_inputs.insert(grad_inputs.end(), {kY, statistics, kDy});
+  const Parameter logarithms = {
+      "statistics", "For each query, the logarithm of the sum of its exponentials.", kOne, "any"};
+  const Parameter drawn = {"drawn", "The random state that the kernel drew from.", kOne, "int64"};
+  std::vector<Parameter> torch_grad_inputs = inputs;
+  torch_grad_inputs.insert(torch_grad_inputs.end(), {kY, logarithms, kDy, drawn});
+  std::vector<AttributeSchema> in_torch = attributes;
+  in_torch.push_back({"kernel", kString, "flash, efficient or cpu."});
   return {
       {"Attention",
        "softmax(scale * query * key^T + mask) * value, without storing the scores. A query that "
@@ -79,6 +86,16 @@ std::vector<Schema> AttentionSchemas() {
        grad_inputs,
        {{"d_query", ""}, {"d_key", ""}, {"d_value", ""}},
        attributes},
+      {"TorchAttention",
+       "Attention that ORTModule may leave to one of torch's fused kernels.",
+       inputs,
+       {kY, logarithms, drawn},
+       in_torch},
+      {"TorchAttentionGrad",
+       "The gradients of TorchAttention.",
+       torch_grad_inputs,
+       {{"d_query", ""}, {"d_key", ""}, {"d_value", ""}},
+       in_torch},
   };
 }
 

@@ -1,4 +1,4 @@
-"""Finds NVRTC and cuBLAS in NVIDIA's wheels, where the system's loader does not look."""
+"""Finds NVRTC, cuBLAS and cuBLASLt in NVIDIA's wheels, where the system's loader does not look."""
 
 import contextlib
 import ctypes
@@ -13,7 +13,7 @@ def load_from_wheels() -> None:
     """Loads each library that is not loaded yet. The CUDA provider prefers a loaded copy."""
     package = importlib.util.find_spec("nvidia")
     roots = package.submodule_search_locations if package else None
-    for name in ("nvrtc", "cublas"):
+    for name in ("nvrtc", "cublasLt", "cublas"):
         files = [f"lib{name}.so.{version}" for version in (13, 12)]
         found = [
             path for f in files for root in roots or () for path in Path(root).glob(f"*/lib/{f}")

@@ -1,6 +1,8 @@
 // Binds the choice of providers.
+#include "core/base/switches.h"
 #include "python/bindings.h"
 #include "python/conversions.h"
+#include "python/torch_lender.h"
 #include "python/torch_tenancy.h"
 #include "training_ops/gpu/cuda/compiler.h"
 #include "training_ops/gpu/dialect.h"
@@ -28,12 +30,17 @@ Environment OnCudaTensors(const Environment& environment, int ordinal, const nb:
 
 void BindDevices(nb::module_& module, nb::class_<Environment>& environment) {
   environment.def("on", &Environment::On).def("on_cuda_tensors", OnCudaTensors);
+  environment.def("borrowing", BorrowingFromTorch);
   environment.def("generated_kernels", [](const Environment& self) {
     return GeneratedKernels(PlanningProvider(self.providers));
   });
   module.def("compile_for_cuda", [](const std::string& kernels, int capability) {
-    return AsBytes(gpu::CudaCompiler().Compile(gpu::Prelude(gpu::kLanes) + kernels, capability));
+    std::string report;
+    const std::string code =
+        gpu::CudaCompiler().Compile(gpu::Prelude(gpu::kLanes) + kernels, capability, &report);
+    return nb::make_tuple(AsBytes(code), report.c_str());
   });
+  module.def("is_enabled", [](const std::string& name) { return IsEnabled(name); });
   module.def("allow_tf32", AllowTf32);
 }
 

@@ -31,10 +31,7 @@ TorchTenancy::TorchTenancy(int ordinal, nb::callable allocate, nb::callable view
 
 std::shared_ptr<void> TorchTenancy::Allocate(int64_t bytes) const {
   const nb::gil_scoped_acquire gil;
-  auto [storage, address] =
-      nb::cast<std::pair<nb::object, uintptr_t>>(nb::handle(allocate_.get())(bytes));
-  auto* const start = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
-  return {start, StorageHolder{Share(std::move(storage)), start, view_}};
+  return HoldStorage(nb::handle(allocate_.get())(bytes), view_);
 }
 
 void* TorchTenancy::Stream() const {
@@ -47,6 +44,12 @@ void* TorchTenancy::Stream() const {
 bool TorchTenancy::AllowsTf32() const { return allows_tf32; }
 
 void AllowTf32(bool allows) { allows_tf32 = allows; }
+
+std::shared_ptr<void> HoldStorage(nb::handle storage_and_address, std::shared_ptr<PyObject> view) {
+  auto [storage, address] = nb::cast<std::pair<nb::object, uintptr_t>>(storage_and_address);
+  auto* const start = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return {start, StorageHolder{Share(std::move(storage)), start, std::move(view)}};
+}
 
 nb::object AsViewOfStorage(const Tensor& tensor) {
   const auto* holder = std::get_deleter<StorageHolder>(tensor.storage());

@@ -29,6 +29,10 @@ class TorchTenancy final : public gpu::Tenancy {
 // Mirrors torch's TF32 setting. Like that setting, it applies to the whole process.
 void AllowTf32(bool allows);
 
+// A block that keeps a storage alive.
+std::shared_ptr<void> HoldStorage(nanobind::handle storage_and_address,
+                                  std::shared_ptr<PyObject> view);
+
 // For a tensor in one of those blocks, a torch tensor over its storage. For any other, an empty
 // object.
 nanobind::object AsViewOfStorage(const Tensor& tensor);

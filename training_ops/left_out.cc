@@ -31,9 +31,10 @@ Kernel cpu::PrepareOneDnnConvolution(KernelContext&, const Convolution&) {
 #endif
 
 #if !ORTT_GPU
-std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name) {
+std::shared_ptr<const Provider> SharedGpuProvider(const std::string& name, bool) {
   Fail<ErrorKind::kUnsupported>("the provider '{}' needs a build with ORTT_GPU=ON", name);
 }
+bool HasGpuKernel(const std::string&) { return false; }
 #elif !ORTT_OPENCL
 std::shared_ptr<gpu::Driver> gpu::OpenOpenCl() {
   Fail<ErrorKind::kUnsupported>("the provider 'opencl' needs a build with ORTT_OPENCL=ON");

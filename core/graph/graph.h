@@ -27,6 +27,10 @@ inline constexpr const char* kCaptured = "captured";
 // "names". No file may use an operator of the domain "internal".
 inline constexpr const char* kBlock = "internal::Block";
 
+// In an optimised graph, a flag on a node whose kernel does more than its operator defines, such as
+// converting to a half type. The types and shapes of the node's values say what it does.
+inline constexpr const char* kIsAdapted = "is_adapted";
+
 // A size that a model declares: a number, a symbol's name, or "" for unknown.
 using DeclaredSize = std::variant<int64_t, std::string>;
 

@@ -108,6 +108,7 @@ struct OpDef {
   bool has_effects = false;       // It is never dropped, merged or repeated.
   bool expands_late = false;      // `expand` waits for planning, so that `gradient` is used.
   bool prefers_cpu = false;    // `lower` is so slow that a GPU does better to leave it to the CPU.
+  bool keeps_halves = false;   // Planning does not widen its half inputs.
   bool reads_nibbles = false;  // `expand` takes the inputs that ValueInfo::nibbles describes.
   bool is_foreign = false;  // Another runtime defines it, so a program may bring its own version.
 

@@ -32,7 +32,8 @@ void VerifyNodes(const Graph& graph, const Registry& registry, bool is_fused) {
     for (const ValueId value : node.outputs) outputs.push_back(builder.Get(value));
     try {
       const OpDef& def = registry.Get(node.op);
-      VerifyOutputs(builder.CallOf(node), def, outputs, is_fused);
+      if (!node.attributes.Flag(kIsAdapted))
+        VerifyOutputs(builder.CallOf(node), def, outputs, is_fused);
       for (const auto& [name, body] : node.attributes.Bodies())
         VerifyNodes(*body, registry, def.elementwise);
     } catch (const Error& error) {

@@ -15,12 +15,6 @@ constexpr int64_t kLeastResultBytes = 1 << 15;
 // may write only an eighth of the bytes that the plan writes.
 constexpr int64_t kMovedShare = 8;
 
-int64_t BytesWritten(const Plan& plan, const Step& step) {
-  int64_t bytes = 0;
-  for (const Place& place : step.outputs) bytes += plan.buffers[place.buffer].bytes;
-  return bytes;
-}
-
 // Whether any step can ask for less than a whole tensor, and another can then save enough work.
 bool MaySkip(const Plan& plan) {
   const auto asks_for_part = [&](const Step& step) {
@@ -34,7 +28,7 @@ bool MaySkip(const Plan& plan) {
     return false;
   };
   const auto is_worth_skipping = [&](const Step& step) {
-    return step.reading->rule && BytesWritten(plan, step) >= kLeastResultBytes;
+    return step.reading->rule && plan.BytesWritten(step) >= kLeastResultBytes;
   };
   return std::ranges::any_of(plan.steps, is_worth_skipping) &&
          std::ranges::any_of(plan.steps, asks_for_part);
@@ -47,7 +41,7 @@ class EarlySteps {
       : plan_(plan), writers_(plan.buffers.size(), -1), is_early_(plan.steps.size()) {
     for (int index = 0; index < std::ssize(plan.steps); ++index) {
       for (const Place& place : plan.steps[index].outputs) writers_[place.buffer] = index;
-      budget_ += BytesWritten(plan, plan.steps[index]) / kMovedShare;
+      budget_ += plan.BytesWritten(plan.steps[index]) / kMovedShare;
     }
   }
 
@@ -70,7 +64,7 @@ class EarlySteps {
       const int index = pending.back();
       pending.pop_back();
       if (index < 0 || is_early_[index] || !added.insert(index).second) continue;
-      left -= BytesWritten(plan_, plan_.steps[index]);
+      left -= plan_.BytesWritten(plan_.steps[index]);
       if (left < 0) return;
       for (const Place& place : plan_.steps[index].inputs) {
         if (place.buffer >= 0) pending.push_back(writers_[place.buffer]);

@@ -11,8 +11,8 @@ namespace {
 
 using Kind = Buffer::Kind;
 
-// The arena stays allocated for the whole run. A host temporary this large gets its own block, so
-// it can share memory with saved tensors. A device's allocator cannot split and join blocks.
+// The arena stays allocated for the whole run. A temporary this large gets its own block, so that
+// it can share memory with saved tensors, unless its allocator cannot split and join blocks.
 constexpr int64_t kLeastOwnBlock = 1 << 20;
 
 template <typename Visitor>
@@ -103,9 +103,11 @@ void PlanMemory(Plan& plan, const std::vector<InPlaceOffer>& offers) {
   FindLifetimes(plan);
   if (IsEnabled("in-place")) TakeOffers(plan, offers);
   FindLifetimes(plan);
+  const bool device_splits = plan.device && plan.device->SplitsBlocks() && !plan.replayer;
   for (Buffer& buffer : plan.buffers) {
-    const bool is_large = !buffer.is_on_device && buffer.bytes >= kLeastOwnBlock;
-    if (buffer.kind == Kind::kArena && is_large) buffer.kind = Kind::kOwnBlock;
+    const bool is_large = (!buffer.is_on_device || device_splits) && buffer.bytes >= kLeastOwnBlock;
+    if (buffer.kind == Kind::kArena && (is_large || buffer.is_supplied))
+      buffer.kind = Kind::kOwnBlock;
   }
   plan.arena_bytes = LayOutArena(plan, /*is_on_device=*/false);
   if (plan.device) plan.device_arena_bytes = LayOutArena(plan, /*is_on_device=*/true);

@@ -30,6 +30,7 @@ struct Buffer {
   Tensor constant;
   bool is_donated = false;  // An input that a result may overwrite.
   bool is_on_device = false;
+  bool is_supplied = false;  // The kernel that writes it also allocates it.
 };
 
 // What a step reads. The copies of a step in a model's repeated layers share it.
@@ -40,7 +41,16 @@ struct Reading {
   bool is_check = false;       // The step exists to fail on bad data.
 };
 
+// A check of data that a device makes. `description` is that of its node.
+struct DeviceCheck {
+  CheckError error;
+  std::string description;
+};
+
 struct Step {
+  // kDevice is a step that only queues work on the plan's device.
+  enum class Site : uint8_t { kHost, kDevice, kDownload };
+
   Kernel kernel;
   std::vector<Place> inputs;
   std::vector<Place> outputs;
@@ -50,6 +60,7 @@ struct Step {
   StepLabel label;
   std::shared_ptr<const Reading> reading;
   std::vector<int> known_inputs;  // Those of the consulted inputs that are computed in time.
+  Site site = Site::kHost;
 };
 
 struct Plan {
@@ -70,6 +81,13 @@ struct Plan {
 
   int64_t first_skipping_step = -1;  // See demand.h. It is -1 if every step runs whole.
 
+  std::vector<DeviceCheck> checks;  // In the order of the graph's nodes.
+  int verdicts = -1;                // The buffer with a Verdict for each check.
+
+  // If there is a replayer, it runs the steps from that one on.
+  std::shared_ptr<Replayer> replayer;
+  int64_t first_replayed_step = 0;
+
   // Drops each input after its last use, which frees it unless the caller holds it too.
   // `allocator` is for the host's memory. The device may still be at work on the results.
   // `names` are those of the nodes that the labels give by number.
@@ -82,6 +100,9 @@ struct Plan {
   // A run's peak memory beyond its inputs. Inputs marked in `is_freed` are freed after last use.
   int64_t PeakBytes(const std::vector<bool>& is_freed) const;
   int64_t OutputBytes() const;
+
+  bool Checks(const Step& step) const;
+  int64_t BytesWritten(const Step& step) const;
 };
 
 }  // namespace ortt

@@ -7,6 +7,7 @@
 #include "core/runtime/demand.h"
 #include "core/runtime/draft_plan.h"
 #include "core/runtime/preferred_orders.h"
+#include "core/runtime/schedule.h"
 
 namespace ortt {
 namespace {
@@ -33,7 +34,7 @@ class Planner final : public KernelContext {
       : graph_(std::move(graph)),
         target_(target),
         builder_(target.registry, graph_),
-        preferred_(FindPreferredOrders(graph_, target.registry, output_orders)),
+        preferred_(FindPreferredOrders(graph_, target.registry, *target.device, output_orders)),
         placed_(graph_.values.size()) {}
 
   Plan Make(std::span<const Tensor> inputs, std::span<const Ownership> ownership) && {
@@ -59,6 +60,7 @@ class Planner final : public KernelContext {
       }
     }
     PlanDemand(plan_, draft_.offers);
+    if (plan_.device) ScheduleForDevice(plan_, draft_.offers, *target_.device);
     PlanMemory(plan_, draft_.offers);
     return std::move(plan_);
   }
@@ -93,6 +95,18 @@ class Planner final : public KernelContext {
 
   int64_t Scratch(int64_t bytes) override {
     return std::exchange(scratch_bytes_, scratch_bytes_ + RoundUp(bytes, kAlignment));
+  }
+
+  void SupplyOutputs() override { supplies_outputs_ = true; }
+
+  int AddCheck(CheckError error) override {
+    if (plan_.verdicts < 0)
+      plan_.verdicts = AddBuffer({.kind = Kind::kOwnBlock, .is_on_device = true});
+    const Layout layout = Layout::RowMajor(DType::kInt64, {2});
+    int64_t& bytes = plan_.buffers[plan_.verdicts].bytes;
+    inputs_.push_back({{plan_.verdicts, std::exchange(bytes, bytes + layout.bytes())}, layout});
+    plan_.checks.push_back({std::move(error), description_});
+    return static_cast<int>(inputs_.size() - 1);
   }
 
   void NameMethod(std::string_view method) override { description_ += Format(" using {}", method); }
@@ -136,6 +150,7 @@ class Planner final : public KernelContext {
         .outputs = {to.place},
         .label = {"Copy", Format("a copy of {} for {}", what, description_)},
         .reading = ReadingOfCopy(from.layout.Permuted(order)),
+        .site = IsOnDevice(from) ? Step::Site::kDevice : Step::Site::kHost,
     });
     return to;
   }
@@ -170,7 +185,8 @@ class Planner final : public KernelContext {
     plan_.steps.push_back({.kernel = copy,
                            .inputs = {source},
                            .outputs = {{target}},
-                           .label = {"Transfer", description}});
+                           .label = {"Transfer", description},
+                           .site = is_upload ? Step::Site::kHost : Step::Site::kDownload});
     plan_.placement.copies.push_back(description);
     return target;
   }
@@ -182,7 +198,8 @@ class Planner final : public KernelContext {
     for (int index = 0; index < std::ssize(inputs_); ++index) {
       Placed& input = inputs_[index];
       if (input.place.buffer < 0 || def.IsSizeInput(index)) continue;
-      if (IsOnDevice(input) != is_on_device) input = Move(input);
+      if (IsOnDevice(input) != (is_on_device && !target_.device->ReadsFromHost(call_, index)))
+        input = Move(input);
     }
     const std::vector<Node> alone = {*node_};
     const bool is_fused = node_->attributes.Has("body");
@@ -269,12 +286,14 @@ class Planner final : public KernelContext {
     outputs_.clear();
     in_place_.clear();
     scratch_bytes_ = 0;
+    supplies_outputs_ = false;
     reading_ = {.is_check = def.has_effects};
     for (const ValueId value : node_->outputs) {
       outputs_.push_back(Layout::RowMajor(graph_.values[value].dtype, graph_.shape(value)));
     }
     Step step{.kernel = (is_on_device ? target_.device : target_.cpu)->Prepare(*this),
-              .label = {def.profiled_as.empty() ? def.name : def.profiled_as, description_}};
+              .label = {def.profiled_as.empty() ? def.name : def.profiled_as, description_},
+              .site = is_on_device ? Step::Site::kDevice : Step::Site::kHost};
     for (const auto& [place, layout] : inputs_) {
       step.inputs.push_back(place);
       reading_.inputs.push_back(place.buffer < 0 ? Region() : Footprint(layout));
@@ -283,6 +302,7 @@ class Planner final : public KernelContext {
     for (size_t index = 0; index < outputs_.size(); ++index) {
       placed_[node_->outputs[index]] = AddTemporary(outputs_[index], is_on_device);
       step.outputs.push_back(placed_[node_->outputs[index]].place);
+      plan_.buffers.back().is_supplied = supplies_outputs_;
     }
     if (scratch_bytes_ > 0) step.scratch = {AddTemporary(scratch_bytes_, is_on_device)};
     for (const auto& [output, input] : in_place_) {
@@ -349,6 +369,7 @@ class Planner final : public KernelContext {
   std::vector<Layout> outputs_;
   std::vector<std::pair<int, int>> in_place_;
   int64_t scratch_bytes_ = 0;
+  bool supplies_outputs_ = false;
   Reading reading_;
 };
 

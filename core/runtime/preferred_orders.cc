@@ -9,12 +9,12 @@ void Prefer(const ValueIds& values, std::span<const Dims> wanted, std::vector<Di
   }
 }
 
-void CarryBack(const Graph& graph, const Registry& registry, const Node& node,
+void CarryBack(const Graph& graph, const Registry& registry, const Device& device, const Node& node,
                std::vector<Dims>& orders) {
   if (node.op == kBlock) {
     const Graph& body = *node.attributes.Get<Subgraph>("body");
     const std::vector<Dims> inner =
-        FindPreferredOrders(body, registry, OrdersOf(node.outputs, orders));
+        FindPreferredOrders(body, registry, device, OrdersOf(node.outputs, orders));
     return Prefer(node.inputs, OrdersOf(body.inputs, inner), orders);
   }
   if (const auto& input_order = registry.Get(node.op).input_order) {
@@ -29,16 +29,20 @@ void CarryBack(const Graph& graph, const Registry& registry, const Node& node,
         orders[input] = orders[output];
     }
   }
+  for (int index = 0; index < std::ssize(node.inputs); ++index) {
+    if (Dims order = device.OrderOfInput(graph, node, index); !order.empty())
+      orders[node.inputs[index]] = std::move(order);
+  }
 }
 
 }  // namespace
 
 std::vector<Dims> FindPreferredOrders(const Graph& graph, const Registry& registry,
-                                      std::span<const Dims> of_outputs) {
+                                      const Device& device, std::span<const Dims> of_outputs) {
   std::vector<Dims> orders(graph.values.size());
   Prefer(graph.outputs, of_outputs, orders);
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
-    CarryBack(graph, registry, *node, orders);
+    CarryBack(graph, registry, device, *node, orders);
   return orders;
 }
 

@@ -4,14 +4,14 @@
 #include <span>
 #include <vector>
 
-#include "core/graph/registry.h"
+#include "core/runtime/provider.h"
 
 namespace ortt {
 
 // Propagates the orders wanted for a specialised graph's outputs back through the nodes that may
 // keep a layout. Returns an order for each value. An empty order means no preference.
 std::vector<Dims> FindPreferredOrders(const Graph& graph, const Registry& registry,
-                                      std::span<const Dims> of_outputs);
+                                      const Device& device, std::span<const Dims> of_outputs);
 
 // The entries of `orders` for `values`.
 std::vector<Dims> OrdersOf(const ValueIds& values, const std::vector<Dims>& orders);

@@ -28,6 +28,8 @@ struct KernelArgs {
   void* const* outputs = nullptr;
   std::byte* scratch = nullptr;
   Sparsity* sparsity = nullptr;
+  // A kernel that has called SupplyOutputs appends the memory of each output here.
+  std::vector<std::shared_ptr<void>>* supplied = nullptr;
 
   template <typename T = void>
   const T* in(int index) const {
@@ -41,6 +43,16 @@ struct KernelArgs {
 
 // A node prepared for fixed layouts. It keeps no state, so threads may share it.
 using Kernel = std::function<void(const KernelArgs&)>;
+
+// Several kernels as one. It is given the arguments of each.
+using JointKernel = std::function<void(std::span<const KernelArgs>)>;
+
+// What a device's kernel reports about its data. It is zeros unless the kernel writes to it.
+struct Verdict {
+  int64_t has_failed = 0;
+  int64_t culprit = 0;  // The bad value.
+};
+using CheckError = std::function<Error(int64_t culprit)>;
 
 // Runs before the kernel, and is given the bytes that are needed of each output. `args` has only
 // the inputs that the rule consults, and those are null if they could not be computed so early.
@@ -80,6 +92,13 @@ class KernelContext {
   // Reserves working memory, and returns its offset from KernelArgs::scratch.
   virtual int64_t Scratch(int64_t bytes) = 0;
 
+  // Declares that the kernel allocates its outputs itself, with the layouts that it has chosen.
+  virtual void SupplyOutputs() = 0;
+
+  // For a device's kernel that checks its data: adds an input that holds a Verdict, and returns its
+  // index. The run throws after its last step, so the kernel must make bad data harmless.
+  virtual int AddCheck(CheckError error) = 0;
+
   // For a kernel that chooses among algorithms: adds its choice to the step's label in profiles.
   virtual void NameMethod(std::string_view method) = 0;
 };
@@ -99,6 +118,15 @@ class Device {
   virtual Kernel Prepare(KernelContext& context) const = 0;
   virtual Kernel PrepareCopy(const Layout& from, const Layout& to, int threads) const = 0;
   virtual Allocator& allocator() const = 0;
+
+  // The order of axes that a node's kernel will require of an input, if that is known beforehand.
+  virtual Dims OrderOfInput(const Graph&, const Node&, int /*input*/) const { return {}; }
+  // Whether a kernel reads an input from the host's memory, although it runs on the device.
+  virtual bool ReadsFromHost(const Call&, int /*input*/) const { return false; }
+
+  // Kernels that do not depend on each other may cost less if they are launched together.
+  virtual bool CanJoin(const Kernel&) const { return false; }
+  virtual JointKernel Join(const std::vector<Kernel>&) const { return nullptr; }
 
   // allocator() as a DeviceMemory, or null if the device works in the host's memory.
   DeviceMemory* memory() const { return dynamic_cast<DeviceMemory*>(&allocator()); }

@@ -66,7 +66,8 @@ const Device& Specializer::DeviceFor(const OpDef& def) const {
 bool Specializer::NeedsWidening(const OpDef& def, const Call& call) const {
   const bool has_half =
       std::ranges::any_of(call.inputs, [](Value input) { return input && IsHalf(input.dtype()); });
-  return has_half && !def.rearranges && !def.reads_shape_only && !target_.cpu->Takes(call);
+  return has_half && !def.keeps_halves && !def.rearranges && !def.reads_shape_only &&
+         !target_.cpu->Takes(call);
 }
 
 Values Specializer::InFloat32(const OpDef& def, const Call& call) {

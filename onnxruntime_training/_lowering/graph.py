@@ -142,6 +142,7 @@ class Graph:
         self.moved: set[str] = set()  # The values whose nodes have been copied into an If.
         # By an input's position, a further input that views it as bytes. None if there can be none.
         self.byte_views: dict[int, Value] | None = None
+        self.may_borrow = False  # Whether torch will be at hand to lend its kernels.
         self._opset = _C.OPSET
         self._value_count = 0
         self._constants: dict[object, Value] = {}

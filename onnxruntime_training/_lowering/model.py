@@ -34,11 +34,15 @@ class Lowered:
 
 
 class TranslatedTrace:
-    """A trace's nodes in a graph that has no outputs yet. `names` names the trace's inputs."""
+    """A trace's nodes in a graph that has no outputs yet. `names` names the trace's inputs.
 
-    def __init__(self, trace: Trace, names: Sequence[str], *, views_bytes: bool = False) -> None:
+    A graph that is `for_torch` runs only under ORTModule, and is never exported.
+    """
+
+    def __init__(self, trace: Trace, names: Sequence[str], *, for_torch: bool = False) -> None:
         self.graph = graph = Graph()
-        graph.byte_views = {} if views_bytes else None
+        graph.byte_views = {} if for_torch else None
+        graph.may_borrow = for_torch
         self.references: dict[int, Reference] = {}  # By index among the trace's inputs.
         for index, tensor in enumerate(trace.inputs):
             if id(tensor) in trace.used:
@@ -55,7 +59,7 @@ class TranslatedTrace:
 
 def lower(trace: Trace, names: Sequence[str]) -> Lowered:
     """Lowers a whole trace. `names` names the trace's inputs."""
-    done = TranslatedTrace(trace, names, views_bytes=True)
+    done = TranslatedTrace(trace, names, for_torch=True)
     graph, hosts, inputs, trainable = done.graph, done.hosts, list(done.references), done.trainable
     graph.declare_byte_views(len(inputs))
     inputs += [inputs[position] for position in graph.byte_views or ()]

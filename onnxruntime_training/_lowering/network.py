@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .._torch_kernels import attention_kernel
 from .creation import dropout
 from .graph import Operand, Size, Value
 from .reductions import moments, safe_softmax, unbiased
@@ -186,10 +187,20 @@ def _attention(
     numbers = [graph.tensor(number, torch.float64) for number in (scale, ratio)]
     if mask is not None and mask.dtype != torch.bool:
         mask = c.promoted(mask)
-    inputs = [*(x.unsqueeze(*missing) for x in operands), *numbers, mask, seed]
-    result, _ = graph.ops(
-        "ortt::Attention", inputs, [c.dtype] * 2, is_causal=int(is_causal), stream=stream
-    )
+    operands = [x.unsqueeze(*missing) for x in operands]
+    settings: dict[str, Any] = {"is_causal": int(is_causal), "stream": stream}
+    dtype = c.result.dtype
+    may_borrow = graph.may_borrow and not (mask is not None and mask.requires_grad)
+    if may_borrow and (kernel := attention_kernel(c.result.device, dtype, mask is not None)):
+        if mask is not None and mask.dtype == torch.bool:
+            mask = mask.where(graph.tensor(0, dtype), graph.tensor(-torch.inf, dtype))
+        narrow = [x if x is None else x.to(dtype) for x in (*operands, mask)]
+        inputs = [*narrow[:3], *numbers, narrow[3], seed]
+        types = [dtype, torch.float32, torch.int64]
+        result = graph.ops("ortt::TorchAttention", inputs, types, kernel=kernel, **settings)[0]
+    else:
+        inputs = [*operands, *numbers, mask, seed]
+        result = graph.ops("ortt::Attention", inputs, [c.dtype] * 2, **settings)[0]
     return result.squeeze(*missing)
 
 

@@ -12,8 +12,8 @@ _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def separate_seeds(graph: onnx.GraphProto, seed: str) -> None:
-    """The draws in the bodies of control flow keep their streams."""
-    draws = [node for node in graph.node if seed in node.input]
+    """The draws in the bodies of control flow keep their streams, as do those of torch's kernels."""
+    draws = [n for n in graph.node if seed in n.input and n.op_type != "TorchAttention"]
     if len(draws) < 2:
         return
     spread = (np.arange(1, len(draws) + 1, dtype=np.uint64) * _SPREAD).view(np.int64)

@@ -301,16 +301,16 @@ class Executable:
         )
 
     def _write_back(self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
-        unseen = []
+        unseen = collections.defaultdict(list)  # One kernel copies all the tensors of a type.
         for write in self._results.write_backs:
             if write.is_seen_by_autograd and (
                 inputs[write.input].requires_grad or outputs[write.output].requires_grad
             ):
                 inputs[write.input].copy_(outputs[write.output])
             else:
-                unseen.append(write)
-        if unseen:
+                unseen[inputs[write.input].dtype].append(write)
+        for writes in unseen.values():
             with torch.no_grad():
                 private.copy_all(
-                    [inputs[w.input] for w in unseen], [outputs[w.output] for w in unseen]
+                    [inputs[w.input] for w in writes], [outputs[w.output] for w in writes]
                 )

@@ -1,14 +1,12 @@
 """Where a capture runs, given the providers that were asked for and where its tensors are."""
 
 import functools
-import hashlib
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 
-from .. import _C
+from .. import _C, _torch_kernels
 from .._element_types import TORCH_TYPES
 from .._environment import ENVIRONMENT, with_providers
 from .._errors import DeviceError
@@ -16,7 +14,6 @@ from .._nvidia import load_from_wheels
 
 _Result = TypeVar("_Result")
 
-_DRAWING = threading.Lock()
 _PHILOX_STEP = 4  # A CUDA generator's offset is a multiple of this.
 
 
@@ -44,6 +41,11 @@ class DeviceContext:
             raise DeviceError(f"the tensors are on {device}, and the providers are {providers}")
 
     def environment(self) -> _C.Environment:
+        own = self._own_environment()
+        is_borrowing = _torch_kernels.are_used_on(self.device)
+        return own.borrowing(_torch_kernels.lend, _view) if is_borrowing else own
+
+    def _own_environment(self) -> _C.Environment:
         if not self.is_cuda:
             return with_providers(self._providers)
         load_from_wheels()
@@ -70,11 +72,10 @@ class DeviceContext:
             return torch.empty((), dtype=torch.int64, device="cpu").random_()
         # That generator's state is on the host, so this needs no kernel and no wait.
         generator = torch.cuda.default_generators[self.device.index]
-        with _DRAWING:
+        with _torch_kernels.DRAWING:
             state = generator.initial_seed(), generator.get_offset()
             generator.set_offset(state[1] + _PHILOX_STEP)
-        digest = hashlib.blake2b(repr(state).encode(), digest_size=8).digest()
-        return torch.tensor(int.from_bytes(digest) >> 1, dtype=torch.int64, device="cpu")
+        return torch.tensor(_torch_kernels.seed_from(*state), dtype=torch.int64, device="cpu")
 
 
 def is_capturing_cuda_graph() -> bool:

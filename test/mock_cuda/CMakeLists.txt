@@ -9,7 +9,7 @@ if(NOT CUDA_HEADERS)
   return()
 endif()
 
-add_library(ortt_mock_cuda SHARED card.cc cublas.cc driver.cc queue.cc runtime.cc)
+add_library(ortt_mock_cuda SHARED card.cc cublas.cc cublas_lt.cc driver.cc graphs.cc queue.cc runtime.cc)
 set_target_properties(ortt_mock_cuda PROPERTIES CXX_VISIBILITY_PRESET default OUTPUT_NAME cuda
   SUFFIX .so.1)
 ortt_expose_folder(ortt_mock_cuda test)

@@ -43,6 +43,15 @@ int& Contexts() {
   return count;
 }
 
+bool Queue(void* stream, std::function<bool()> work) {
+  const Locked card;
+  if (Contexts() == 0 || card->capturing_streams.contains(stream)) return false;
+  if (const auto recording = card->recordings.find(stream); recording != card->recordings.end())
+    return recording->second.push_back(std::move(work)), true;
+  card->used_streams.insert(stream);
+  return work();
+}
+
 void Finish(void* stream) {
   const Locked card;
   card->busy_streams.erase(stream);
@@ -61,6 +70,7 @@ size_t mock_bytes_moved() { return Locked()->bytes_moved; }
 
 // Each of these reports what has happened since the same query was last made.
 bool mock_multiplied_with_bits(int bits) { return Locked()->precisions.erase(bits) == 1; }
+int mock_calls(const char* name) { return std::exchange(Locked()->calls[name], 0); }
 bool mock_used_only_stream(void* stream) {
   return std::exchange(Locked()->used_streams, {}) == std::set{stream};
 }

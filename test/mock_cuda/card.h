@@ -5,9 +5,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <set>
+#include <string>
+#include <vector>
 
 namespace ortt::mock {
 
@@ -34,12 +37,17 @@ struct Card {
   // A busy stream's events stay unfinished until something waits for the stream.
   std::set<void*> busy_streams;
   std::map<void*, void*> unfinished_events;  // With the stream of each.
-  std::set<void*> capturing_streams;
+  std::set<void*> capturing_streams;         // By torch, whose graphs hold nothing.
+
+  // The work that each of the driver's own captures has recorded so far.
+  using Graph = std::vector<std::function<bool()>>;
+  std::map<void*, Graph> recordings;
 
   // What the driver and cuBLAS have been asked for, which tests read.
   std::set<void*> used_streams;
   std::set<int> precisions;
   size_t bytes_moved = 0;
+  std::map<std::string, int> calls;  // By the name of a function, or of one of our kernels.
 
   // Tests set these to simulate a less capable card.
   int most_lanes = 1024;
@@ -59,6 +67,10 @@ class Locked {
 
 // How many contexts this thread has pushed.
 int& Contexts();
+
+// Runs the work at once, or records it if the stream is recording. False if it fails, if there is
+// no context, or if torch is capturing the stream.
+bool Queue(void* stream, std::function<bool()> work);
 
 void Finish(void* stream);
 

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,8 @@ constexpr unsigned kMostLanes = 256;
 
 constexpr const char* kBuiltIns = R"(
 #include <math.h>
+#include <stdlib.h>
+#include <new>
 #define __global__
 #define __device__
 #define __shared__ static
@@ -35,20 +38,42 @@ struct Index { unsigned x; } blockIdx, threadIdx;
 void (*__syncthreads)();
 unsigned long shift;
 }
-template <typename T> T Read(void* place, T*) { return *static_cast<T*>(place); }
-static char* Read(void* place, char**) { return *static_cast<char**>(place) - shift; }
+// Every lane of a group runs each shuffle, so a barrier can stand in for a warp's lockstep.
+template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
+  static T values[2][1024];
+  static bool turns[1024];
+  T* const row = values[turns[threadIdx.x] ^= true];
+  row[threadIdx.x] = value;
+  __syncthreads();
+  if (distance < 1 || distance >= 32) abort();
+  return row[threadIdx.x ^ distance];
+}
+template <typename T> void Shift(T&, long) {}
+static void Shift(char*& address, int) { address -= shift; }
+template <typename T> auto Shift(T& table, int) -> decltype(void(table.addresses)) {
+  for (char*& address : table.addresses) address -= shift;
+}
+template <typename T> T Read(void* place) { T value = *static_cast<T*>(place); Shift(value, 0); return value; }
+// A launch keeps its arguments by value, behind the function that calls the kernel with them.
+template <typename Call> struct Bound { void (*run)(void*); Call call; };
+template <typename... Args> void* Keep(void (*kernel)(Args...), Args... args) {
+  const auto call = [=] { kernel(args...); };
+  typedef Bound<decltype(call)> Kept;
+  return new (malloc(sizeof(Kept))) Kept{[](void* self) { static_cast<Kept*>(self)->call(); }, call};
+}
 template <typename... Args, unsigned long... kIndex>
-void Call(void (*kernel)(Args...), void** places, std::index_sequence<kIndex...>) {
-  kernel(Read(places[kIndex], static_cast<Args*>(nullptr))...);
+void* Bind(void (*kernel)(Args...), void** places, std::index_sequence<kIndex...>) {
+  return Keep(kernel, Read<Args>(places[kIndex])...);
 }
 template <typename... Args>
-void Call(void (*kernel)(Args...), void** places) {
-  Call(kernel, places, std::index_sequence_for<Args...>());
+void* Bind(void (*kernel)(Args...), void** places) {
+  return Bind(kernel, places, std::index_sequence_for<Args...>());
 }
 )";
 
 struct Kernel {
-  void (*run)(void**);
+  std::string title;
+  void* (*bind)(void** arguments);
   unsigned* group;
   unsigned* lane;
 };
@@ -63,9 +88,9 @@ class Lanes {
   }
 
   // False if only some of the lanes reached a barrier.
-  bool Run(const Kernel& kernel, void** arguments, unsigned count) {
+  bool Run(const Kernel& kernel, void* bound, unsigned count) {
     kernel_ = &kernel;
-    arguments_ = arguments;
+    bound_ = bound;
     for (finished_ = 0; finished_ == 0;) {
       for (*kernel.lane = 0; *kernel.lane < count; ++*kernel.lane) Resume(*kernel.lane);
     }
@@ -93,13 +118,13 @@ class Lanes {
 
   static void Serve() {
     for (Lanes& self = Only();; Barrier()) {
-      self.kernel_->run(self.arguments_);
+      (*static_cast<void (**)(void*)>(self.bound_))(self.bound_);
       ++self.finished_;
     }
   }
 
   const Kernel* kernel_ = nullptr;
-  void** arguments_ = nullptr;
+  void* bound_ = nullptr;
   unsigned finished_ = 0;
   std::jmp_buf launcher_{};
   std::array<std::jmp_buf, kMostLanes> paused_{};
@@ -107,7 +132,8 @@ class Lanes {
   std::array<std::array<char, (1 << 15) + 64>, kMostLanes> stacks_{};  // +64 avoids cache aliasing.
 };
 
-// Builds a module's source as a shared library, with a function `run_<name>` for each kernel.
+// Builds a module's source as a shared library that traps on a misaligned read, as a card does,
+// with a function `bind_<name>` for each kernel.
 void* Build(const std::string& source) {
   const std::string stem =
       std::filesystem::temp_directory_path() / ("ortt-mock-cuda-" + std::to_string(getpid()) + "-" +
@@ -118,31 +144,27 @@ void* Build(const std::string& source) {
   for (size_t at = 0; (at = source.find(mark, at)) != std::string::npos;) {
     at += mark.size();
     const std::string name = source.substr(at, source.find('(', at) - at);
-    file << "extern \"C\" void run_" << name << "(void** places) { Call(" << name
+    file << "extern \"C\" void* bind_" << name << "(void** places) { return Bind(" << name
          << ", places); }\n";
   }
   file.close();
   const std::string command =
-      "c++ -std=c++14 -Og -w -shared -fPIC '" + stem + ".cc' -o '" + stem + ".so'";
+      "c++ -std=c++14 -Og -w -fsanitize=alignment -fsanitize-undefined-trap-on-error -shared -fPIC "
+      "'" +
+      stem + ".cc' -o '" + stem + ".so'";
   const bool is_built = std::system(command.c_str()) == 0;  // NOLINT(*-command-processor)
   void* const module = is_built ? dlopen((stem + ".so").c_str(), RTLD_NOW) : nullptr;
   for (const char* suffix : {".cc", ".so"}) std::filesystem::remove(stem + suffix);
   return module;
 }
 
-// Notes that a stream was given work. False with no context, or if the stream is being captured,
-// since a real card would then record the work instead of running it.
-bool Accepts(CUstream stream) {
-  const Locked card;
-  card->used_streams.insert(stream);
-  return Contexts() > 0 && !card->capturing_streams.contains(stream);
-}
-
+// A recording would have to keep the host's memory, so it takes no copy.
 CUresult Copy(void* to, const void* from, size_t bytes, CUstream stream) {
-  if (!to || !from || !Accepts(stream)) return CUDA_ERROR_INVALID_VALUE;
-  std::memcpy(to, from, bytes);
-  Locked()->bytes_moved += bytes;
-  return CUDA_SUCCESS;
+  const Locked card;
+  if (!to || !from || card->recordings.contains(stream)) return CUDA_ERROR_INVALID_VALUE;
+  card->bytes_moved += bytes;
+  return Queue(stream, [=] { return std::memcpy(to, from, bytes); }) ? CUDA_SUCCESS
+                                                                     : CUDA_ERROR_INVALID_VALUE;
 }
 
 std::string& SourceOf(nvrtcProgram program) { return *reinterpret_cast<std::string*>(program); }
@@ -175,7 +197,22 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 }
 CUresult cuCtxPopCurrent(CUcontext*) { return --Contexts(), CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream stream) {
+  ++Locked()->calls["cuStreamSynchronize"];
   return Finish(stream), Contexts() > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  return *event = reinterpret_cast<CUevent>(1),
+         flags == CU_EVENT_DISABLE_TIMING ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuEventRecord(CUevent, CUstream stream) {
+  return Queue(stream, [] { return true; }) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuEventSynchronize(CUevent) {
+  return ++Locked()->calls["cuEventSynchronize"], CUDA_SUCCESS;
+}
+CUresult cuMemHostAlloc(void** block, size_t bytes, unsigned) {
+  return *block = std::malloc(bytes), Contexts() > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuMemAlloc(CUdeviceptr* block, size_t bytes) {
@@ -207,10 +244,11 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  void* const run = dlsym(module, (std::string("run_") + name).c_str());
-  if (!run) return CUDA_ERROR_NOT_FOUND;
+  void* const bind = dlsym(module, (std::string("bind_") + name).c_str());
+  if (!bind) return CUDA_ERROR_NOT_FOUND;
   *function = reinterpret_cast<CUfunction>(new Kernel{
-      reinterpret_cast<void (*)(void**)>(run), static_cast<unsigned*>(dlsym(module, "blockIdx")),
+      std::string(name, std::strchr(name, '_')), reinterpret_cast<void* (*)(void**)>(bind),
+      static_cast<unsigned*>(dlsym(module, "blockIdx")),
       static_cast<unsigned*>(dlsym(module, "threadIdx"))});
   return CUDA_SUCCESS;
 }
@@ -226,14 +264,19 @@ CUresult cuLaunchKernel(CUfunction function, unsigned groups, unsigned grid_y, u
                         CUstream stream, void** arguments, void** extra) {
   const Locked card;
   const bool is_plain = grid_y * grid_z * block_y * block_z == 1 && !extra;
-  if (!Accepts(stream) || !is_plain || groups == 0 || lanes > kMostLanes)
-    return CUDA_ERROR_INVALID_VALUE;
+  if (!is_plain || groups == 0 || lanes > kMostLanes) return CUDA_ERROR_INVALID_VALUE;
   if (static_cast<int>(lanes) > card->most_lanes) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
   const Kernel& kernel = *reinterpret_cast<const Kernel*>(function);
-  for (*kernel.group = 0; *kernel.group < groups; ++*kernel.group) {
-    if (!Lanes::Only().Run(kernel, arguments, lanes)) return CUDA_ERROR_LAUNCH_FAILED;
-  }
-  return CUDA_SUCCESS;
+  ++card->calls[kernel.title];
+  ++card->calls["cuLaunchKernel"];
+  const std::shared_ptr<void> bound(kernel.bind(arguments), std::free);
+  const auto run = [&kernel, bound, groups, lanes] {
+    for (*kernel.group = 0; *kernel.group < groups; ++*kernel.group) {
+      if (!Lanes::Only().Run(kernel, bound.get(), lanes)) return false;
+    }
+    return true;
+  };
+  return Queue(stream, run) ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
 }
 
 const char* nvrtcGetErrorString(nvrtcResult) { return "refused by the mock"; }
@@ -264,12 +307,13 @@ nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram, size_t* bytes) {
 }
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram, char*) { return NVRTC_SUCCESS; }
 
-// Our provider first asks for an already loaded NVRTC and cuBLAS, and gets this library instead.
-// The real dlopen must be a tail call, since the loader searches its caller's run path.
+// Our provider first asks for an already loaded NVRTC, cuBLAS and cuBLASLt, and gets this library
+// instead. The real dlopen must be a tail call, since the loader searches its caller's run path.
 void* dlopen(const char* file, int mode) {
   static const auto real = reinterpret_cast<decltype(&dlopen)>(dlsym(RTLD_NEXT, "dlopen"));
   const std::string_view name = file ? file : "";
-  const bool is_ours = name == "libnvrtc.so.13" || name == "libcublas.so.13";
+  const bool is_ours =
+      name == "libnvrtc.so.13" || name == "libcublas.so.13" || name == "libcublasLt.so.13";
   return real(is_ours && (mode & RTLD_NOLOAD) != 0 ? "libcuda.so.1" : file, mode);
 }
 

@@ -60,7 +60,7 @@ def _nvrtc_compiles_every_kernel(request):
     for start, capability in itertools.product(range(0, len(kernels), 100), (80, 90)):
         # Compile in batches, since NVRTC's time grows faster than the source's length.
         source = "".join(kernels[start : start + 100])
-        assert _C.compile_for_cuda(source, capability).startswith(b"\x7fELF")
+        assert _C.compile_for_cuda(source, capability)[0].startswith(b"\x7fELF")
     print(f"NVRTC compiled {len(kernels)} kernels")
 
 

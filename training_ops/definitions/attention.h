@@ -5,8 +5,23 @@
 
 namespace ortt::attention {
 
-// ortt::AttentionGrad adds the last three.
-enum Input { kQuery, kKey, kValue, kScale, kRatio, kMask, kSeed, kResult, kStatistics, kGradient };
+// ortt::AttentionGrad adds the three from kResult on, and ortt::TorchAttentionGrad the last too.
+enum Input {
+  kQuery,
+  kKey,
+  kValue,
+  kScale,
+  kRatio,
+  kMask,
+  kSeed,
+  kResult,
+  kStatistics,
+  kGradient,
+  kDrawn
+};
+
+inline constexpr const char* kInTorch = "ortt::TorchAttention";
+inline constexpr const char* kGradInTorch = "ortt::TorchAttentionGrad";
 
 // A score of this or less has the weight 0 beside any score that float32 can resolve.
 inline constexpr double kLargestFill = -1e9;

@@ -14,14 +14,15 @@ Registry MakeRegistry() {
       .unbroadcast = [](Value dy, Value x) { return SumToShape(dy, ShapeOf(x)); },
   });
   for (const auto define :
-       {DefineActivations,     DefineArranging,       DefineAttention,     DefineComposites,
-        DefineControlFlow,     DefineConvolution,     DefineEinsum,        DefineElementwise,
-        DefineFused,           DefineGenerators,      DefineHostCalls,     DefineIndexing,
-        DefineLosses,          DefineMovement,        DefineNormalization, DefineOptimizers,
-        DefinePackedWeights,   DefinePooling,         DefineProducts,      DefineQuantization,
-        DefineRandom,          DefineRecognized,      DefineProjectedLoss, DefineRecurrent,
-        DefineRecurrentLayers, DefineReductions,      DefineSampling,      DefineSignal,
-        DefineTransformers,    DefineMicrosoftDomain, DefineOlderVersions, DefineInputRoles}) {
+       {DefineActivations,     DefineArranging,    DefineAttention,       DefineComposites,
+        DefineControlFlow,     DefineConvolution,  DefineEinsum,          DefineElementwise,
+        DefineFused,           DefineGenerators,   DefineHostCalls,       DefineIndexing,
+        DefineLosses,          DefineMovement,     DefineNormalization,   DefineOptimizers,
+        DefinePackedWeights,   DefinePooling,      DefineProducts,        DefineQuantization,
+        DefineRandom,          DefineRecognized,   DefineProjectedLoss,   DefineRecurrent,
+        DefineRecurrentLayers, DefineReductions,   DefineSampling,        DefineSignal,
+        DefineTorchAttention,  DefineTransformers, DefineMicrosoftDomain, DefineOlderVersions,
+        DefineInputRoles}) {
     define(registry);
   }
   return registry;

@@ -35,6 +35,7 @@ void DefineRecurrentLayers(Registry& registry);
 void DefineReductions(Registry& registry);
 void DefineSampling(Registry& registry);
 void DefineSignal(Registry& registry);
+void DefineTorchAttention(Registry& registry);
 void DefineTransformers(Registry& registry);
 
 // These add to the definitions above, so they come last.

@@ -141,7 +141,9 @@ void DefinePair(Registry& registry, const IndexPair& pair) {
       .simplify = WidenIndices,
       .gradient =
           [pair](G g) {
-            return Values{Op(pair.write, {Zeros(g.dy, g.x), g[1], g.dy}, {AxisOf(g), pair.adding})};
+            Attributes attributes = {AxisOf(g), pair.adding};
+            if (g.op == "Gather") attributes.Set("is_checked", 1);
+            return Values{Op(pair.write, {Zeros(g.dy, g.x), g[1], g.dy}, attributes)};
           },
   });
   registry.Add({

@@ -37,6 +37,10 @@ Values PlainCrossEntropyGrad(const Call& c) {
 }
 
 void DefineCrossEntropy(Registry& registry) {
+  // Only a GPU has it. Its result holds nothing.
+  registry.Add({.name = "internal::CheckLabels",
+                .shapes = [](const Call&) { return Shapes{Dims()}; },
+                .has_effects = true});
   registry.Add({
       .name = "ortt::CrossEntropy",
       .shapes = CrossEntropyShapes,

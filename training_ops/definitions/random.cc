@@ -39,9 +39,9 @@ Values Dropout(const Call& c) {
           Op("ortt::Kept", {seed, ShapeOf(c[0]), ratio}, {{"stream", 0}})};
 }
 
-Values PortableDropout(const Call& c) {
-  const Value kept =
-      Op("ortt::Kept", {c[2], ShapeOf(c[0]), c[1]}, {{"stream", c.attributes.Int("stream", 0)}});
+Values MaskedDropout(const Call& c) {
+  const Value kept = Op("ortt::Kept", {c[2], ShapeOf(c[0]), Cast(c[1], DType::kFloat32)},
+                        {{"stream", c.attributes.Int("stream", 0)}});
   return {c[0] * Where(kept, Cast(1 / (1 - Cast(c[1], DType::kFloat64)), c[0].dtype()), 0)};
 }
 
@@ -50,6 +50,10 @@ void DefineKept(Registry& registry) {
   registry.Add({
       .name = "ortt::Kept",
       .type = AlwaysType(DType::kBool),
+      .shapes = [](const Call& c) -> Shapes {
+        CheckSeed(c[0]);
+        return {BroadcastShapes(c[1].integers(), c[2].shape())};
+      },
       .size_inputs = {1},
       .lower = [](const Call& c) -> Values {
         return {Uniform(c[0], c[1], c.attributes.Int("stream", 0)) >= Cast(c[2], DType::kFloat32)};
@@ -133,7 +137,8 @@ void DefineRandom(Registry& registry) {
           },
       .size_inputs = {1},
       .simplify = [](const Call& c) { return KnownScalar(c[1]) == 0 ? Values{c[0]} : Values(); },
-      .portable = PortableDropout,
+      .lower = MaskedDropout,
+      .portable = MaskedDropout,
       .gradient =
           [](const Backward& g) {
             return Values{Op(g.op, {g.dy, g[1], g[2]}, g.attributes)};

@@ -162,6 +162,10 @@ Value SampleForMean(const Call& c) {
 OpDef MomentsDef() {
   return {
       .name = "ortt::Moments",
+      .shapes =
+          [](const Call& c) {
+            return Shapes(2, ReducedShape(c[0].shape(), c[1].integers(), /*keep_axes=*/true));
+          },
       .size_inputs = {1},
       .lower = [](const Call& c) -> Values {
         if (Product(c[0].shape()) == 0) {  // Zeros keep NaN out of a layer's weight gradients.

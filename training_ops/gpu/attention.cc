@@ -1,182 +1,33 @@
-// Attention as BLAS products, with one kernel between them for scaling, masking, softmax and
-// dropout. Scores are computed for a bounded number of heads at a time, and recomputed in the
-// backward pass.
-#include "training_ops/definitions/attention.h"
+#include "training_ops/gpu/attention.h"
 
 #include <algorithm>
 #include <array>
 
-#include "training_ops/gpu/kernels.h"
-#include "training_ops/gpu/reduction.h"
-#include "training_ops/gpu/walk.h"
+#include "core/base/switches.h"
 
 namespace ortt::gpu {
 namespace {
 
 using enum attention::Input;
 
-constexpr int64_t kMostScores = int64_t{1} << 26;
-
-// A range of consecutive key heads. The queries of all the heads that share a key head form the
-// rows of one matrix.
-class Block {
- public:
-  Block(KernelContext& context, KernelCache& cache, int64_t first, int64_t count)
-      : context_(context), cache_(cache), first_(first), count_(count) {}
-
-  // A tensor viewed as one matrix for each key head.
-  struct Side {
-    Operand operand;
-    int64_t rows, columns;
-    bool is_transposed = false;
-
-    Side Transposed() const { return {operand, columns, rows, !is_transposed}; }
-    Matrices AsMatrices() const {
-      return {is_transposed ? rows : columns, rows * columns, is_transposed};
-    }
-  };
-
-  Side Input(int index) const { return Of(Operand::RowMajor(context_, index)); }
-  Side Output(int index) const { return Of(Operand::Output(context_, index)); }
-  Side Scores(const Operand& scratch) const {
-    return {scratch, Input(kQuery).rows, Input(kKey).rows};
-  }
-
-  Kernel Times(const Side& a, const Side& b, const Side& c) const {
-    return Multiply(cache_.driver(),
-                    {c.operand.layout.dtype, count_, a.rows, b.columns, a.columns, a.AsMatrices(),
-                     b.AsMatrices(), c.AsMatrices()},
-                    a.operand, b.operand, c.operand);
-  }
-
-  // Runs `body` on each row of scores. In addition to the names that ForRows defines, it can use
-  // `q` (the row's index among all queries), `start` (the row's offset in the scratch arrays),
-  // `SCORE(j)` and `KEPT(index)`.
-  Kernel ForQueries(Launch& launch, const Side& scores, const std::string& body) const {
-    const Call& call = context_.call();
-    const DType dtype = call[kQuery].dtype();
-    const Dims queries = SubDims(call[kQuery].shape(), 0, 3);
-    launch.Type("T", dtype)
-        .Pointer("scores", scores.operand)
-        .Size("first", first_ * scores.rows)
-        .Size("queries", queries[2]);
-    launch.Number("scale", Tensor::Scalar(dtype, call[kScale].constant()->ToScalar()));
-    DefineDropout(launch, context_, kSeed, kRatio);
-    std::string code = "\nconst I q = first + row, start = row * row_size;\n";
-    std::string score = "scores[start + j] * scale";
-    if (call[kMask]) {
-      const Dims strides =
-          context_.input(kMask).BroadcastStrides(Join(queries, Dims{scores.columns}));
-      const Walk walk(launch, "q", queries, Iota(3), {SubDims(strides, 0, 3)});
-      launch.Pointer("mask", Operand::Input(context_, kMask)).Size("mask_stride", strides[3]);
-      code += walk.code;
-      const std::string mask = Format("mask[{} + j * mask_stride]", walk.offsets[0]);
-      score = call[kMask].dtype() == DType::kBool ? Format("({} != 0 ? {} : -ENDLESS)", mask, score)
-                                                  : score + " + " + mask;
-    }
-    if (call.attributes.Flag("is_causal")) score = "j > q % queries ? -ENDLESS : " + score;
-    launch.Define("SCORE(j)", "(" + score + ")");
-    return ForRows(launch, count_ * scores.rows, scores.columns, code + body);
-  }
-
- private:
-  Side Of(const Operand& whole) const {
-    const Dims& shape = whole.layout.shape;
-    const int64_t rows = shape[1] / context_.input(kKey).shape[1] * shape[2];
-    return {whole.Shifted(first_ * rows * shape[3]), rows, shape[3]};
-  }
-
-  KernelContext& context_;
-  KernelCache& cache_;
-  int64_t first_, count_;
-};
-
-struct Blocks {
-  explicit Blocks(const KernelContext& context) {
-    const Dims query = context.input(kQuery).shape;
-    const Dims key = context.input(kKey).shape;
-    const int64_t scores_of_one = query[1] / key[1] * query[2] * key[2];
-    key_heads = key[0] * key[1];
-    size = std::clamp<int64_t>(kMostScores / scores_of_one, 1, key_heads);
-    scores = size * scores_of_one;
-  }
-
-  template <typename Steps>
-  Kernel Each(KernelContext& context, KernelCache& cache, Steps steps) const {
-    std::vector<Kernel> kernels;
-    for (int64_t first = 0; first < key_heads; first += size) {
-      kernels.push_back(
-          InSequence(steps(Block(context, cache, first, std::min(size, key_heads - first)))));
-    }
-    return InSequence(std::move(kernels));
-  }
-
-  int64_t key_heads, size, scores;
-};
-
-Kernel Forward(KernelContext& context, KernelCache& cache) {
-  const Blocks blocks(context);
-  const Operand scratch = Operand::Scratch(context, context.input(kQuery).dtype, blocks.scores);
-  return blocks.Each(context, cache, [&](const Block& block) -> std::vector<Kernel> {
-    const Block::Side scores = block.Scores(scratch);
-    Launch launch(cache, "AttentionWeights");
-    launch.Pointer("statistics", Operand::Output(context, 1));
-    launch.Define("ZEROES_HIDDEN_ROWS",
-                  context.call().attributes.Flag(attention::kHiddenRowsAreNan) ? "0" : "1");
-    return {block.Times(block.Input(kQuery), block.Input(kKey).Transposed(), scores),
-            block.ForQueries(launch, scores, R"(
-              T largest = -ENDLESS;
-              FOR_ROW(j) {
-                const T score = scores[start + j] = SCORE(j);
-                largest = LARGER(largest, score);
-              }
-              COMBINE_ROW(largest, LARGER);
-              const T shift = largest == -ENDLESS ? 0 : largest;
-              T sum = 0;
-              FOR_ROW(j) sum += exp(scores[start + j] - shift);
-              COMBINE_ROW(sum, PLUS);
-              const T share = sum == 0 && ZEROES_HIDDEN_ROWS ? 0 : 1 / sum;
-              FOR_ROW(j) scores[start + j] = exp(scores[start + j] - shift) * share * KEPT((u64)q * row_size + j);
-              if (size > 0 && member == 0) {
-                statistics[2 * q] = shift;
-                statistics[2 * q + 1] = share;
-              })"),
-            block.Times(scores, block.Input(kValue), block.Output(0))};
-  });
+// A lane holds a whole row of the result in its registers.
+bool SuitsTiles(const Call& call) {
+  constexpr int64_t kMostRowBytes = 512;
+  const int64_t width = std::max(call[kQuery].shape()[3], call[kValue].shape()[3]);
+  return width * SizeOf(Working(call[kQuery].dtype())) <= kMostRowBytes &&
+         IsEnabled("attention-tiles");
 }
 
-Kernel Gradient(KernelContext& context, KernelCache& cache) {
-  const Blocks blocks(context);
-  const Operand scratch = Operand::Scratch(context, context.input(kQuery).dtype, 2 * blocks.scores);
-  return blocks.Each(context, cache, [&](const Block& block) -> std::vector<Kernel> {
-    const Block::Side scores = block.Scores(scratch);
-    const Block::Side slopes = block.Scores(scratch.Shifted(blocks.scores));
-    const Block::Side dy = block.Input(kGradient);
-    Launch launch(cache, "AttentionSlopes");
-    launch.Pointer("statistics", Operand::RowMajor(context, kStatistics))
-        .Pointer("slopes", slopes.operand);
-    return {block.Times(block.Input(kQuery), block.Input(kKey).Transposed(), scores),
-            block.Times(dy, block.Input(kValue).Transposed(), slopes),
-            block.ForQueries(launch, scores, R"(
-              T total = 0;
-              FOR_ROW(j) {
-                const T weight = scores[start + j] = exp(SCORE(j) - statistics[2 * q]) * statistics[2 * q + 1];
-                slopes[start + j] *= weight * KEPT((u64)q * row_size + j);
-                total += slopes[start + j];
-              }
-              COMBINE_ROW(total, PLUS);
-              FOR_ROW(j) {
-                slopes[start + j] = (slopes[start + j] - scores[start + j] * total) * scale;
-                scores[start + j] *= KEPT((u64)q * row_size + j);
-              })"),
-            block.Times(slopes, block.Input(kKey), block.Output(0)),
-            block.Times(slopes.Transposed(), block.Input(kQuery), block.Output(1)),
-            block.Times(scores.Transposed(), dy, block.Output(2))};
-  });
+Kernel Attend(KernelContext& context, KernelCache& cache) {
+  const bool has_tiles = SuitsTiles(context.call());
+  context.NameMethod(has_tiles ? "tiles" : "products");
+  return has_tiles ? AttendInTiles(context, cache) : AttendByProducts(context, cache);
 }
 
 bool TakesAttention(const Call& call, const Capabilities&) {
+  const auto is_half = [](Value input) { return input && IsHalf(input.dtype()); };
   return IsFloat(call[kQuery].dtype()) &&
+         (SuitsTiles(call) || std::ranges::none_of(call.inputs, is_half)) &&
          std::ranges::all_of(std::array{kQuery, kKey, kValue}, [&](int input) {
            const int64_t count = Product(call[input].shape());
            return count > 0 && count <= INT32_MAX;
@@ -185,9 +36,34 @@ bool TakesAttention(const Call& call, const Capabilities&) {
 
 }  // namespace
 
+void DefineScores(Launch& launch, const KernelContext& context) {
+  const Call& call = context.call();
+  const DType dtype = Working(call[kQuery].dtype());
+  const Dims scores = Join(SubDims(call[kQuery].shape(), 0, 3), Dims{call[kKey].shape()[2]});
+  launch.Type("T", dtype)
+      .Size("heads", scores[1])
+      .Size("queries", scores[2])
+      .Size("keys", scores[3]);
+  launch.Number("scale", Tensor::Scalar(dtype, call[kScale].constant()->ToScalar()));
+  DefineDropout(launch, context, kSeed, kRatio);
+  std::string score = "(product) * scale";
+  if (call[kMask]) {
+    const Dims strides = context.input(kMask).BroadcastStrides(scores);
+    launch.Floats("mask", Operand::Input(context, kMask));
+    for (size_t axis = 0; axis < 4; ++axis) launch.Size(Format("mask{}", axis), strides[axis]);
+    const std::string mask = "GET(mask, (b) * mask0 + (h) * mask1 + (i) * mask2 + (j) * mask3)";
+    score = call[kMask].dtype() == DType::kBool ? Format("({} != 0 ? {} : -ENDLESS)", mask, score)
+                                                : score + " + " + mask;
+  }
+  if (call.attributes.Flag("is_causal")) score = "(j) > (i) ? -ENDLESS : " + score;
+  launch.Define("SCORE(product, b, h, i, j)", "(" + score + ")");
+  launch.Define("ZEROES_HIDDEN_ROWS",
+                call.attributes.Flag(attention::kHiddenRowsAreNan) ? "0" : "1");
+}
+
 void AddAttentionKernels(KernelTable& table) {
-  table["ortt::Attention"] = {Forward, TakesAttention};
-  table["ortt::AttentionGrad"] = {Gradient, TakesAttention};
+  table["ortt::Attention"] =
+      table["ortt::AttentionGrad"] = {Attend, TakesAttention, /*takes_halves=*/true};
 }
 
 }  // namespace ortt::gpu

@@ -17,6 +17,17 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long u64;
 
+#define GROUP ((I)group)
+#define FOR_VECTOR(width) UNROLL for (int e = 0; e < width; ++e)
+
+// See Launch.
+#define DIVIDE(x, name) \
+  (sizeof(I) == 4 ? (I)(((u32)((u64)(u32)(x) * name##_factor >> 32) + (u32)(x)) >> name##_shift) : (x) / name)
+#define REMAINDER(x, name) ((x) - DIVIDE(x, name) * name)
+#define GET(name, index) name##_widened(name[index])
+#define SET(name, index, value) name[index] = name##_rounded(value)
+#define VECTOR(name, index) (*(GLOBAL name##_vector*)(name + (index)))
+
 typedef union { float number; u32 bits; } Float;
 FUNCTION float FloatOf(u32 bits) { Float x; x.bits = bits; return x.number; }
 FUNCTION u32 BitsOf(float number) { Float x; x.number = number; return x.bits; }
@@ -24,6 +35,7 @@ FUNCTION u32 BitsOf(float number) { Float x; x.number = number; return x.bits; }
 
 FUNCTION float From_bfloat16(u16 bits) { return FloatOf((u32)bits << 16); }
 
+#ifndef CONVERTS_HALVES
 FUNCTION u16 To_bfloat16(float x) {
   const u32 bits = BitsOf(x);
   return x != x ? 0x7FC0 : (u16)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
@@ -43,6 +55,7 @@ FUNCTION u16 To_float16(float x) {
   if (size >= 143u << 23) rest = x != x ? 0x7E00 : 0x7C00;
   return (u16)((BitsOf(x) >> 16 & 0x8000) | rest);
 }
+#endif
 
 FUNCTION u64 IntegerPower(u64 base, u64 exponent) {
   u64 result = 1;
@@ -50,19 +63,27 @@ FUNCTION u64 IntegerPower(u64 base, u64 exponent) {
   return result;
 }
 
-// Element `index` of the same random stream as on the CPU: Philox4x32-10, in blocks of 64.
-FUNCTION float Uniform(u64 seed, u64 stream, u64 index) {
-  const u64 counter = index / 64 * 16 + index % 16;
-  u32 x0 = (u32)counter, x1 = (u32)(counter >> 32), x2 = (u32)stream, x3 = (u32)(stream >> 32);
-  for (u32 pass = 0; pass < 10; ++pass) {
-    const u64 product0 = (u64)x0 * 0xD2511F53u, product1 = (u64)x2 * 0xCD9E8D57u;
-    x0 = (u32)(product1 >> 32) ^ x1 ^ ((u32)seed + pass * 0x9E3779B9u);
-    x2 = (u32)(product0 >> 32) ^ x3 ^ ((u32)(seed >> 32) + pass * 0xBB67AE85u);
-    x1 = (u32)product1;
-    x3 = (u32)product0;
+// The same random stream as on the CPU: Philox4x32-10. A draw gives four elements, which lie 16
+// apart in a block of 64.
+typedef struct { float at[4]; } Draw;
+FUNCTION Draw Philox(u64 seed, u64 stream, u64 counter) {
+  u32 x[4] = {(u32)counter, (u32)(counter >> 32), (u32)stream, (u32)(stream >> 32)};
+  UNROLL for (u32 pass = 0; pass < 10; ++pass) {
+    const u64 product0 = (u64)x[0] * 0xD2511F53u, product1 = (u64)x[2] * 0xCD9E8D57u;
+    x[0] = (u32)(product1 >> 32) ^ x[1] ^ ((u32)seed + pass * 0x9E3779B9u);
+    x[2] = (u32)(product0 >> 32) ^ x[3] ^ ((u32)(seed >> 32) + pass * 0xBB67AE85u);
+    x[1] = (u32)product1;
+    x[3] = (u32)product0;
   }
+  Draw draw;
+  FOR_VECTOR(4) draw.at[e] = (float)(x[e] >> 8) * 5.9604644775390625e-8f;
+  return draw;
+}
+
+FUNCTION float Uniform(u64 seed, u64 stream, u64 index) {
+  const Draw draw = Philox(seed, stream, index / 64 * 16 + index % 16);
   const u32 word = (u32)(index / 16 % 4);
-  return (float)((word == 0 ? x0 : word == 1 ? x1 : word == 2 ? x2 : x3) >> 8) * 5.9604644775390625e-8f;
+  return word == 0 ? draw.at[0] : word == 1 ? draw.at[1] : word == 2 ? draw.at[2] : draw.at[3];
 }
 
 // LARGER and SMALLER propagate NaN.
@@ -70,21 +91,8 @@ FUNCTION float Uniform(u64 seed, u64 stream, u64 index) {
 #define LARGER(a, b) ((a) >= (b) || (a) != (a) ? (a) : (b))
 #define SMALLER(a, b) ((a) <= (b) || (a) != (a) ? (a) : (b))
 
-// Reduces `value` across a team, and gives every member the result. The team is `along` lanes that
-// are `step` apart, and this lane is number `member`. It has barriers, so every lane of the
-// work-group must execute it.
-#define COMBINE_TEAM(value, COMBINE, shared, step)                                       \
-  shared[LANE] = value;                                                                  \
-  BARRIER;                                                                               \
-  for (I reach = along / 2; reach > 0; reach /= 2) {                                     \
-    if (member < reach) shared[LANE] = COMBINE(shared[LANE], shared[LANE + reach * step]); \
-    BARRIER;                                                                             \
-  }                                                                                      \
-  value = shared[LANE - member * step];                                                  \
-  BARRIER
-
-// Records a bad value. The host throws an error after the kernel has finished.
-#define FAIL(culprit) (failure[0] = 1, failure[1] = (i64)(culprit))
+// Records a bad value. The host throws an error after the plan's last step.
+#define FAIL(culprit) (verdict[0] = 1, verdict[1] = (i64)(culprit))
 )";
 }
 

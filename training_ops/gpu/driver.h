@@ -13,11 +13,12 @@ namespace ortt::gpu {
 // the device allows a kernel fewer.
 inline constexpr int64_t kLanes = 256;
 
-// A kernel's argument: a device address, or a scalar that is `bytes` bytes wide.
+// A kernel's argument: a device address, a scalar that is `bytes` bytes wide, or a struct.
 struct Argument {
   uint64_t bits = 0;
   int bytes = 8;
   bool is_address = false;
+  const void* contents = nullptr;  // Those of a struct, which only a shared launch has.
 };
 
 // A batch of row-major matrices, or of column-major ones if `is_transposed`. `pitch` is the leading
@@ -32,17 +33,29 @@ struct Matrices {
 
 // c[m, n] = a[m, k] * b[k, n]. Each size and pitch fits 32 bits, and c is not transposed.
 struct Multiplication {
-  DType dtype = DType::kFloat32;  // The type of a and b. If it is a half type, c is float32.
+  DType dtype = DType::kFloat32;  // The type of a and b.
   int64_t batch = 1, m = 0, n = 0, k = 0;
   Matrices a, b, c;
+  bool rounds = false;  // Whether a product of halves has their type. If not, it is float32.
 };
+
+// The memory of a Multiplication. One matrix of halves that it rounds may have a bias, which is
+// added to each row first, and which needs a workspace.
+struct Factors {
+  const void *a, *b;
+  void* c;
+  const void* bias = nullptr;
+  void* workspace = nullptr;
+};
+inline constexpr int64_t kBlasWorkspaceBytes = 1 << 20;
 
 struct Capabilities {
   std::string provider;
   bool has_doubles = true;
   bool multiplies_halves = false;
-  int64_t argument_bytes = 0;  // The limit on a kernel's arguments. An address counts as 16.
-  int64_t lanes = kLanes;      // The size of the largest work-group, a power of two.
+  int64_t argument_bytes = 0;    // The limit on a kernel's arguments. An address counts as 16.
+  int64_t lanes = kLanes;        // The size of the largest work-group, a power of two.
+  bool shares_launches = false;  // Whether a kernel can take a struct that holds addresses.
 };
 
 class Driver : public DeviceMemory {
@@ -57,7 +70,7 @@ class Driver : public DeviceMemory {
   // These two queue the work, and return without waiting for it.
   virtual void Launch(void* kernel, int64_t groups, int64_t lanes,
                       std::span<const Argument> arguments) = 0;
-  virtual void Multiply(const Multiplication& sizes, const void* a, const void* b, void* c) = 0;
+  virtual void Multiply(const Multiplication& sizes, const Factors& memory) = 0;
 };
 
 }  // namespace ortt::gpu

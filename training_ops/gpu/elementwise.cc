@@ -1,185 +1,319 @@
-// Generates the kernels for a fused element-wise node. One kernel is enough unless the node has
-// sums of several shapes, which each get their own.
+// Generates the one kernel of a fused element-wise node, which passes/fuse_chains.h describes.
+//
+// Each team of lanes has one result, and passes over its terms once for each round of totals that
+// depend on earlier ones. Every pass computes its values again from the inputs, which are by then
+// in cache. A node with no totals is the case of one lane, and one term, for each result.
 #include <map>
+#include <set>
 
-#include "training_ops/common/layouts.h"
 #include "training_ops/definitions/formulas.h"
+#include "training_ops/gpu/chain_layout.h"
 #include "training_ops/gpu/dialect.h"
 #include "training_ops/gpu/kernels.h"
 #include "training_ops/gpu/primitives.h"
-#include "training_ops/gpu/reduction.h"
+#include "training_ops/gpu/teams.h"
+#include "training_ops/gpu/totals.h"
 #include "training_ops/gpu/walk.h"
+#include "training_ops/passes/fuse_chains.h"
 #include "training_ops/passes/fuse_elementwise.h"
 
 namespace ortt::gpu {
 namespace {
 
-const Graph& BodyOf(const Call& call) { return *call.attributes.Get<Subgraph>("body"); }
-bool IsSum(const Node& node) { return node.op == "ortt::SumToShape"; }
-std::string Variable(ValueId value) { return Format("v{}", value); }
-
-std::string ExpressionOf(const Graph& body, const Node& node) {
-  std::vector<std::string> inputs;
-  for (const ValueId value : node.inputs) inputs.push_back(Variable(value));
-  return Expression(node.op, node.attributes, body.values[node.inputs.back()].dtype,
-                    body.values[node.outputs[0]].dtype, inputs);
-}
-
-bool TakesChain(const Call& call, const Capabilities& capabilities) {
-  const Graph& body = BodyOf(call);
-  for (const ValueInfo& value : body.values) {
-    if (value.dtype == DType::kFloat64 && !capabilities.has_doubles) return false;
-  }
-  for (const Node& node : body.nodes) {
-    if (!IsSum(node) && ExpressionOf(body, node).empty()) return false;
-  }
-  return FitsArguments(body, capabilities);
-}
-
-class Printer {
+// In the generated code, `k` is the index of a result and `r` that of a term. Each is the first of
+// a vector, in which `e` counts.
+class ChainPrinter {
  public:
-  Printer(KernelContext& context, KernelCache& cache)
+  ChainPrinter(KernelContext& context, KernelCache& cache)
       : context_(context),
-        cache_(cache),
-        body_(BodyOf(context.call())),
+        body_(*context.call().attributes.Get<Subgraph>("body")),
+        producers_(body_.Producers()),
         layout_(context),
-        producers_(body_.Producers()) {}
+        launch_(cache, std::ranges::any_of(body_.nodes, IsTotal) ? "Sum" : "Map"),
+        results_(launch_, "k", layout_.shape, layout_.result_axes, layout_.strides),
+        terms_(launch_, "r", layout_.shape, layout_.term_axes, layout_.strides),
+        result_width_(layout_.terms_are_adjacent ? 1 : layout_.width),
+        term_width_(layout_.width / result_width_) {}
 
-  Kernel Print() const {
-    std::vector<int> plain;
-    std::map<Dims, std::vector<int>> sums;  // Keyed by the axes that are not summed.
+  Kernel Print() && {
+    DeclareOperands();
+    std::string code = Format("const I k = result * {};\n{}", result_width_, results_.code);
+    std::vector<int> per_term, per_result, per_piece;
     for (int index = 0; index < std::ssize(body_.outputs); ++index) {
-      (IsSum(Writer(index)) ? sums[KeptAxes(index)] : plain).push_back(index);
+      const Node& writer = body_.nodes[producers_[body_.outputs[index]]];
+      (writer.attributes.Has(kPieceSize)   ? per_piece
+       : IsPerResult(body_.outputs[index]) ? per_result
+                                           : per_term)
+          .push_back(index);
     }
-    // Writing in place is safe, because a thread reads all its inputs before it writes, and only
-    // the last launch writes the element-wise outputs.
-    for (const int output : plain) {
-      for (int input = 0; input < std::ssize(body_.inputs); ++input)
-        context_.AllowInPlace(output, input);
+    if (layout_.term_axes.empty() && std::ranges::none_of(body_.nodes, IsTotal)) {
+      AllowInPlace(per_result);
+      code += Sweep(/*is_per_term=*/false, {}, "", per_result);
+      return launch_.ForEach(results_.count / result_width_,
+                             "const I result = i;\nconst bool is_real = true;\n" + code);
     }
-    if (sums.empty()) return Map(plain);
-    std::vector<Kernel> kernels;
-    for (const auto& [kept, outputs] : sums) {
-      const bool is_last = kernels.size() + 1 == sums.size();
-      kernels.push_back(Sum(kept, outputs, is_last ? plain : std::vector<int>()));
-    }
-    return InSequence(std::move(kernels));
+    AllowInPlace(per_term);
+    code += Joins();
+    code += Passes(per_term);
+    per_result.insert(per_result.end(), per_piece.begin(), per_piece.end());
+    code += Format("if (is_real && member == 0) {{\n{}}}", Sweep(false, {}, "", per_result));
+    const int64_t piece_size = PieceSize(layout_.shape, layout_.kept);
+    const int64_t team_size = TeamSize(results_.count, std::max(piece_size, most_joined_),
+                                       layout_.terms_are_adjacent, layout_.width);
+    return ForTeams(launch_,
+                    {results_.count / result_width_, terms_.count, piece_size, team_size,
+                     layout_.terms_are_adjacent},
+                    totals_.Declarations() + code);
   }
 
  private:
-  const Node& Writer(int output) const { return body_.nodes[producers_[body_.outputs[output]]]; }
-
-  Dims KeptAxes(int output) const {
-    Dims axes = layout_.order;
-    std::erase_if(axes, [&](int64_t axis) {
-      return layout_.shape[axis] == 1 || layout_.strides[body_.inputs.size() + output][axis] == 0;
-    });
-    return axes;
+  std::string_view TypeOf(ValueId value) const { return TypeName(body_.values[value].dtype); }
+  bool IsPerResult(ValueId value) const { return layout_.IsPerResult(body_.shape(value)); }
+  size_t OperandOf(ValueId input) const {
+    return std::ranges::find(body_.inputs, input) - body_.inputs.begin();
   }
+  bool IsVector(size_t operand) const { return layout_.IsVector(operand); }
 
-  // The inputs' strides, and then those of the outputs that are written element by element.
-  std::vector<Dims> Strides(const std::vector<int>& plain) const {
-    std::vector<Dims> strides(layout_.strides.begin(),
-                              layout_.strides.begin() + std::ssize(body_.inputs));
-    for (const int output : plain) strides.push_back(layout_.strides[body_.inputs.size() + output]);
-    return strides;
-  }
-
-  Kernel Map(const std::vector<int>& plain) const {
-    Launch launch(cache_, "Map");
-    const Walk walk(launch, "i", layout_.shape, layout_.order, Strides(plain));
-    return launch.ForEach(walk.count, walk.code + Element(launch, plain, walk.offsets));
-  }
-
-  Kernel Sum(const Dims& kept, const std::vector<int>& outputs,
-             const std::vector<int>& plain) const {
-    Dims summed = layout_.order;
-    std::erase_if(summed, [&](int64_t axis) {
-      return layout_.shape[axis] == 1 || std::ranges::count(kept, axis) > 0;
-    });
-    Launch launch(cache_, "Sum");
-    const Walk results(launch, "k", layout_.shape, kept, Strides(plain));
-    const Walk terms(launch, "r", layout_.shape, summed, Strides(plain));
-    std::vector<std::string> offsets;
-    for (size_t n = 0; n < results.offsets.size(); ++n)
-      offsets.push_back(results.offsets[n] + " + " + terms.offsets[n]);
-    const Dims places = InversePermutation(layout_.order);
-    const bool are_adjacent =
-        kept.empty() || (!summed.empty() && places[summed.back()] > places[kept.back()]);
-    Reduction reduction = {results.count, terms.count, are_adjacent, results.code,
-                           terms.code + Element(launch, plain, offsets)};
-    for (const int output : outputs) {
-      reduction.totals.push_back(
-          {"Add", Variable(Writer(output).inputs[0]), Operand::Output(context_, output)});
+  void DeclareOperands() {
+    const int inputs = static_cast<int>(body_.inputs.size());
+    for (int index = 0; index < std::ssize(layout_.strides); ++index) {
+      const std::string name = Format("x{}", index);
+      const Operand operand = index < inputs ? Operand::Input(context_, index)
+                                             : Operand::Output(context_, index - inputs);
+      IsVector(index) ? launch_.Vectors(name, operand, layout_.width)
+                      : launch_.Pointer(name, operand);
     }
-    return Reduce(context_, launch, reduction);
-  }
-
-  // The whole body for one element. The compiler drops what this launch does not need.
-  std::string Element(Launch& launch, const std::vector<int>& plain,
-                      const std::vector<std::string>& offsets) const {
-    std::string code;
-    const auto define = [&](ValueId value, const std::string& expression) {
-      code += Format("const {} {} = {};\n", TypeName(body_.values[value].dtype), Variable(value),
-                     expression);
-    };
-    auto offset = offsets.begin();
-    for (int index = 0; index < std::ssize(body_.inputs); ++index) {
-      launch.Pointer(Format("x{}", index), Operand::Input(context_, index));
-      define(body_.inputs[index], Format("x{}[{}]", index, *offset++));
-    }
-    bool may_fail = false;
-    for (const Node& node : body_.nodes) {
-      if (IsSum(node)) continue;
-      if (MayDivideByZero(node)) {
-        code += Format("if ({} == 0) FAIL(0);\n", Variable(node.inputs[1]));
-        may_fail = true;
-      }
-      define(node.outputs[0], ExpressionOf(body_, node));
-    }
-    if (may_fail)
-      launch.MayFail(
+    if (std::ranges::any_of(body_.nodes, [&](const Node& node) { return MayDivideByZero(node); })) {
+      launch_.MayFail(
           context_, [](int64_t) { return Error(ErrorKind::kInvalid, "integer division by zero"); });
-    for (const int index : plain) {
-      launch.Pointer(Format("y{}", index), Operand::Output(context_, index));
-      code += Format("y{}[{}] = {};\n", index, *offset++, Variable(body_.outputs[index]));
     }
-    return code;
+  }
+
+  // A lane writes its elements in the last pass, after it has read them for the last time.
+  void AllowInPlace(const std::vector<int>& outputs) {
+    for (const int output : outputs) {
+      for (int input = 0; input < std::ssize(body_.inputs); ++input)
+        context_.AllowInPlace(output, input);
+    }
   }
 
   bool MayDivideByZero(const Node& node) const {
     if ((node.op != "Div" && node.op != "Mod") || IsFloat(body_.values[node.outputs[0]].dtype))
       return false;
-    const Value divisor =
-        context_.call()[std::ranges::find(body_.inputs, node.inputs[1]) - body_.inputs.begin()];
+    const Value divisor = context_.call()[OperandOf(node.inputs[1])];
     return !divisor || KnownScalar(divisor).value_or(0) == 0;
   }
 
+  std::string Offset(size_t operand, bool is_per_term) const {
+    return results_.offsets[operand] + (is_per_term ? " + " + terms_.offsets[operand] : "");
+  }
+
+  // Element `e` of the vector at `offset`.
+  std::string Element(size_t operand, const std::string& offset) const {
+    const Walk& walk = layout_.terms_are_adjacent ? terms_ : results_;
+    return Format("x{}[{} + e * {}]", operand, offset, walk.steps[operand]);
+  }
+
+  // The expression for an input's element in the piece `p`.
+  std::string OfPiece(ValueId input) {
+    const size_t operand = OperandOf(input);
+    launch_.Size(Format("piece_stride{}", operand), layout_.piece_strides[operand]);
+    return Element(operand, Format("p * piece_stride{} + {}", operand, Offset(operand, false)));
+  }
+
+  std::string Joins() {
+    std::vector<Totals::Pieces> joins;
+    for (const Node& node : body_.nodes) {
+      if (!IsJoin(node)) continue;
+      const std::string name = Format("joined{}", node.outputs[0]);
+      const int64_t pieces = body_.shape(node.inputs[0])[0];
+      most_joined_ = std::max(most_joined_, pieces);
+      launch_.Size(name + "_pieces", pieces);
+      Totals::Pieces& join = joins.emplace_back(
+          Totals::Pieces{name, body_.values[node.outputs[0]].dtype, OfPiece(node.inputs[0])});
+      if (node.inputs.size() == 1) continue;
+      join.variance = OfPiece(node.inputs[1]);
+      launch_.Size(name + "_terms", node.attributes.Get<int64_t>("terms"))
+          .Size(name + "_piece_size", node.attributes.Get<int64_t>("joined_size"));
+    }
+    const Totals::Round round = totals_.OfPieces(joins);
+    auto result = round.results.begin();
+    for (const Node& node : body_.nodes) {
+      if (!IsJoin(node)) continue;
+      for (const ValueId value : node.outputs) held_[value] = *result++;
+    }
+    return round.code;
+  }
+
+  // A pass for each round of totals. The last one also writes the outputs that are ready by then.
+  std::string Passes(const std::vector<int>& outputs) {
+    std::vector<size_t> passes_before(body_.values.size());
+    std::vector<std::vector<const Node*>> rounds;
+    for (const Node& node : body_.nodes) {
+      size_t before = 0;
+      for (const ValueId input : node.inputs) before = std::max(before, passes_before[input]);
+      if (IsTotal(node) && !IsJoin(node)) {
+        rounds.resize(std::max(rounds.size(), before + 1));
+        rounds[before++].push_back(&node);
+      }
+      for (const ValueId output : node.outputs) passes_before[output] = before;
+    }
+    for (const int output : outputs)
+      rounds.resize(std::max(rounds.size(), passes_before[body_.outputs[output]] + 1));
+    std::string code;
+    for (const auto& round : rounds)
+      code += Pass(round, &round == &rounds.back() ? outputs : std::vector<int>());
+    return code;
+  }
+
+  std::string Pass(const std::vector<const Node*>& nodes, const std::vector<int>& outputs) {
+    ValueIds wanted;
+    std::vector<Totals::Terms> totals;
+    for (const Node* node : nodes) {
+      const ValueId term = wanted.emplace_back(node->inputs[0]);
+      totals.push_back({Format("total{}", node->outputs[0]), body_.values[term].dtype,
+                        Format("v{}", term), node->outputs.size() == 2});
+    }
+    ValueIds roots = wanted;
+    for (const int output : outputs) roots.push_back(body_.outputs[output]);
+    const std::string hoisted = Hoist(roots);
+    const Totals::Round round = totals_.OfTerms(totals, [&](const std::string& add) {
+      return terms_.code + Sweep(/*is_per_term=*/true, wanted, add, outputs);
+    });
+    auto result = round.results.begin();
+    for (const Node* node : nodes) {
+      for (const ValueId value : node->outputs) held_[value] = *result++;
+    }
+    return hoisted + round.code;
+  }
+
+  // The values that `roots` are computed from, as far back as those that are `known`.
+  std::set<ValueId> Cone(ValueIds roots, const std::function<bool(ValueId)>& is_known) const {
+    std::set<ValueId> cone;
+    while (!roots.empty()) {
+      const ValueId value = roots.back();
+      roots.pop_back();
+      if (!cone.insert(value).second || producers_[value] < 0 || is_known(value)) continue;
+      const ValueIds& inputs = body_.nodes[producers_[value]].inputs;
+      roots.insert(roots.end(), inputs.begin(), inputs.end());
+    }
+    return cone;
+  }
+
+  // Computes, before a pass, what is the same for all its terms.
+  std::string Hoist(const ValueIds& roots) {
+    ValueIds shared;
+    std::string arrays, keep;
+    for (const ValueId value : Cone(roots, [&](ValueId v) { return IsPerResult(v); })) {
+      if (!IsPerResult(value) || held_.contains(value)) continue;
+      shared.push_back(value);
+      arrays += Format("{} held{}[{}];\n", TypeOf(value), value, result_width_);
+      keep += Format("held{0}[e] = v{0};\n", value);
+    }
+    const std::string code = Format("{}{{\n{}}}\n", arrays, Sweep(false, shared, keep, {}));
+    for (const ValueId value : shared)
+      held_[value] = Format("held{}[{}]", value, result_width_ > 1 ? "e" : "0");
+    return code;
+  }
+
+  // For one vector: computes the `wanted` values, runs `use` on each element, and writes `outputs`.
+  // A value's variable is `v` and its id. The body's ids are in the order of computation.
+  std::string Sweep(bool is_per_term, ValueIds wanted, const std::string& use,
+                    const std::vector<int>& outputs) {
+    const int64_t width = is_per_term ? layout_.width : result_width_;
+    for (const int output : outputs) wanted.push_back(body_.outputs[output]);
+    std::string loads, each, stores;
+    for (const ValueId value : Cone(wanted, [&](ValueId v) { return held_.contains(v); })) {
+      std::string expression;
+      if (held_.contains(value)) {
+        expression = held_[value];
+      } else if (producers_[value] >= 0) {
+        const Node& node = body_.nodes[producers_[value]];
+        if (MayDivideByZero(node))
+          each += Format("if (is_real && v{} == 0) FAIL(0);\n", node.inputs[1]);
+        expression = ExpressionOf(body_, node);
+      } else if (const size_t operand = OperandOf(value); IsVector(operand)) {
+        loads += Format("const x{0}_vector in{0} = VECTOR(x{0}, {1});\n", operand,
+                        Offset(operand, is_per_term));
+        expression = Format("in{}.at[e]", operand);
+      } else {
+        expression = Element(operand, Offset(operand, is_per_term));
+      }
+      each += Format("const {} v{} = {};\n", TypeOf(value), value, expression);
+    }
+    for (const int output : outputs) {
+      const size_t operand = body_.inputs.size() + output;
+      const ValueId value = body_.outputs[output];
+      std::string offset = Offset(operand, is_per_term), condition;
+      if (body_.nodes[producers_[value]].attributes.Has(kPieceSize)) {
+        launch_.Size(Format("piece_stride{}", operand), layout_.piece_strides[operand]);
+        offset += Format(" + piece * piece_stride{}", operand);
+      } else if (!is_per_term && !layout_.term_axes.empty()) {
+        condition = "if (piece == 0) ";
+      }
+      if (IsVector(operand)) {
+        loads += Format("x{0}_vector out{0};\n", operand);
+        each += Format("out{}.at[e] = v{};\n", operand, value);
+        stores += Format("{0}VECTOR(x{1}, {2}) = out{1};\n", condition, operand, offset);
+      } else {
+        each += Format("{}{} = v{};\n", condition, Element(operand, offset), value);
+      }
+    }
+    return Format("{}FOR_VECTOR({}) {{\n{}{}}}\n{}", loads, width, each, use, stores);
+  }
+
   KernelContext& context_;
-  KernelCache& cache_;
   const Graph& body_;
-  FusedLayout layout_;
   std::vector<int> producers_;
+  ChainLayout layout_;
+  Launch launch_;
+  Walk results_, terms_;
+  int64_t result_width_, term_width_;  // At least one of them is 1.
+  Totals totals_{result_width_, term_width_};
+  int64_t most_joined_ = 0;
+  std::map<ValueId, std::string> held_;  // The expressions of the values that outlast a pass.
 };
+
+// The CPU runs a fused node that has no kept shape.
+bool TakesChain(const Call& call, const Capabilities&) { return call.attributes.Has(kKeptShape); }
 
 }  // namespace
 
+bool CanChain(const Graph& graph, const Node& node, const Capabilities& capabilities) {
+  const auto suits = [&](ValueId value) {
+    return std::ssize(graph.shape(value)) <= kMostAxes - (IsTotal(node) ? 1 : 0) &&
+           (capabilities.has_doubles || graph.values[value].dtype != DType::kFloat64);
+  };
+  if (IsTotal(node)) return suits(node.inputs[0]);
+  return suits(node.outputs[0]) && std::ranges::all_of(node.inputs, suits) &&
+         !ExpressionOf(graph, node).empty();
+}
+
 bool FitsArguments(const Graph& body, const Capabilities& capabilities) {
-  int64_t bytes = 96 + 8 * kMostAxes;
+  int64_t bytes = 64, most_axes = 0;
   for (const ValueIds* operands : {&body.inputs, &body.outputs}) {
     for (const ValueId value : *operands) {
-      bytes +=
-          16 + 8 * std::ranges::count_if(body.shape(value), [](int64_t size) { return size > 1; });
+      const Dims& shape = body.shape(value);
+      most_axes = std::max(most_axes, std::ssize(shape));
+      bytes += 16 + 8 * std::ranges::count_if(shape, [](int64_t size) { return size > 1; });
     }
   }
+  bytes += 16 * most_axes + 24 * std::ranges::count_if(body.nodes, IsJoin);
   return bytes <= capabilities.argument_bytes;
 }
 
 void AddElementwiseKernels(KernelTable& table) {
   const auto print = [](KernelContext& context, KernelCache& cache) {
-    return Printer(context, cache).Print();
+    return ChainPrinter(context, cache).Print();
   };
   table[kFusedElementwise] = {print, TakesChain, /*takes_halves=*/true};
+  // It is always fused, so it needs no kernel of its own.
+  table["ortt::Moments"] = {nullptr, [](const Call& call, const Capabilities&) {
+                              const Dims shape = call[0].shape();
+                              return IsFloat(call[0].dtype()) && Product(shape) > 0 &&
+                                     call[0].rank() < kMostAxes &&
+                                     call.builder->registry().Get(call.op).shapes(call)[0] != shape;
+                            }};
 }
 
 }  // namespace ortt::gpu

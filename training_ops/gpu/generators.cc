@@ -26,19 +26,30 @@ void DefineStream(Launch& launch, const KernelContext& context, int seed_input) 
       .Number("stream", Tensor::Integer(context.call().attributes.Int("stream", 0)));
 }
 
-Kernel Uniform(KernelContext& context, KernelCache& cache) {
-  Launch launch(cache, "Uniform");
+// Each lane makes one draw, and writes `value` for each of its four numbers.
+Kernel FromDraws(KernelContext& context, Launch& launch, const std::string& value) {
+  const int64_t size = context.output(0).count();
   DefineStream(launch, context, 0);
-  return launch.Pointer("y", Operand::Output(context, 0))
-      .ForEach(context.output(0).count(), "y[i] = Uniform(*seed, stream, i);");
+  launch.Pointer("y", Operand::Output(context, 0)).Size("size", size);
+  return launch.ForEach(CeilDiv(size, 64) * 16, Format(R"(
+    const Draw draw = Philox(*seed, stream, i);
+    FOR_VECTOR(4) {{
+      const I at = i / 16 * 64 + e * 16 + i % 16;
+      if (at < size) y[at] = {};
+    }})",
+                                                       value));
 }
 
-Kernel Dropout(KernelContext& context, KernelCache& cache) {
-  Launch launch(cache, "Dropout");
-  DefineDropout(launch, context, 2, 1);
-  context.AllowInPlace(0, 0);
-  launch.Pointer("x", Operand::RowMajor(context, 0)).Pointer("y", Operand::Output(context, 0));
-  return launch.ForEach(context.output(0).count(), "y[i] = x[i] * KEPT(i);");
+Kernel Uniform(KernelContext& context, KernelCache& cache) {
+  Launch launch(cache, "Uniform");
+  return FromDraws(context, launch, "draw.at[e]");
+}
+
+// Dropout is lowered to this mask and element-wise steps, which fuse with their neighbours.
+Kernel Kept(KernelContext& context, KernelCache& cache) {
+  Launch launch(cache, "Kept");
+  return FromDraws(context, launch.Pointer("ratio", Operand::Input(context, 2)),
+                   "draw.at[e] >= *ratio");
 }
 
 Kernel Assert(KernelContext& context, KernelCache& cache) {
@@ -63,10 +74,9 @@ void DefineDropout(Launch& launch, const KernelContext& context, int seed_input,
     return;
   }
   DefineStream(launch, context, seed_input);
-  const DType dtype = context.input(0).dtype;
   launch.Number("ratio", Tensor::Scalar(DType::kFloat32, ratio))
-      .Number("gain", Tensor::Scalar(IsHalf(dtype) ? DType::kFloat32 : dtype,
-                                     ratio < 1 ? 1 / (1 - ratio) : 0));
+      .Number("gain",
+              Tensor::Scalar(Working(context.input(0).dtype), ratio < 1 ? 1 / (1 - ratio) : 0));
   launch.Define("KEPT(index)", "(Uniform(*seed, stream, index) >= ratio ? gain : 0)");
 }
 
@@ -75,7 +85,9 @@ void AddGeneratorKernels(KernelTable& table) {
                       return capabilities.has_doubles || !IsFloat(call[0].dtype());
                     }};
   table["ortt::Uniform"] = {Uniform};
-  table["ortt::Dropout"] = {Dropout, OfFloats};
+  table["ortt::Kept"] = {Kept, [](const Call& call, const Capabilities&) {
+                           return call[2].dtype() == DType::kFloat32 && call[2].rank() == 0;
+                         }};
   table["ortt::Assert"] = {Assert};
 }
 

@@ -19,6 +19,7 @@ KernelTable AllKernels() {
   AddIndexingKernels(table);
   AddMatMulKernels(table);
   AddMovementKernels(table);
+  AddRecurrentKernels(table);
   AddReductionKernels(table);
   AddSoftmaxKernels(table);
   AddWindowKernels(table);
@@ -50,16 +51,24 @@ class GpuProvider final : public Provider, public Device {
     return !kernel->second.takes || kernel->second.takes(call, capabilities_);
   }
 
-  // A bias stays out of its product, and fuses with the activation that follows.
   void Optimize(Graph& graph, const Registry& registry) const override {
-    OptimizeFor({.multiplies_halves = [&](DType) { return capabilities_.multiplies_halves; },
-                 .can_fuse = [&](const Graph& body) { return FitsArguments(body, capabilities_); },
-                 .is_gpu = true},
-                graph, registry);
+    OptimizeFor(
+        {.multiplies_halves = [&](DType) { return capabilities_.multiplies_halves; },
+         .is_gpu = true,
+         .takes = [&](const Call& call) { return Takes(call); },
+         .can_chain = [&](const Graph& in,
+                          const Node& node) { return CanChain(in, node, capabilities_); },
+         .can_launch = [&](const Graph& body) { return FitsArguments(body, capabilities_); }},
+        graph, registry);
   }
 
   Kernel Prepare(KernelContext& context) const override {
     return kernels_.at(context.call().op).prepare(context, cache_);
+  }
+
+  bool CanJoin(const Kernel& kernel) const override { return IsJoinable(kernel); }
+  JointKernel Join(const std::vector<Kernel>& kernels) const override {
+    return JoinJobs(cache_, kernels);
   }
 
   Kernel PrepareCopy(const Layout& from, const Layout& to, int) const override {

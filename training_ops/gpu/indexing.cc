@@ -26,18 +26,21 @@ bool AreKnownToFit(Value indices, int64_t size) {
 std::string ReadIndex(KernelContext& context, Launch& launch, const std::string& position) {
   const int64_t size = context.input(0).shape[AxisOf(context.call())];
   launch.Pointer("indices", Operand::RowMajor(context, 1)).Size("axis_size", size);
-  const std::string read = Format("const i64 given = indices[{}];\n", position);
-  if (AreKnownToFit(context.call()[1], size))
-    return read + "const I index = given < 0 ? given + axis_size : given;\n";
-  launch.MayFail(context, [size](int64_t index) {
-    return Error(ErrorKind::kOutOfRange,
-                 Format("index {} is out of range for an axis of size {}", index, size));
-  });
-  return read + R"(
+  const Call& call = context.call();
+  const bool checks = !call.attributes.Flag("is_checked") && !AreKnownToFit(call[1], size);
+  if (checks) {
+    launch.MayFail(context, [size](int64_t index) {
+      return Error(ErrorKind::kOutOfRange,
+                   Format("index {} is out of range for an axis of size {}", index, size));
+    });
+  }
+  return Format(R"(
+    const i64 given = indices[{}];
     const bool fits = given >= -axis_size && given < axis_size;
-    if (!fits) FAIL(given);
+    {}
     const I index = !fits ? 0 : given < 0 ? given + axis_size : given;
-  )";
+  )",
+                position, checks ? "if (!fits) FAIL(given);" : "");
 }
 
 // Returns code that defines `target`, the offset in `data` that element `i` of the indices selects.
@@ -53,13 +56,19 @@ std::string FindElement(KernelContext& context, Launch& launch, const Layout& da
 Kernel Gather(KernelContext& context, KernelCache& cache) {
   const AroundAxis x(context.input(0).shape, AxisOf(context.call()));
   Launch launch(cache, "Gather");
-  launch.Pointer("x", Operand::RowMajor(context, 0).AsBits())
-      .Pointer("y", Operand::Output(context, 0).AsBits());
-  launch.Size("inner", x.inner).Size("picks", context.input(1).count());
-  const std::string index = ReadIndex(context, launch, "i / inner % picks");
-  return launch.ForEach(
-      context.output(0).count(),
-      index + "y[i] = x[(i / inner / picks * axis_size + index) * inner + i % inner];");
+  const int64_t width = VectorWidth(context.input(0).dtype, x.inner);
+  launch.Vectors("x", Operand::RowMajor(context, 0).AsBits(), width)
+      .Vectors("y", Operand::Output(context, 0).AsBits(), width);
+  launch.Divisor("inner", x.inner).Divisor("picks", context.input(1).count());
+  return launch.ForEach(context.output(0).count() / width,
+                        Format(R"(
+    const I k = i * {0}, row = DIVIDE(k, inner), line = DIVIDE(row, picks);
+    {1}
+    const x_vector in = VECTOR(x, (line * axis_size + index - row) * inner + k);
+    y_vector out;
+    FOR_VECTOR({0}) out.at[e] = in.at[e];
+    VECTOR(y, k) = out;)",
+                               width, ReadIndex(context, launch, "row - line * picks")));
 }
 
 Kernel GatherElements(KernelContext& context, KernelCache& cache) {
@@ -102,10 +111,11 @@ Kernel ScatterElements(KernelContext& context, KernelCache& cache) {
 // Any index into an empty tensor is out of range. Such a call is left to the CPU, which reports it.
 bool HasElements(const Call& call, const Capabilities&) { return Product(call[0].shape()) > 0; }
 
-bool FitsKeys(const Call& call, const Capabilities&) {
+bool FitsKeys(const Call& call, const Capabilities& capabilities) {
   const int64_t targets =
       call.op == "ScatterElements" ? Product(call[0].shape()) : call[0].shape()[AxisOf(call)];
-  return std::max(targets, Product(call[1].shape())) <= INT32_MAX;
+  return HasElements(call, capabilities) &&
+         std::max(targets, Product(call[1].shape())) <= INT32_MAX;
 }
 
 }  // namespace

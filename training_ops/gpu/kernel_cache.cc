@@ -1,27 +1,35 @@
 #include "training_ops/gpu/kernel_cache.h"
 
+#include <algorithm>
+
 #include "training_ops/gpu/dialect.h"
 
 namespace ortt::gpu {
 
 // A kernel's name is derived from its text, so that the drivers' disk caches hit in later
 // processes.
-KernelCache::Entry& KernelCache::Declare(const std::string& title, const std::string& text) {
+std::shared_ptr<KernelCache::Entry> KernelCache::Declare(const std::string& title,
+                                                         const std::string& text) {
   const std::scoped_lock lock(mutex_);
   const auto [place, is_new] = entries_.try_emplace(text);
   Entry& entry = place->second;
   if (is_new) {
     entry.name = Format("{}_{:016x}", title, std::hash<std::string>()(text));
     entry.source = Format("KERNEL {}{}\n", entry.name, text);
-    entry.lanes = lanes_;
-    pending_.push_back(&entry);
+    entry.lanes = capabilities_.lanes;
   }
-  return entry;
+  std::shared_ptr<Entry> handle = entry.handle.lock();
+  if (!handle) entry.handle = handle = {&entry, [](Entry*) {}};
+  if (!entry.compiled && entry.lanes == capabilities_.lanes) pending_.insert(handle);
+  return handle;
 }
 
-void KernelCache::Launch(Entry& kernel, const Grid& grid, std::span<const Argument> arguments) {
+int64_t KernelCache::LanesOf(Entry& kernel) {
   if (!kernel.compiled) Prepare(kernel);
-  const int64_t groups = grid.Groups(kernel.lanes);
+  return kernel.lanes;
+}
+
+void KernelCache::Launch(const Entry& kernel, int64_t groups, std::span<const Argument> arguments) {
   ORTT_CHECK(groups <= INT32_MAX, "the tensors are too large for one launch");
   if (groups > 0) driver_->Launch(kernel.compiled, groups, kernel.lanes, arguments);
 }
@@ -29,13 +37,20 @@ void KernelCache::Launch(Entry& kernel, const Grid& grid, std::span<const Argume
 std::vector<std::string> KernelCache::Sources() {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> sources;
-  for (const auto& [text, entry] : entries_) sources.push_back(entry.source);
+  for (const auto& [text, entry] : entries_) {
+    if (entry.compiled || !entry.handle.expired()) sources.push_back(entry.source);
+  }
   return sources;
 }
 
 void KernelCache::Prepare(Entry& kernel) {
   const std::scoped_lock lock(mutex_);
-  if (const std::vector<Entry*> all = std::exchange(pending_, {}); !all.empty()) {
+  std::vector<Entry*> all;
+  for (const std::weak_ptr<Entry>& handle : std::exchange(pending_, {})) {
+    if (const std::shared_ptr<Entry> held = handle.lock()) all.push_back(held.get());
+  }
+  std::ranges::sort(all, {}, &Entry::name);
+  if (!all.empty()) {
     try {
       Compile(all);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)

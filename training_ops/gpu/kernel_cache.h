@@ -5,6 +5,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "training_ops/gpu/driver.h"
 
@@ -31,22 +32,25 @@ class KernelCache {
     std::string source;
     int64_t lanes = 0;  // The work-group size that it was compiled for, or the next one to try.
     std::atomic<void*> compiled = nullptr;
+    std::weak_ptr<Entry> handle;
   };
 
   explicit KernelCache(std::shared_ptr<Driver> driver)
-      : driver_(std::move(driver)), lanes_(driver_->capabilities().lanes) {}
+      : driver_(std::move(driver)), capabilities_(driver_->capabilities()) {}
 
   Driver& driver() const { return *driver_; }
+  const Capabilities& capabilities() const { return capabilities_; }
 
   // Registers a kernel without compiling it. `text` is its parameters and body, and `title` is a
   // word that identifies it in profilers.
-  Entry& Declare(const std::string& title, const std::string& text);
+  std::shared_ptr<Entry> Declare(const std::string& title, const std::string& text);
 
-  // The first launch of a kernel compiles all the kernels declared so far. If one of them does not
-  // compile, only its own launches fail.
-  void Launch(Entry& kernel, const Grid& grid, std::span<const Argument> arguments);
+  // The size of the kernel's work-groups. If the kernel is new, this compiles it with all the other
+  // new ones that are still held. If one of them does not compile, only its own launches fail.
+  int64_t LanesOf(Entry& kernel);
+  void Launch(const Entry& kernel, int64_t groups, std::span<const Argument> arguments);
 
-  // The source of every kernel declared so far, without the prelude.
+  // The source of every kernel that is compiled or held, without the prelude.
   std::vector<std::string> Sources();
 
  private:
@@ -54,10 +58,10 @@ class KernelCache {
   void Compile(const std::vector<Entry*>& kernels);
 
   std::shared_ptr<Driver> driver_;
-  int64_t lanes_;
+  Capabilities capabilities_;
   std::mutex mutex_;
   std::map<std::string, Entry> entries_;  // By text.
-  std::vector<Entry*> pending_;
+  std::set<std::weak_ptr<Entry>, std::owner_less<>> pending_;
 };
 
 }  // namespace ortt::gpu

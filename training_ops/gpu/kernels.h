@@ -25,6 +25,7 @@ void AddGeneratorKernels(KernelTable& table);
 void AddIndexingKernels(KernelTable& table);
 void AddMatMulKernels(KernelTable& table);
 void AddMovementKernels(KernelTable& table);
+void AddRecurrentKernels(KernelTable& table);
 void AddReductionKernels(KernelTable& table);
 void AddSoftmaxKernels(KernelTable& table);
 void AddWindowKernels(KernelTable& table);
@@ -41,7 +42,10 @@ Kernel Multiply(Driver& driver, const Multiplication& sizes, const Operand& a, c
 // Defines the macro `KEPT(index)`: the factor of type `T` that dropout applies to that element.
 void DefineDropout(Launch& launch, const KernelContext& context, int seed_input, int ratio_input);
 
-// Whether a fused element-wise node's kernels are sure to stay within the device's limit on the
+// Whether an element-wise node or a total can be part of a fused node.
+bool CanChain(const Graph& graph, const Node& node, const Capabilities& capabilities);
+
+// Whether a fused element-wise node's kernel is sure to stay within the device's limit on the
 // size of arguments.
 bool FitsArguments(const Graph& body, const Capabilities& capabilities);
 

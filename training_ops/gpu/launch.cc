@@ -1,6 +1,6 @@
 #include "training_ops/gpu/launch.h"
 
-#include <array>
+#include <bit>
 
 #include "core/base/switches.h"
 #include "training_ops/gpu/dialect.h"
@@ -13,25 +13,6 @@ namespace {
 constexpr int64_t kLargestNarrow = int64_t{1} << 29;
 
 }  // namespace
-
-Operand Operand::Scratch(KernelContext& context, DType dtype, int64_t count) {
-  const Layout layout = Layout::RowMajor(dtype, {count});
-  return {Kind::kScratch, 0, layout, context.Scratch(std::max<int64_t>(layout.bytes(), 1))};
-}
-
-Operand Operand::Shifted(int64_t elements) const {
-  return {kind, index, layout, offset + elements * SizeOf(layout.dtype)};
-}
-
-Operand Operand::AsBits() const {
-  return {kind, index, {BitsOf(layout.dtype), layout.shape, layout.strides}, offset};
-}
-
-std::byte* Operand::In(const KernelArgs& args) const {
-  if (kind == Kind::kScratch) return args.scratch + offset;
-  return static_cast<std::byte*>((kind == Kind::kInput ? args.inputs : args.outputs)[index]) +
-         offset;
-}
 
 Launch& Launch::Type(const std::string& name, DType dtype) {
   opening_ += Format("typedef {} {};\n", TypeName(dtype), name);
@@ -46,7 +27,7 @@ Launch& Launch::Define(const std::string& macro, const std::string& text) {
 
 Launch& Launch::Pointer(const std::string& name, const Operand& operand) {
   const DType dtype = operand.layout.dtype;
-  parameters_.push_back({Format("PARAMETER({})", name), operand, {.is_address = true}});
+  job_.parameters.push_back({name, operand});
   opening_ += Format("GLOBAL {0}* const {1} = (GLOBAL {0}*)ADDRESS({1});\n", TypeName(dtype), name);
   largest_ =
       std::max({largest_, operand.layout.count(), operand.layout.Span().bytes / SizeOf(dtype)});
@@ -54,23 +35,51 @@ Launch& Launch::Pointer(const std::string& name, const Operand& operand) {
 }
 
 Launch& Launch::Size(const std::string& name, int64_t size) {
-  parameters_.push_back({name, std::nullopt, {static_cast<uint64_t>(size), 0}});
+  job_.parameters.push_back({.name = name, .bits = static_cast<uint64_t>(size)});
   largest_ = std::max(largest_, std::abs(size));
   return *this;
 }
 
 Launch& Launch::Number(const std::string& name, const Tensor& scalar) {
-  Argument number = {0, static_cast<int>(SizeOf(scalar.dtype()))};
-  scalar.ToBytes().copy(reinterpret_cast<char*>(&number.bits), number.bytes);
-  parameters_.push_back(
-      {Format("const {} {}", TypeName(scalar.dtype()), name), std::nullopt, number});
+  uint64_t bits = 0;
+  scalar.ToBytes().copy(reinterpret_cast<char*>(&bits), sizeof(bits));
+  job_.parameters.push_back({.name = name, .dtype = scalar.dtype(), .bits = bits});
   return *this;
 }
 
-Launch& Launch::MayFail(KernelContext& context, std::function<Error(int64_t)> error) {
-  failure_ = Operand::Scratch(context, DType::kInt64, 2);
-  error_ = std::move(error);
-  return Pointer("failure", failure_);
+// Granlund and Montgomery's method, which is exact for dividends below 2^31.
+Launch& Launch::Divisor(const std::string& name, int64_t size) {
+  const auto divisor = static_cast<uint64_t>(std::clamp<int64_t>(size, 1, kLargestNarrow));
+  const uint64_t shift = std::bit_width(divisor - 1);
+  const uint64_t factor = (((uint64_t{1} << shift) - divisor) << 32) / divisor + 1;
+  job_.parameters.push_back({.name = name + "_factor", .dtype = DType::kUInt32, .bits = factor});
+  job_.parameters.push_back({.name = name + "_shift", .dtype = DType::kUInt32, .bits = shift});
+  return Size(name, size);
+}
+
+Launch& Launch::Floats(const std::string& name, const Operand& operand) {
+  const DType dtype = operand.layout.dtype;
+  return Pointer(name, operand)
+      .Define(name + "_widened(x)", IsHalf(dtype) ? Format("From_{}(x)", Name(dtype)) : "(x)")
+      .Define(name + "_rounded(x)", IsHalf(dtype) ? Format("To_{}(x)", Name(dtype)) : "(x)");
+}
+
+Launch& Launch::Vectors(const std::string& name, const Operand& operand, int64_t width) {
+  const DType dtype = operand.layout.dtype;
+  const int64_t alignment = std::min(width * SizeOf(dtype), kVectorBytes);
+  Floats(name, operand).job_.parameters.back().alignment = alignment;
+  opening_ += Format("typedef struct ALIGNED({}) {{ {} at[{}]; }} {}_vector;\n", alignment,
+                     TypeName(dtype), width, name);
+  return *this;
+}
+
+Launch& Launch::MayFail(KernelContext& context, CheckError error) {
+  return Pointer("verdict", Operand::Input(context, context.AddCheck(std::move(error))));
+}
+
+Launch& Launch::AsCopy() {
+  job_.is_copy = true;
+  return *this;
 }
 
 Kernel Launch::ForEach(int64_t count, const std::string& body) {
@@ -80,43 +89,19 @@ Kernel Launch::ForEach(int64_t count, const std::string& body) {
 
 Kernel Launch::ForGroups(const Grid& grid, const std::string& body) {
   const bool is_narrow = largest_ < kLargestNarrow && IsEnabled("narrow-indices");
-  const char* index_type = is_narrow ? "i32" : "i64";
-  std::string list;
-  std::vector<Argument> numbers;
-  std::vector<std::pair<size_t, Operand>> addresses;
-  for (const auto& [declaration, operand, number] : parameters_) {
-    if (operand) addresses.emplace_back(numbers.size(), *operand);
-    numbers.push_back(number);
-    list += list.empty() ? "" : ", ";
-    list += number.bytes > 0 ? declaration : Format("const {} {}", index_type, declaration);
-    if (number.bytes == 0) numbers.back().bytes = is_narrow ? 4 : 8;
+  const DType index_type = is_narrow ? DType::kInt32 : DType::kInt64;
+  Job job = job_;
+  for (Job::Parameter& parameter : job.parameters) {
+    if (parameter.dtype == DType::kUnknown) parameter.dtype = index_type;
   }
-  KernelCache::Entry* entry = &cache_->Declare(
-      title_,
-      Format("({}) {{\ntypedef {} I;\n{}{}\n{}}}", list, index_type, opening_, body, closing_));
-  Kernel launch = [=, cache = cache_](const KernelArgs& args) {
-    std::vector<Argument> arguments = numbers;
-    for (const auto& [position, operand] : addresses) {
-      arguments[position].bits = reinterpret_cast<uint64_t>(operand.In(args));
-    }
-    cache->Launch(*entry, grid, arguments);
-  };
-  if (!error_) return launch;
-  return [launch, driver = &cache_->driver(), failure = failure_,
-          error = error_](const KernelArgs& args) {
-    std::array<int64_t, 2> report{};
-    driver->Write(report.data(), failure.In(args), sizeof(report));
-    launch(args);
-    driver->Read(failure.In(args), report.data(), sizeof(report));
-    if (report[0] != 0) throw error(report[1]);
-  };
+  job.body = Format("typedef {} I;\n{}{}\n{}", TypeName(index_type), opening_, body, closing_);
+  job.grid = grid;
+  return AsKernel(*cache_, std::move(job));
 }
 
-Kernel InSequence(std::vector<Kernel> kernels) {
-  if (kernels.size() == 1) return kernels[0];
-  return [kernels = std::move(kernels)](const KernelArgs& args) {
-    for (const Kernel& kernel : kernels) kernel(args);
-  };
+int64_t VectorWidth(DType dtype, int64_t size) {
+  const int64_t width = kVectorBytes / std::max<int64_t>(SizeOf(dtype), 2);
+  return size % width == 0 && IsEnabled("vectors") ? width : 1;
 }
 
 }  // namespace ortt::gpu

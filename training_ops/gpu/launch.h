@@ -2,43 +2,15 @@
 // serves many shapes. No text from a model, such as a name, ever enters the source.
 #pragma once
 
-#include "core/runtime/provider.h"
-#include "training_ops/gpu/kernel_cache.h"
+#include "training_ops/gpu/job.h"
 
 namespace ortt::gpu {
-
-// A tensor in one of a kernel call's inputs or outputs, or in its scratch memory.
-struct Operand {
-  enum class Kind { kInput, kOutput, kScratch };
-
-  static Operand Input(const KernelContext& context, int index) {
-    return {Kind::kInput, index, context.input(index)};
-  }
-  static Operand Output(const KernelContext& context, int index) {
-    return {Kind::kOutput, index, context.output(index)};
-  }
-  static Operand Scratch(KernelContext& context, DType dtype, int64_t count);
-
-  // Has the planner copy the input first, unless it is row-major.
-  static Operand RowMajor(KernelContext& context, int index) {
-    return {Kind::kInput, index, context.RequireRowMajor(index)};
-  }
-
-  Operand Shifted(int64_t elements) const;
-  Operand AsBits() const;
-  std::byte* In(const KernelArgs& args) const;
-
-  Kind kind = Kind::kInput;
-  int index = 0;
-  Layout layout;
-  int64_t offset = 0;  // In bytes.
-};
 
 // In a kernel's body, `I` is the signed type for sizes and offsets. It has 32 bits if they all fit,
 // and otherwise 64.
 class Launch {
  public:
-  Launch(KernelCache& cache, std::string title) : cache_(&cache), title_(std::move(title)) {}
+  Launch(KernelCache& cache, std::string title) : cache_(&cache), job_{std::move(title)} {}
 
   // Each of these declares a name for the body: a type, a macro, a pointer, a size of type `I`, or
   // a scalar of any other type.
@@ -48,9 +20,21 @@ class Launch {
   Launch& Size(const std::string& name, int64_t size);
   Launch& Number(const std::string& name, const Tensor& scalar);
 
-  // Lets the body call FAIL(value). The host then waits for the kernel after each launch, and
-  // throws `error(value)` if FAIL was called.
-  Launch& MayFail(KernelContext& context, std::function<Error(int64_t)> error);
+  // A size for DIVIDE(x, name) and REMAINDER(x, name), which multiply instead. x is not negative.
+  Launch& Divisor(const std::string& name, int64_t size);
+  // A pointer for GET(name, index) and SET(name, index, value), which convert a half type from and
+  // to float32.
+  Launch& Floats(const std::string& name, const Operand& operand);
+  // The same, and for VECTOR(name, index), a struct whose array `at` has the `width` elements from
+  // that index on. The index is a multiple of the width.
+  Launch& Vectors(const std::string& name, const Operand& operand, int64_t width);
+
+  // Lets the body call FAIL(value), after which the plan's run throws `error(value)`. The kernel
+  // and those after it still run, so it must keep bad data from doing harm.
+  Launch& MayFail(KernelContext& context, CheckError error);
+
+  // Declares that the first two pointers are the source and the target of a copy.
+  Launch& AsCopy();
 
   // Runs the body in one thread for each `i` below `count`.
   Kernel ForEach(int64_t count, const std::string& body);
@@ -61,22 +45,16 @@ class Launch {
   KernelCache& cache() const { return *cache_; }
 
  private:
-  struct Parameter {
-    std::string declaration;
-    std::optional<Operand> operand;
-    Argument number;  // Its `bytes` is 0 for an `I`, whose width is chosen last.
-  };
-
   KernelCache* cache_;
-  std::string title_;
-  std::vector<Parameter> parameters_;
+  Job job_;  // Its sizes have no type yet, since their width is chosen last.
   std::string opening_, closing_;
   int64_t largest_ = 0;
-  Operand failure_;
-  std::function<Error(int64_t)> error_;
 };
 
-// Joins kernels into one that runs them in order.
-Kernel InSequence(std::vector<Kernel> kernels);
+// How many elements a lane should take at once from a contiguous run of `size`.
+int64_t VectorWidth(DType dtype, int64_t size);
+
+// The type in which kernels compute on values of `dtype`.
+inline DType Working(DType dtype) { return IsHalf(dtype) ? DType::kFloat32 : dtype; }
 
 }  // namespace ortt::gpu

@@ -9,6 +9,8 @@
 namespace ortt::gpu {
 namespace {
 
+constexpr int64_t kWorkspaceAlignment = 256;
+
 // Describes the last two axes for BLAS. Returns nothing unless either the rows or the columns are
 // contiguous and do not overlap.
 std::optional<Matrices> AsMatrices(const Layout& layout) {
@@ -60,17 +62,33 @@ std::optional<Calls> Arrange(Layout a, Layout b, Layout c) {
   return calls;
 }
 
+// The bias's rule makes sure of one matrix on the right, so the product is one call.
+Kernel MultiplyWithBias(KernelContext& context, Driver& driver, const Multiplication& sizes) {
+  context.RequireRowMajor(2);
+  const int64_t workspace = context.Scratch(kBlasWorkspaceBytes + kWorkspaceAlignment);
+  return [=, &driver](const KernelArgs& args) {
+    std::byte* const start = args.scratch + workspace;
+    driver.Multiply(sizes, {args.in(0), args.in(1), args.out(0), args.in(2),
+                            start + -reinterpret_cast<uintptr_t>(start) % kWorkspaceAlignment});
+  };
+}
+
 Kernel MatMul(KernelContext& context, KernelCache& cache) {
-  ChooseProductOrder(context);
+  const bool has_bias = !!context.call()[2];
+  if (!has_bias) ChooseProductOrder(context);
   const auto arrange = [&] {
     return Arrange(context.input(0), context.input(1), context.output(0));
   };
   std::optional<Calls> calls = arrange();
-  for (int input = 0; input < 2 && (!calls || !calls->outer.shape.empty()); ++input) {
+  for (int input = 0;
+       input < 2 && (!calls || !calls->outer.shape.empty() || (has_bias && calls->sizes.batch > 1));
+       ++input) {
     context.RequireRowMajor(input);
     calls = arrange();
   }
-  const auto& [sizes, outer] = calls.value();
+  auto& [sizes, outer] = calls.value();
+  sizes.rounds = IsHalf(context.output(0).dtype);
+  if (has_bias) return MultiplyWithBias(context, cache.driver(), sizes);
   std::vector<Kernel> kernels;
   for (int64_t call = 0; call < Product(outer.shape); ++call) {
     Dims at;
@@ -94,13 +112,13 @@ bool TakesMatMul(const Call& call, const Capabilities&) {
 Kernel Multiply(Driver& driver, const Multiplication& x, const Operand& a, const Operand& b,
                 const Operand& c) {
   if (x.c.is_transposed) {
-    return Multiply(
-        driver,
-        {x.dtype, x.batch, x.n, x.m, x.k, x.b.Transposed(), x.a.Transposed(), x.c.Transposed()}, b,
-        a, c);
+    return Multiply(driver,
+                    {x.dtype, x.batch, x.n, x.m, x.k, x.b.Transposed(), x.a.Transposed(),
+                     x.c.Transposed(), x.rounds},
+                    b, a, c);
   }
   return [=, &driver](const KernelArgs& args) {
-    driver.Multiply(x, a.In(args), b.In(args), c.In(args));
+    driver.Multiply(x, {a.In(args), b.In(args), c.In(args)});
   };
 }
 

@@ -37,30 +37,50 @@ Kernel Transposition(Launch& launch, const Loops& loops, int64_t rows) {
                                  walk.code, walk.offsets[0], walk.offsets[1]));
 }
 
+// A whole vector, if both sides are contiguous in blocks of that size.
+int64_t CopyWidth(const Loops& loops, DType dtype) {
+  const int64_t width = VectorWidth(dtype, loops.shape.empty() ? 1 : loops.shape.back());
+  const auto is_in_blocks = [&](const Dims& strides) {
+    return strides.back() == 1 && std::ranges::all_of(SubDims(strides, 0, -1), [&](int64_t stride) {
+             return stride % width == 0;
+           });
+  };
+  return width > 1 && std::ranges::all_of(loops.strides, is_in_blocks) ? width : 1;
+}
+
 Kernel StridedCopy(KernelCache& cache, const Operand& from, const Operand& to) {
   Launch launch(cache, "Copy");
-  launch.Type("T", from.layout.dtype).Pointer("x", from).Pointer("y", to);
+  launch.Type("T", from.layout.dtype).AsCopy();
   const Loops loops(to.layout.shape, to.layout.Order(), {from.layout.strides, to.layout.strides});
   const int64_t rank = std::ssize(loops.shape);
   const int64_t contiguous = std::ranges::find(loops.strides[0], 1) - loops.strides[0].begin();
   if (contiguous < rank - 1 && loops.strides[1].back() == 1 &&
       std::min(loops.shape[contiguous], loops.shape.back()) >= kTile / 2) {
-    return Transposition(launch, loops, contiguous);
+    return Transposition(launch.Pointer("x", from).Pointer("y", to), loops, contiguous);
   }
-  const Walk walk(launch, "i", loops.shape, Iota(rank), loops.strides);
-  return launch.ForEach(walk.count,
-                        Format("{}y[{}] = x[{}];", walk.code, walk.offsets[1], walk.offsets[0]));
+  const int64_t width = CopyWidth(loops, from.layout.dtype);
+  launch.Vectors("x", from, width).Vectors("y", to, width);
+  const Walk walk(launch, "k", loops.shape, Iota(rank), loops.strides);
+  return launch.ForEach(walk.count / width,
+                        Format(R"(
+    const I k = i * {0};
+    {1}
+    const x_vector in = VECTOR(x, {2});
+    y_vector out;
+    FOR_VECTOR({0}) out.at[e] = in.at[e];
+    VECTOR(y, {3}) = out;)",
+                               width, walk.code, walk.offsets[0], walk.offsets[1]));
 }
 
-// Copies input i into the i-th view of the output, in order.
-KernelDef CopiesInto(std::vector<View> (*views)(KernelContext&)) {
-  const auto prepare = [views](KernelContext& context, KernelCache& cache) {
+// Copies input i into the i-th view of the output. If the views overlap, it does so in order.
+KernelDef CopiesInto(std::vector<View> (*views)(KernelContext&), bool overlap) {
+  const auto prepare = [=](KernelContext& context, KernelCache& cache) {
     std::vector<Kernel> copies;
     for (const auto& [layout, offset] : views(context)) {
       const Operand part = Operand{Operand::Kind::kOutput, 0, layout}.Shifted(offset);
       copies.push_back(Copy(cache, Operand::Input(context, static_cast<int>(copies.size())), part));
     }
-    return InSequence(std::move(copies));
+    return overlap ? InSequence(std::move(copies)) : Together(cache, copies);
   };
   return {.prepare = prepare, .takes_halves = true};
 }
@@ -68,15 +88,13 @@ KernelDef CopiesInto(std::vector<View> (*views)(KernelContext&)) {
 }  // namespace
 
 Kernel Copy(KernelCache& cache, const Operand& from, const Operand& to) {
-  if (to.layout.count() == 0) return [](const KernelArgs&) {};
-  return [=, copy = StridedCopy(cache, from.AsBits(), to.AsBits())](const KernelArgs& args) {
-    if (from.In(args) != to.In(args)) copy(args);
-  };
+  return to.layout.count() == 0 ? Together(cache, {})
+                                : StridedCopy(cache, from.AsBits(), to.AsBits());
 }
 
 void AddMovementKernels(KernelTable& table) {
-  table["Concat"] = CopiesInto(LayOutConcat);
-  table["ortt::SliceScatter"] = CopiesInto(LayOutSliceScatter);
+  table["Concat"] = CopiesInto(LayOutConcat, /*overlap=*/false);
+  table["ortt::SliceScatter"] = CopiesInto(LayOutSliceScatter, /*overlap=*/true);
 }
 
 }  // namespace ortt::gpu

@@ -58,4 +58,11 @@ std::string Expression(const std::string& op, const Attributes& attributes, DTyp
   return Format("({})({})", TypeName(output), value);
 }
 
+std::string ExpressionOf(const Graph& graph, const Node& node) {
+  std::vector<std::string> inputs;
+  for (const ValueId value : node.inputs) inputs.push_back(Format("v{}", value));
+  return Expression(node.op, node.attributes, graph.values[node.inputs.back()].dtype,
+                    graph.values[node.outputs[0]].dtype, inputs);
+}
+
 }  // namespace ortt::gpu

@@ -13,6 +13,9 @@ namespace ortt::gpu {
 std::string Expression(const std::string& op, const Attributes& attributes, DType input,
                        DType output, std::vector<std::string> inputs);
 
+// The same for a node, where the variable of each value is `v` and its id.
+std::string ExpressionOf(const Graph& graph, const Node& node);
+
 // The expression that combines the macro arguments `a` and `b`. `op` is Add, Mul, Max or Min.
 inline std::string Combination(const std::string& op, DType dtype) {
   return Expression(op, {}, dtype, dtype, {"(a)", "(b)"});

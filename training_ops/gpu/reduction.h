@@ -1,25 +1,20 @@
-// Reductions of many terms into each of many results. A team of lanes combines its terms through
-// local memory. If there are too many terms for one team, further launches combine the partial
-// results. The order of operations is the same on every run.
+// Reductions outside fused nodes. If there are too many terms for one team of lanes, further
+// launches combine the partial results.
 #pragma once
 
 #include "training_ops/gpu/launch.h"
 
 namespace ortt::gpu {
 
-struct Total {
-  std::string op;    // "Add", "Mul", "Max" or "Min".
-  std::string term;  // An expression.
-  Operand results;   // Dense.
-};
-
 struct Reduction {
-  int64_t results = 0;
-  int64_t terms = 0;
+  int64_t result_count = 0;
+  int64_t term_count = 0;
   bool terms_are_adjacent = false;  // If false, the results are adjacent in memory instead.
   std::string for_result;           // Code run for each result, whose index is `k`.
   std::string for_term;             // Code run for each of its terms, whose index is `r`.
-  std::vector<Total> totals;
+  std::string op;                   // "Add", "Mul", "Max" or "Min".
+  std::string term;                 // An expression.
+  Operand results;                  // Dense.
 };
 
 Kernel Reduce(KernelContext& context, Launch& launch, const Reduction& reduction);

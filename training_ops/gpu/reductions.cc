@@ -26,10 +26,10 @@ KernelDef ReductionBy(const char* op) {
     const Walk results(launch, "k", x.shape, kept, {x.strides});
     const Walk terms(launch, "r", x.shape, reduced, {x.strides});
     launch.Pointer("x", Operand::Input(context, 0));
-    const Total total = {op, Format("x[{} + {}]", results.offsets[0], terms.offsets[0]),
-                         Operand::Output(context, 0)};
-    return Reduce(context, launch,
-                  {results.count, terms.count, are_adjacent, results.code, terms.code, {total}});
+    return Reduce(
+        context, launch,
+        {results.count, terms.count, are_adjacent, results.code, terms.code, op,
+         Format("x[{} + {}]", results.offsets[0], terms.offsets[0]), Operand::Output(context, 0)});
   }};
 }
 

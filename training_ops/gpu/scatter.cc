@@ -91,8 +91,8 @@ Kernel PrepareScatter(KernelContext& context, Launch& launch, const Scatter& x) 
   Operand keys = Operand::Scratch(context, DType::kUInt64, x.count);
   Operand spare = Operand::Scratch(context, DType::kUInt64, x.count);
   std::vector<Kernel> kernels = {SortInGroups(launch, x, keys)};
-  MergeRuns(launch.cache(), kFirstRun, keys,
-            spare);  // Declared now, so that a larger batch compiles nothing.
+  // It is held even if it does not run, so that a larger batch compiles nothing.
+  const Kernel merge = MergeRuns(launch.cache(), kFirstRun, keys, spare);
   for (int64_t run = kFirstRun; run < x.count; run *= 2) {
     kernels.push_back(MergeRuns(launch.cache(), run, keys, spare));
     std::swap(keys, spare);
@@ -102,7 +102,7 @@ Kernel PrepareScatter(KernelContext& context, Launch& launch, const Scatter& x) 
   for (int64_t span = 1; span == 1 || span < x.count; span *= kFanIn) {
     kernels.push_back(Join(launch.cache(), x, span, keys, partial));
   }
-  return InSequence(std::move(kernels));
+  return [merge, all = InSequence(std::move(kernels))](const KernelArgs& args) { all(args); };
 }
 
 }  // namespace ortt::gpu

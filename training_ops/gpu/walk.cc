@@ -13,13 +13,16 @@ Walk::Walk(Launch& launch, const std::string& index, const Dims& shape, const Di
   for (const Dims& own : loops.strides) {
     if (!own.empty() && own == dense) {
       offsets.push_back(index);
+      steps.emplace_back("1");
       continue;
     }
     std::string sum;
+    steps.emplace_back("0");
     for (size_t axis = 0; axis < own.size(); ++axis) {
       if (own[axis] == 0) continue;
       const std::string stride = Format("{}{}_stride{}", index, axis, offsets.size());
       launch.Size(stride, own[axis]);
+      if (axis + 1 == own.size()) steps.back() = stride;
       sum += Format("{}{}{} * {}", sum.empty() ? "" : " + ", index, axis, stride);
     }
     needs_coordinates |= !sum.empty();
@@ -28,8 +31,10 @@ Walk::Walk(Launch& launch, const std::string& index, const Dims& shape, const Di
   if (!needs_coordinates) return;
   code = Format("I {0}0 = {0};\n", index);
   for (size_t axis = loops.shape.size(); axis-- > 1;) {
-    launch.Size(Format("{}{}_size", index, axis), loops.shape[axis]);
-    code += Format("const I {0}{1} = {0}0 % {0}{1}_size;\n{0}0 /= {0}{1}_size;\n", index, axis);
+    launch.Divisor(Format("{}{}_size", index, axis), loops.shape[axis]);
+    code += Format(
+        "const I {0}{1} = REMAINDER({0}0, {0}{1}_size);\n{0}0 = DIVIDE({0}0, {0}{1}_size);\n",
+        index, axis);
   }
 }
 

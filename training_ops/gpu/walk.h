@@ -15,6 +15,7 @@ struct Walk {
   int64_t count = 1;
   std::string code;                  // Must come after the index variable is defined.
   std::vector<std::string> offsets;  // An expression for each tensor, valid after `code`.
+  std::vector<std::string> steps;    // The same for its stride in the innermost loop.
 };
 
 }  // namespace ortt::gpu

@@ -19,14 +19,14 @@ class Taps {
 
   Taps(Launch& launch, const Window& window, From from) : rank_(window.kernel.size()), from_(from) {
     const bool is_forward = from == From::kOutput;
-    launch.Size("channels", window.channels).Size("taps", Product(window.kernel));
+    launch.Divisor("channels", window.channels).Divisor("taps", Product(window.kernel));
     for (size_t axis = 0; axis < rank_; ++axis) {
       const auto size = [&](const char* name, const Dims& sizes) {
         launch.Size(Format("{}{}", name, axis), sizes[axis]);
       };
-      size("own_size", is_forward ? window.output : window.input);
+      launch.Divisor(Format("own_size{}", axis), (is_forward ? window.output : window.input)[axis]);
+      launch.Divisor(Format("extent{}", axis), window.kernel[axis]);
       size("other_size", is_forward ? window.input : window.output);
-      size("extent", window.kernel);
       size("stride", window.strides);
       size("dilation", window.dilations);
       size("pad", window.pads_before);
@@ -56,7 +56,8 @@ class Taps {
                           const char* size) const {
     std::string code = Format("I {} = {};\n", rest, index);
     for (size_t axis = rank_; axis-- > 0;) {
-      code += Format("const I {0}{1} = {2} % {3}{1};\n{2} /= {3}{1};\n", name, axis, rest, size);
+      code += Format("const I {0}{1} = REMAINDER({2}, {3}{1});\n{2} = DIVIDE({2}, {3}{1});\n", name,
+                     axis, rest, size);
     }
     return code;
   }
@@ -88,7 +89,8 @@ class Taps {
 
 using enum Taps::From;
 
-constexpr const char* kElement = "const I c = i % channels, pixel = i / channels;\n";
+constexpr const char* kElement =
+    "const I c = REMAINDER(i, channels), pixel = DIVIDE(i, channels);\n";
 
 Operand InputImage(KernelContext& context, int index) {
   context.RequireOrder(index, ChannelsLast(context.input(index).rank()));
@@ -101,14 +103,15 @@ Operand OutputImage(KernelContext& context) {
 }
 
 Launch Between(KernelCache& cache, const char* title, const Operand& x, const Operand& y) {
-  return Launch(cache, title).Type("T", x.layout.dtype).Pointer("x", x).Pointer("y", y);
+  return Launch(cache, title).Type("T", Working(x.layout.dtype)).Floats("x", x).Floats("y", y);
 }
 
 // Each element of the output image is the sum of `term` over its taps.
 Kernel SumOverTaps(const KernelContext& context, Launch& launch, const Taps& taps,
                    const std::string& term) {
-  return launch.ForEach(context.output(0).count(), Format("{}T sum = 0;\n{}y[i] = sum;", kElement,
-                                                          taps.ForEach("sum += " + term + ";")));
+  return launch.ForEach(
+      context.output(0).count(),
+      Format("{}T sum = 0;\n{}SET(y, i, sum);", kElement, taps.ForEach("sum += " + term + ";")));
 }
 
 Kernel Unfold(KernelContext& context, KernelCache& cache) {
@@ -116,30 +119,31 @@ Kernel Unfold(KernelContext& context, KernelCache& cache) {
   const Taps taps(launch, {context.call().attributes, context.input(0).shape}, kOutput);
   return launch.ForEach(context.output(0).count(),
                         Format(R"(
-    const I tap = i % taps, c = i / taps % channels, pixel = i / taps / channels;
+    const I tap = REMAINDER(i, taps), patch = DIVIDE(i, taps);
+    const I c = REMAINDER(patch, channels), pixel = DIVIDE(patch, channels);
     T value = 0;
-    {}y[i] = value;)",
-                               taps.ForOne("value = x[other * channels + c];")));
+    {}SET(y, i, value);)",
+                               taps.ForOne("value = GET(x, other * channels + c);")));
 }
 
 Kernel Fold(KernelContext& context, KernelCache& cache) {
   Launch launch = Between(cache, "Fold", Operand::RowMajor(context, 0), OutputImage(context));
   const Taps taps(launch, {context.call().attributes, context.output(0).shape}, kInput);
-  return SumOverTaps(context, launch, taps, "x[(other * channels + c) * taps + tap]");
+  return SumOverTaps(context, launch, taps, "GET(x, (other * channels + c) * taps + tap)");
 }
 
 // Returns code that defines `best`, the window's maximum, and `winner`, its tap. A tie goes to the
 // first tap, and a NaN beats any number.
 std::string FindLargest(const Taps& taps) {
   return std::string(kElement) + "T best = -ENDLESS;\nI winner = -1;\n" + taps.ForEach(R"(
-    const T value = x[other * channels + c];
+    const T value = GET(x, other * channels + c);
     if (winner < 0 || value > best || value != value) best = value, winner = tap;)");
 }
 
 Kernel MaxPool(KernelContext& context, KernelCache& cache) {
   Launch launch = Between(cache, "MaxPool", InputImage(context, 0), OutputImage(context));
   const Taps taps(launch, {context.call().attributes, context.input(0).shape}, kOutput);
-  return launch.ForEach(context.output(0).count(), FindLargest(taps) + "y[i] = best;");
+  return launch.ForEach(context.output(0).count(), FindLargest(taps) + "SET(y, i, best);");
 }
 
 Kernel MaxPoolGrad(KernelContext& context, KernelCache& cache) {
@@ -152,7 +156,7 @@ Kernel MaxPoolGrad(KernelContext& context, KernelCache& cache) {
   return InSequence(
       {search.ForEach(winners.layout.count(), find + "y[i] = (i32)winner;"),
        SumOverTaps(context, gather, Taps(gather, window, kInput),
-                   "winners[other * channels + c] == tap ? x[other * channels + c] : 0")});
+                   "winners[other * channels + c] == tap ? GET(x, other * channels + c) : 0")});
 }
 
 // Serves the forward pass and the input's gradient, which is the same sum over the transposed taps.
@@ -160,28 +164,33 @@ Kernel Depthwise(KernelContext& context, KernelCache& cache) {
   const Convolution conv(context.call());
   Launch launch = Between(cache, "Depthwise", InputImage(context, 0), OutputImage(context));
   context.RequireOrder(1, ChannelsInnermost(std::ssize(conv.w)));
-  const Taps taps(launch.Pointer("w", Operand::Input(context, 1)), conv.window,
+  const Taps taps(launch.Floats("w", Operand::Input(context, 1)), conv.window,
                   context.call().op == "Conv" ? kOutput : kInput);
-  return SumOverTaps(context, launch, taps, "x[other * channels + c] * w[tap * channels + c]");
+  return SumOverTaps(context, launch, taps,
+                     "GET(x, other * channels + c) * GET(w, tap * channels + c)");
 }
 
 Kernel DepthwiseWeightGradient(KernelContext& context, KernelCache& cache) {
   const Convolution conv(context.call());
   context.ChooseOrder(0, ChannelsInnermost(std::ssize(conv.w)));
   Launch launch(cache, "DepthwiseWeights");
-  launch.Type("T", context.input(0).dtype)
-      .Pointer("dy", InputImage(context, 0))
-      .Pointer("x", InputImage(context, 1));
+  launch.Type("T", Working(context.input(0).dtype))
+      .Floats("dy", InputImage(context, 0))
+      .Floats("x", InputImage(context, 1));
   const Taps taps(launch, conv.window, kOutput);
   return Reduce(
       context, launch,
       {
-          .results = Product(conv.w),
-          .terms = Product(conv.y) / conv.groups,
+          .result_count = Product(conv.w),
+          .term_count = Product(conv.y) / conv.groups,
           .for_result = "const I c = k % channels, tap = k / channels;",
-          .for_term = "const I pixel = r;\nT product = 0;\n" +
-                      taps.ForOne("product = dy[pixel * channels + c] * x[other * channels + c];"),
-          .totals = {{"Add", "product", Operand::Output(context, 0)}},
+          .for_term =
+              "const I pixel = r;\nT product = 0;\n" +
+              taps.ForOne(
+                  "product = GET(dy, pixel * channels + c) * GET(x, other * channels + c);"),
+          .op = "Add",
+          .term = "product",
+          .results = Operand::Output(context, 0),
       });
 }
 
@@ -194,12 +203,12 @@ bool TakesDepthwise(const Call& call, const Capabilities&) {
 }  // namespace
 
 void AddWindowKernels(KernelTable& table) {
-  table["ortt::Unfold"] = {Unfold, OfFloats};
-  table["ortt::Fold"] = {Fold, OfFloats};
-  table["MaxPool"] = {MaxPool, OfFloats};
-  table["ortt::MaxPoolGrad"] = {MaxPoolGrad, OfFloats};
-  table["Conv"] = table["ortt::ConvGradInput"] = {Depthwise, TakesDepthwise};
-  table["ortt::ConvGradWeight"] = {DepthwiseWeightGradient, TakesDepthwise};
+  table["ortt::Unfold"] = {Unfold, OfFloats, /*takes_halves=*/true};
+  table["ortt::Fold"] = {Fold, OfFloats, /*takes_halves=*/true};
+  table["MaxPool"] = {MaxPool, OfFloats, /*takes_halves=*/true};
+  table["ortt::MaxPoolGrad"] = {MaxPoolGrad, OfFloats, /*takes_halves=*/true};
+  table["Conv"] = table["ortt::ConvGradInput"] = {Depthwise, TakesDepthwise, /*takes_halves=*/true};
+  table["ortt::ConvGradWeight"] = {DepthwiseWeightGradient, TakesDepthwise, /*takes_halves=*/true};
 }
 
 }  // namespace ortt::gpu

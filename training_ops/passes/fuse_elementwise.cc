@@ -27,11 +27,8 @@ struct Group {
 
 class Fuser {
  public:
-  Fuser(Graph& graph, const Registry& registry, size_t most_nodes)
-      : graph_(graph),
-        registry_(registry),
-        most_nodes_(most_nodes),
-        returned_(FindReturnedValues(graph, registry)) {}
+  Fuser(Graph& graph, const Registry& registry)
+      : graph_(graph), registry_(registry), returned_(FindReturnedValues(graph, registry)) {}
 
   void Run() && {
     std::vector<Node> nodes = std::move(graph_.nodes);
@@ -50,7 +47,7 @@ class Fuser {
  private:
   bool IsFusible(const Node& node) const {
     if (IsSum(node)) return IsFloat(graph_.values[node.inputs[0]].dtype);
-    return registry_.Get(node.op).elementwise;
+    return node.op != kFusedElementwise && registry_.Get(node.op).elementwise;
   }
 
   int GroupOf(ValueId value) const {
@@ -64,7 +61,7 @@ class Fuser {
 
   bool CanJoin(int group, const Dims& shape) const {
     return is_enabled_ && group >= 0 && groups_[group].is_open && groups_[group].shape == shape &&
-           !groups_[group].nodes.empty() && groups_[group].nodes.size() < most_nodes_;
+           !groups_[group].nodes.empty() && groups_[group].nodes.size() < kMostFusedNodes;
   }
 
   void Add(Node node, int index) {
@@ -149,44 +146,8 @@ class Fuser {
   }
 
   Node Fuse(const Group& group, const std::set<ValueId>& read) const {
-    Node fused{kFusedElementwise};
-    std::set<ValueId> live;
-    std::vector<const Node*> members;
-    for (auto node = group.nodes.rbegin(); node != group.nodes.rend(); ++node) {
-      const ValueId output = node->outputs[0];
-      if (read.contains(output)) fused.outputs.push_back(output);
-      if (!read.contains(output) && !live.contains(output)) continue;
-      live.insert(node->inputs.begin(), node->inputs.end());
-      members.push_back(&*node);
-    }
-    if (members.empty()) return {};
-
-    // The body takes constants as inputs too, so that the planner places them like any tensor.
-    Graph body;
-    std::map<ValueId, ValueId> inner;
-    const auto declare = [&](ValueId value) {
-      const ValueInfo& info = graph_.values[value];
-      return inner[value] = body.AddValue({info.name, info.dtype, info.shape});
-    };
-    std::string steps;
-    for (auto member = members.rbegin(); member != members.rend(); ++member) {
-      Node node = **member;
-      if (IsSum(node)) node.inputs.resize(1);
-      for (ValueId& value : node.inputs) {
-        if (!inner.contains(value)) {
-          fused.inputs.push_back(value);
-          body.inputs.push_back(declare(value));
-        }
-        value = inner[value];
-      }
-      node.outputs[0] = declare(node.outputs[0]);
-      steps += (steps.empty() ? "" : " ") + node.op.substr(node.op.rfind(':') + 1);
-      body.nodes.push_back(std::move(node));
-    }
-    for (const ValueId value : fused.outputs) body.outputs.push_back(inner[value]);
-    fused.name = Format("{}: {}", members.front()->name, steps);
-    fused.attributes = {{"body", std::make_shared<const Graph>(std::move(body))},
-                        {"shape", group.shape}};
+    Node fused = FusedNode(graph_, group.nodes, read);
+    fused.attributes.Set("shape", group.shape);
     return fused;
   }
 
@@ -197,9 +158,8 @@ class Fuser {
 
   Graph& graph_;
   const Registry& registry_;
-  size_t most_nodes_;
   std::set<ValueId> returned_;
-  bool is_enabled_ = most_nodes_ > 1 && IsEnabled("fuse-elementwise");
+  bool is_enabled_ = IsEnabled("fuse-elementwise");
   std::vector<Group> groups_;
   std::unordered_map<ValueId, Writer> writer_;
   std::unordered_map<ValueId, ValueId> last_reader_;  // That reader is named by its output.
@@ -207,21 +167,50 @@ class Fuser {
 
 }  // namespace
 
-void FuseElementwise(Graph& graph, const Registry& registry,
-                     const std::function<bool(const Graph&)>& can_fuse) {
-  // This bounds a kernel's registers and memory streams.
-  constexpr size_t kMostNodes = 96;
-  if (!can_fuse) return Fuser(graph, registry, kMostNodes).Run();
-  const auto fits = [&](const Node& node) {
-    return node.op != kFusedElementwise || can_fuse(*node.attributes.Get<Subgraph>("body"));
-  };
-  const Graph unfused = graph;
-  for (const size_t most_nodes :
-       {kMostNodes, kMostNodes / 4, kMostNodes / 8, kMostNodes / 16, size_t{1}}) {
-    graph = unfused;
-    Fuser(graph, registry, most_nodes).Run();
-    if (std::ranges::all_of(graph.nodes, fits)) return;
+Node FusedNode(const Graph& graph, const std::vector<Node>& nodes, const std::set<ValueId>& read) {
+  Node fused{kFusedElementwise};
+  std::set<ValueId> live;
+  std::vector<const Node*> members;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    bool is_live = false;
+    for (const ValueId output : node->outputs) {
+      if (read.contains(output)) fused.outputs.push_back(output);
+      is_live |= read.contains(output) || live.contains(output);
+    }
+    if (!is_live) continue;
+    live.insert(node->inputs.begin(), node->inputs.end());
+    members.push_back(&*node);
   }
+  if (members.empty()) return {};
+
+  // The body takes constants as inputs too, so that the planner places them like any tensor.
+  Graph body;
+  std::map<ValueId, ValueId> inner;
+  const auto declare = [&](ValueId value) {
+    const ValueInfo& info = graph.values[value];
+    return inner[value] = body.AddValue({info.name, info.dtype, info.shape});
+  };
+  std::string steps;
+  for (auto member = members.rbegin(); member != members.rend(); ++member) {
+    Node node = **member;
+    if (IsSum(node)) node.inputs.resize(1);
+    for (ValueId& value : node.inputs) {
+      if (!inner.contains(value)) {
+        fused.inputs.push_back(value);
+        body.inputs.push_back(declare(value));
+      }
+      value = inner[value];
+    }
+    for (ValueId& value : node.outputs) value = declare(value);
+    steps += (steps.empty() ? "" : " ") + node.op.substr(node.op.rfind(':') + 1);
+    body.nodes.push_back(std::move(node));
+  }
+  for (const ValueId value : fused.outputs) body.outputs.push_back(inner[value]);
+  fused.name = Format("{}: {}", members.front()->name, steps);
+  fused.attributes = {{"body", std::make_shared<const Graph>(std::move(body))}};
+  return fused;
 }
+
+void FuseElementwise(Graph& graph, const Registry& registry) { Fuser(graph, registry).Run(); }
 
 }  // namespace ortt

@@ -1,6 +1,8 @@
 // Fuses chains of element-wise nodes, with their closing sums, into single passes over memory.
 #pragma once
 
+#include <set>
+
 #include "core/graph/registry.h"
 
 namespace ortt {
@@ -10,9 +12,15 @@ namespace ortt {
 // outputs.
 inline constexpr const char* kFusedElementwise = "ortt::FusedElementwise";
 
+// This bounds a kernel's registers and memory streams.
+inline constexpr size_t kMostFusedNodes = 96;
+
 // Moves every element-wise node and every floating-point ortt::SumToShape of a specialised graph
-// into a fused node, alone if need be. It makes smaller ones until the device `can_fuse` each body.
-void FuseElementwise(Graph& graph, const Registry& registry,
-                     const std::function<bool(const Graph&)>& can_fuse);
+// into a fused node for the CPU, alone if need be.
+void FuseElementwise(Graph& graph, const Registry& registry);
+
+// A fused node, still with no "shape", of those `nodes` that lead to a value that is `read`. If
+// there are none, it has no operator.
+Node FusedNode(const Graph& graph, const std::vector<Node>& nodes, const std::set<ValueId>& read);
 
 }  // namespace ortt

@@ -8,10 +8,6 @@
 namespace ortt {
 namespace {
 
-Pattern AnyHalf() {
-  return Pattern::Satisfying("a half tensor", [](Value x) { return IsHalf(x.dtype()); });
-}
-
 // The half tensor that `wide` was cast from, under the same views.
 Value Narrowed(M m, Value wide) {
   Call call = m.Producer(wide).value();

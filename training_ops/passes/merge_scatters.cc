@@ -1,6 +1,7 @@
 // Turns x + scatter(zeros, updates) into scatter(x, updates). The gradients of slices and
 // embeddings have that form, and this spares writing and adding their zeros.
 #include <algorithm>
+#include <map>
 #include <set>
 #include <unordered_map>
 
@@ -60,7 +61,52 @@ class WrittenBands {
   std::unordered_map<ValueId, std::set<Band>> known_;
 };
 
+// If `sum` adds up scatters into zeros whose bands cover an axis, the Concat that equals it. The
+// scatters may all have been widened.
+std::optional<Call> AsConcat(M m, Value sum) {
+  constexpr size_t kMostTerms = 16;
+  std::map<Band, Value> parts;
+  for (Values pending = {sum}; !pending.empty();) {
+    std::optional<Call> term = m.Producer(pending.back());
+    if (pending.back().shape() != sum.shape() || pending.size() + parts.size() > kMostTerms)
+      return std::nullopt;
+    pending.pop_back();
+    if (term && term->op == "Add") {
+      pending.insert(pending.end(), term->inputs.begin(), term->inputs.end());
+      continue;
+    }
+    if (term && term->op == "Cast" && IsHalf((*term)[0].dtype())) term = m.Producer((*term)[0]);
+    const std::optional<Band> band = BandOf(term);
+    if (!band || !IsZeros((*term)[0]) || !parts.emplace(*band, (*term)[1]).second)
+      return std::nullopt;
+  }
+  const auto& [first, first_part] = *parts.begin();
+  Call concat = {&sum.builder(), "Concat", {}, {{"axis", first.axis}}};
+  int64_t end = 0;
+  for (const auto& [band, part] : parts) {
+    if (band.begin != std::exchange(end, band.end) || part.dtype() != first_part.dtype())
+      return std::nullopt;
+    concat.inputs.push_back(part);
+  }
+  return end == sum.shape()[first.axis] ? std::optional(concat) : std::nullopt;
+}
+
 }  // namespace
+
+// The gradient of a split. A GPU copies all the parts in one launch, and writes no zeros.
+Rules TiledScatterRules(const PassContext& context) {
+  if (!context.device->is_gpu) return {};
+  const Pattern scatter = Apply("ortt::SliceScatter");
+  const Pattern sum = Pattern() + Either(scatter, Apply("Cast", scatter));
+  return {{.pattern = sum,
+           .conditions = {{"the slices cover the sum",
+                           [=](M m) { return AsConcat(m, m[sum]).has_value(); }}},
+           .replacement = [=](M m) {
+             const Call concat = AsConcat(m, m[sum]).value();
+             const Value whole = concat.builder->Emit(concat)[0];
+             return whole.dtype() == m[sum].dtype() ? whole : Cast(whole, m[sum].dtype());
+           }}};
+}
 
 Rules ScatterRules(const PassContext&) {
   const Pattern base, zeros = Pattern::Satisfying("zeros", IsZeros);

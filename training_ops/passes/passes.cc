@@ -7,9 +7,11 @@
 #include "core/base/switches.h"
 #include "core/passes/prune.h"
 #include "core/passes/verify.h"
+#include "training_ops/passes/fuse_chains.h"
 #include "training_ops/passes/fuse_elementwise.h"
 #include "training_ops/passes/partial_saves.h"
 #include "training_ops/passes/rules.h"
+#include "training_ops/passes/store_halves.h"
 
 namespace ortt {
 namespace {
@@ -25,7 +27,13 @@ struct Pass {
 
 // Kernels take element-wise nodes only inside fused ones, so turning this off fuses each alone.
 void Fuse(Graph& graph, const PassContext& context) {
-  FuseElementwise(graph, context.registry, context.device->can_fuse);
+  if (context.device->is_gpu) FuseChains(graph, context.registry, *context.device);
+  FuseElementwise(graph, context.registry);
+}
+
+void KeepHalves(Graph& graph, const PassContext& context) {
+  if (context.device->is_gpu && IsEnabled("half-results"))
+    StoreHalves(graph, context.registry, *context.device);
 }
 
 // In the order in which they run.
@@ -41,6 +49,8 @@ constexpr auto kPasses = std::to_array<Pass>({
     {Phase::kRecognition, "cross-entropy", CrossEntropyRules},
     {Phase::kRecognition, "masked-sum", MaskedSumRules},
     {Phase::kRecognition, "projected-loss", ProjectedLossRules},
+    {Phase::kPlanning, "check-labels", LabelCheckRules},
+    {Phase::kPlanning, "tile-scatters", TiledScatterRules},
     {Phase::kPlanning, "merge-scatters", ScatterRules},
     {Phase::kPlanning, "move-scales", ThinScaleRules},
     {Phase::kPlanning, "fuse-bias", BiasRules},
@@ -50,6 +60,8 @@ constexpr auto kPasses = std::to_array<Pass>({
     {Phase::kPlanning, "packed-weights", PackedProductRules},
     {Phase::kPlanning, "packed-tables", PackedTableRules},
     {Phase::kPlanning, "join-products", ThinProductRules},
+    {Phase::kPlanning, "half-results", HalfResultRules},
+    {Phase::kPlanning, "half-results", nullptr, KeepHalves},
     {Phase::kPlanning, "fuse-elementwise", nullptr, Fuse},
     {Phase::kPlanning, "merge-steps", nullptr, MergeSteps},
 });
@@ -58,7 +70,8 @@ constexpr auto kPasses = std::to_array<Pass>({
 constexpr auto kOtherSwitches = std::to_array<std::string_view>(
     {"all", "recompute", "factor-sums", "sample-means", "share-plans", "in-place",
      "packed-products", "skip-zero-rows", "skip-unneeded-rows", "winograd", "large-tiles",
-     "patch-products", "generate-code", "narrow-indices", "onednn"});
+     "patch-products", "generate-code", "narrow-indices", "join-launches", "vectors",
+     "attention-tiles", "torch-kernels", "onednn"});
 
 void CheckSwitches() {
   for (const std::string& name : DisabledOptimizations()) {

@@ -16,10 +16,13 @@ struct DeviceTraits {
   std::function<bool(DType)> multiplies_halves;
   // A large product can add a whole matrix to its result, and any can widen a half operand itself.
   bool has_packed_products = false;
-  // Whether one kernel can run this body of a fused node. By default, it can.
-  std::function<bool(const Graph&)> can_fuse;
-  // A GPU's kernels read and write half types themselves, and each launch has a cost.
+
+  // A GPU's kernels read and write half types themselves. Only a GPU has the traits after this one.
   bool is_gpu = false;
+  std::function<bool(const Call&)> takes;
+  // Whether a node can be part of a fused one, and whether one kernel can run a fused node's body.
+  std::function<bool(const Graph&, const Node&)> can_chain;
+  std::function<bool(const Graph&)> can_launch;
 };
 
 // When planning: rewrites a specialised graph for a device.

@@ -26,6 +26,8 @@ Rules CrossEntropyRules(const PassContext& context);
 Rules MaskedSumRules(const PassContext& context);
 Rules ProjectedLossRules(const PassContext& context);
 
+Rules LabelCheckRules(const PassContext& context);
+Rules TiledScatterRules(const PassContext& context);
 Rules ScatterRules(const PassContext& context);
 Rules BiasRules(const PassContext& context);
 Rules HalfProductRules(const PassContext& context);
@@ -35,6 +37,7 @@ Rules PackedTableRules(const PassContext& context);
 Rules ThinScaleRules(const PassContext& context);
 Rules AddendRules(const PassContext& context);
 Rules ThinProductRules(const PassContext& context);
+Rules HalfResultRules(const PassContext& context);
 // Applies its rules to the body of each fused node.
 void MergeSteps(Graph& graph, const PassContext& context);
 
@@ -58,6 +61,10 @@ Pattern Either(const Patterns&... alternatives) {
 // `x` under any number of views.
 inline Pattern Viewed(const Registry& registry, const Pattern& x) {
   return Pattern::Through([&](const Node& node) { return !!registry.Get(node.op).view; }, x);
+}
+
+inline Pattern AnyHalf() {
+  return Pattern::Satisfying("a half tensor", [](Value x) { return IsHalf(x.dtype()); });
 }
 
 // A constant of one element and at most `rank` axes. With more, it could add axes to a result.

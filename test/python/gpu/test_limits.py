@@ -33,7 +33,7 @@ def test_many_sums_in_one_kernel_fit_local_memory(gpu):
     assert all(kernel.count("LOCAL ") <= 1 for kernel in kernels)
     # Under `cuda` the stand-in may replace NVRTC, so compile with the real one only here.
     if gpu == "opencl":
-        assert _C.compile_for_cuda("".join(kernels), 80)
+        assert _C.compile_for_cuda("".join(kernels), 80)[0]
 
 
 @pytest.mark.gpu

@@ -1,7 +1,8 @@
-// The functions that we call in the CUDA driver, NVRTC and cuBLAS. They are declared here so that
-// building needs no CUDA toolkit. Handles are declared as void*, and enumerations as int.
+// The functions that we call in the CUDA driver, NVRTC, cuBLAS and cuBLASLt. They are declared here
+// so that building needs no CUDA toolkit. Handles are declared as void*, and enumerations as int.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -9,13 +10,14 @@
 
 namespace ortt::gpu {
 
-// The file names to try for a library of the toolkit. `name` is "nvrtc" or "cublas".
+// The file names to try for a library of the toolkit. `name` is, for example, "nvrtc".
 std::vector<std::string> ToolkitFiles(const std::string& name);
 
 struct CudaApi {
   static constexpr int kOutOfMemory = 2;
   static constexpr int kMostLanes = 0;  // An attribute of a kernel.
   static constexpr int kMajorCapability = 75, kMinorCapability = 76;
+  static constexpr int kNonBlockingStream = 1, kUntimedEvent = 2, kRelaxedCapture = 2;
 
   Library library{"the cuda provider needs NVIDIA's driver", {"libcuda.so.1"}};
   Function<int(unsigned flags)> init{library, "cuInit"};
@@ -44,6 +46,21 @@ struct CudaApi {
   Function<int(void* kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                void* stream, void** arguments, void** extra)>
       launch{library, "cuLaunchKernel"};
+
+  Function<int(void** block, size_t bytes, unsigned flags)> allocate_pinned{library,
+                                                                            "cuMemHostAlloc"};
+  Function<int(void** event, unsigned flags)> create_event{library, "cuEventCreate"};
+  Function<int(void* event, void* stream)> record_event{library, "cuEventRecord"};
+  Function<int(void* event)> await_event{library, "cuEventSynchronize"};
+
+  Function<int(void** stream, unsigned flags)> create_stream{library, "cuStreamCreate"};
+  Function<int(void* stream, int mode)> begin_capture{library, "cuStreamBeginCapture_v2"};
+  Function<int(void* stream, void** graph)> end_capture{library, "cuStreamEndCapture"};
+  Function<int(void** runnable, void* graph, uint64_t flags)> instantiate_graph{
+      library, "cuGraphInstantiateWithFlags"};
+  Function<int(void* runnable, void* stream)> launch_graph{library, "cuGraphLaunch"};
+  Function<int(void* graph)> destroy_graph{library, "cuGraphDestroy"};
+  Function<int(void* runnable)> destroy_runnable{library, "cuGraphExecDestroy"};
 };
 
 struct NvrtcApi {
@@ -84,6 +101,42 @@ struct CublasApi {
                const void* alpha, const void*, int, int, int64_t, const void*, int, int, int64_t,
                const void* beta, void*, int, int, int64_t, int batch, int precision, int algorithm)>
       gemm{library, "cublasGemmStridedBatchedEx"};
+};
+
+struct CublasLtApi {
+  static constexpr int kTransposesFirst = 3, kTransposesSecond = 4, kEpilogue = 7, kBias = 8;
+  static constexpr int kAddsBias = 4;  // An epilogue.
+  static constexpr int kWorkspaceBytes = 1;
+  static constexpr std::array kAlignments = {5, 6, 7, 8};
+
+  struct Choice {
+    std::array<uint64_t, 8> algorithm{};
+    std::array<uint64_t, 4> remarks{};
+  };
+  using Setter = Function<int(void* descriptor, int attribute, const void* value, size_t bytes)>;
+
+  Library library{"the cuda provider needs cuBLASLt, from the CUDA toolkit 12 or 13",
+                  ToolkitFiles("cublasLt")};
+  Function<int(void** handle)> create{library, "cublasLtCreate"};
+  Function<int(void** product, int precision, int scalar_type)> create_product{
+      library, "cublasLtMatmulDescCreate"};
+  Setter set_product{library, "cublasLtMatmulDescSetAttribute"};
+  Function<int(void*)> destroy_product{library, "cublasLtMatmulDescDestroy"};
+  Function<int(void** layout, int type, uint64_t rows, uint64_t columns, int64_t pitch)>
+      create_layout{library, "cublasLtMatrixLayoutCreate"};
+  Function<int(void*)> destroy_layout{library, "cublasLtMatrixLayoutDestroy"};
+  Function<int(void** wishes)> create_wishes{library, "cublasLtMatmulPreferenceCreate"};
+  Setter set_wishes{library, "cublasLtMatmulPreferenceSetAttribute"};
+  Function<int(void*)> destroy_wishes{library, "cublasLtMatmulPreferenceDestroy"};
+  // The unnamed arguments are the layouts of the two factors, the addend and the result.
+  Function<int(void* handle, void* product, void*, void*, void*, void*, void* wishes, int wanted,
+               Choice* choices, int* count)>
+      choose{library, "cublasLtMatmulAlgoGetHeuristic"};
+  // Each matrix is passed as an address and a layout.
+  Function<int(void* handle, void* product, const void* alpha, const void*, void*, const void*,
+               void*, const void* beta, const void*, void*, void*, void*, const void* algorithm,
+               void* workspace, size_t bytes, void* stream)>
+      multiply{library, "cublasLtMatmul"};
 };
 
 }  // namespace ortt::gpu

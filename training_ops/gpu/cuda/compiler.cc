@@ -1,7 +1,6 @@
 #include "training_ops/gpu/cuda/compiler.h"
 
 #include <algorithm>
-#include <array>
 #include <memory>
 
 #include "core/base/error.h"
@@ -16,9 +15,39 @@ constexpr const char* kDialect = R"(
 #define LOCAL __shared__
 #define PARAMETER(name) char* name##_address
 #define ADDRESS(name) name##_address
-#define GROUP ((I)blockIdx.x)
+#define GROUP_IN_LAUNCH blockIdx.x
 #define LANE ((I)threadIdx.x)
 #define BARRIER __syncthreads()
+#define GLOBAL_BARRIER __syncthreads()
+#define UNROLL _Pragma("unroll")
+
+// Lanes of one warp exchange their values directly, and warps do so through shared memory.
+#define COMBINE_TEAM(value, COMBINE, shared, step)                                  \
+  for (I reach = step; reach < step * along && reach < 32; reach *= 2) {            \
+    const auto partner = __shfl_xor_sync(0xFFFFFFFFu, value, (int)reach);           \
+    value = COMBINE(value, partner);                                                \
+  }                                                                                 \
+  if (along > 1 && step * along > 32) {                                             \
+    const I gap = step > 32 ? step : 32;                                            \
+    const I leader = (LANE & -(step * along)) + (LANE & (step - 1));                \
+    shared[LANE] = value;                                                           \
+    BARRIER;                                                                        \
+    value = shared[leader];                                                         \
+    for (I reach = gap; reach < step * along; reach += gap)                         \
+      value = COMBINE(value, shared[leader + reach]);                               \
+    BARRIER;                                                                        \
+  }
+
+#if __CUDA_ARCH__ >= 800
+#define CONVERTS_HALVES
+FUNCTION float From_float16(unsigned short x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+FUNCTION unsigned short To_float16(float x) { unsigned short y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+FUNCTION unsigned short To_bfloat16(float x) { unsigned short y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+#endif
+
+// What a shared launch needs.
+template <int kAddresses, int kWords> struct Table { char* addresses[kAddresses]; unsigned words[kWords]; };
+FUNCTION double DoubleOf(unsigned long bits) { union { unsigned long bits; double number; } x = {bits}; return x.number; }
 )";
 
 }  // namespace
@@ -50,19 +79,22 @@ int CudaCompiler::ArchitectureFor(int capability) const {
   return std::ranges::max(known);
 }
 
-std::string CudaCompiler::Compile(const std::string& source, int capability) const {
+std::string CudaCompiler::Compile(const std::string& source, int capability,
+                                  std::string* report) const {
   const int architecture = ArchitectureFor(capability);
   const bool is_exact = architecture == capability;
   const std::string target =
       Format("--gpu-architecture={}_{}", is_exact ? "sm" : "compute", architecture);
   // No fused multiply-add, so that results are rounded as on the CPU.
-  const std::array options = {target.c_str(), "--fmad=false", "--disable-warnings"};
+  std::vector options = {target.c_str(), "--fmad=false", "--disable-warnings"};
+  if (report) options.push_back("--ptxas-options=--verbose");
   void* program = nullptr;
   Do(api_.create, &program, (kDialect + source).c_str(), "kernels.cu", 0, nullptr, nullptr);
   const std::shared_ptr<void> owner(program, [this](void* held) { api_.destroy(&held); });
   const int status = api_.compile(program, static_cast<int>(options.size()), options.data());
   ORTT_CHECK(status == 0, "NVRTC refused a generated kernel ({}): {}", api_.explain(status),
              Fetch(api_.log, program));
+  if (report) *report = Fetch(api_.log, program);
   return Fetch(is_exact ? api_.cubin : api_.ptx, program);
 }
 

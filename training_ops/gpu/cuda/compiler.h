@@ -8,8 +8,10 @@ namespace ortt::gpu {
 class CudaCompiler {
  public:
   // Returns machine code for a compute capability, such as 90. If the card is newer than NVRTC,
-  // returns PTX, which the card's driver compiles.
-  std::string Compile(const std::string& source, int capability) const;
+  // returns PTX, which the card's driver compiles. `report` receives the assembler's account of
+  // each kernel's registers and spills.
+  std::string Compile(const std::string& source, int capability,
+                      std::string* report = nullptr) const;
 
  private:
   template <typename Signature, typename... Args>

@@ -26,6 +26,9 @@ struct OpenClApi {
   ORTT_LOAD(clReleaseMemObject);
   ORTT_LOAD(clEnqueueWriteBuffer);
   ORTT_LOAD(clEnqueueReadBuffer);
+  ORTT_LOAD(clEnqueueFillBuffer);
+  ORTT_LOAD(clWaitForEvents);
+  ORTT_LOAD(clReleaseEvent);
   ORTT_LOAD(clCreateProgramWithSource);
   ORTT_LOAD(clBuildProgram);
   ORTT_LOAD(clGetProgramBuildInfo);

@@ -23,9 +23,20 @@ constexpr const char* kDialect = R"(
 #define LOCAL __local
 #define PARAMETER(name) __global char* name##_buffer, const long name##_offset
 #define ADDRESS(name) (name##_buffer + name##_offset)
-#define GROUP ((I)get_group_id(0))
+#define GROUP_IN_LAUNCH get_group_id(0)
 #define LANE ((I)get_local_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define GLOBAL_BARRIER barrier(CLK_GLOBAL_MEM_FENCE)
+#define UNROLL
+#define COMBINE_TEAM(value, COMBINE, shared, step)                                       \
+  shared[LANE] = value;                                                                  \
+  BARRIER;                                                                               \
+  for (I reach = along / 2; reach > 0; reach /= 2) {                                     \
+    if (member < reach) shared[LANE] = COMBINE(shared[LANE], shared[LANE + reach * step]); \
+    BARRIER;                                                                             \
+  }                                                                                      \
+  value = shared[LANE - member * step];                                                  \
+  BARRIER
 )";
 
 template <typename Signature, typename... Args>
@@ -173,6 +184,30 @@ class OpenClDriver final : public Driver {
     Do(api_.clEnqueueReadBuffer, queue_, buffer, CL_TRUE, offset, bytes, host, 0, nullptr, nullptr);
   }
 
+  // The bytes outlive the read even if nobody waits for it.
+  PendingRead ReadLater(const void* device, int64_t bytes) override {
+    const auto [buffer, offset] = addresses_.Find(device);
+    const auto contents = std::make_shared<std::string>(bytes, '\0');
+    cl_event event = nullptr;
+    Do(api_.clEnqueueReadBuffer, queue_, buffer, CL_FALSE, offset, bytes, contents->data(), 0,
+       nullptr, &event);
+    const std::shared_ptr<void> owner(event, [this, contents, event](void*) {
+      api_.clWaitForEvents(1, &event);
+      api_.clReleaseEvent(event);
+    });
+    return [this, owner, contents, event](void* host) {
+      Do(api_.clWaitForEvents, 1, &event);
+      contents->copy(static_cast<char*>(host), contents->size());
+    };
+  }
+
+  void Clear(void* device, int64_t bytes) override {
+    const auto [buffer, offset] = addresses_.Find(device);
+    const uint32_t zero = 0;
+    Do(api_.clEnqueueFillBuffer, queue_, buffer, &zero, sizeof(zero), offset, bytes, 0, nullptr,
+       nullptr);
+  }
+
   std::vector<void*> Compile(const std::string& source, std::span<const std::string> names,
                              int64_t lanes) override {
     const std::string whole = kDialect + source;
@@ -205,7 +240,7 @@ class OpenClDriver final : public Driver {
     auto* const kernel = static_cast<cl_kernel>(handle);
     const std::scoped_lock lock(launching_);  // Arguments are stored in the shared kernel object.
     cl_uint position = 0;
-    for (const auto& [bits, bytes, is_address] : arguments) {
+    for (const auto& [bits, bytes, is_address, contents] : arguments) {
       if (is_address) {
         const Place place = addresses_.Find(bits);
         Do(api_.clSetKernelArg, kernel, position++, sizeof(cl_mem),
@@ -220,9 +255,9 @@ class OpenClDriver final : public Driver {
        nullptr);
   }
 
-  void Multiply(const Multiplication& x, const void* a, const void* b, void* c) override {
+  void Multiply(const Multiplication& x, const Factors& at) override {
     FinishBeforeExit();
-    blas_.Multiply(queue_, x, addresses_.Find(a), addresses_.Find(b), addresses_.Find(c));
+    blas_.Multiply(queue_, x, addresses_.Find(at.a), addresses_.Find(at.b), addresses_.Find(at.c));
   }
 
  private:
