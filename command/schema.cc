@@ -8,6 +8,7 @@
 #include "command/json.h"
 #include "command/table.h"
 #include "core/graph/catalog.h"
+#include "training_ops/gpu/gpu_provider.h"
 
 namespace ortt::command {
 namespace {
@@ -22,6 +23,15 @@ bool HasFloat(const CatalogEntry& entry, const std::vector<Port>& ports) {
   });
 }
 
+// How a GPU provider runs the operator. The legend in AsMarkdown explains each answer.
+const char* OnGpu(const OpDef& def, bool has_cpu_kernel) {
+  if (def.dynamic) return def.body_defaults ? "composed" : "cpu";
+  if (HasGpuKernel(def.name)) return "kernel";
+  if (def.view) return "view";
+  if (def.elementwise) return "fused";
+  return has_cpu_kernel && (!def.lower || def.prefers_cpu) ? "cpu" : "composed";
+}
+
 struct Operator : CatalogEntry {
   Operator(CatalogEntry entry, const Environment& environment) : CatalogEntry(std::move(entry)) {
     const OpDef* def = environment.registry->Find(op);
@@ -30,6 +40,7 @@ struct Operator : CatalogEntry {
       if (provider->Knows(op)) providers.emplace_back(provider->name());
     }
     runs = !providers.empty() ? "kernel" : def->view ? "view" : "composed";
+    gpu = OnGpu(*def, !providers.empty());
     if (def->gradient) {
       gradient = "rule";
     } else if (!HasFloat(*this, inputs) || !HasFloat(*this, outputs) || def->reads_shape_only) {
@@ -50,6 +61,7 @@ struct Operator : CatalogEntry {
   std::string Runs() const { return providers.empty() ? runs : Joined(providers, ", "); }
 
   std::string runs = "no";
+  std::string gpu = "no";
   std::string gradient = "no";
   Names providers;
 };
@@ -88,8 +100,10 @@ std::string AsText(const Operator& o) {
   std::vector<Names> types;
   for (const auto& [variable, allowed] : o.types)
     types.push_back({variable, Joined(allowed, ", ")});
-  return Section(o.op + (o.is_deprecated ? " (deprecated)" : ""),
-                 {{"versions", o.Versions()}, {"runs", o.Runs()}, {"gradient", o.gradient}})
+  return Section(o.op + (o.is_deprecated ? " (deprecated)" : ""), {{"versions", o.Versions()},
+                                                                   {"runs", o.Runs()},
+                                                                   {"gpu", o.gpu},
+                                                                   {"gradient", o.gradient}})
              .substr(1) +
          "\n" + o.doc.substr(std::min(o.doc.find_first_not_of('\n'), o.doc.size())) +
          (o.doc.ends_with('\n') ? "" : "\n") + Section("inputs", Rows(o.inputs)) +
@@ -109,6 +123,7 @@ Json AsJson(const Operator& o) {
           {"deprecated", o.is_deprecated},
           {"runs", o.runs},
           {"providers", o.providers},
+          {"gpu", o.gpu},
           {"gradient", o.gradient},
           {"doc", o.doc},
           {"inputs", list(Rows(o.inputs))},
@@ -131,13 +146,13 @@ std::string Details(const Operator& o) {
 
 std::string AsMarkdown(const std::vector<Operator>& operators) {
   constexpr std::string_view kHead =
-      "| Operator | Versions | Runs | Gradient |\n|---|---|---|---|\n";
+      "| Operator | Versions | Runs | GPU | Gradient |\n|---|---|---|---|---|\n";
   std::string standard(kHead), ours(kHead), details;
   int count = 0, running = 0, lacking = 0;
   for (const Operator& o : operators) {
     const bool is_ours = o.op.starts_with(kDomain);
     (is_ours ? ours : standard) +=
-        Format("| {} | {} | {} | {} |\n", o.op, o.Versions(), o.Runs(), o.gradient);
+        Format("| {} | {} | {} | {} | {} |\n", o.op, o.Versions(), o.Runs(), o.gpu, o.gradient);
     if (is_ours) details += Details(o);
     count += is_ours ? 0 : 1;
     running += !is_ours && o.runs != "no" ? 1 : 0;
@@ -149,8 +164,13 @@ std::string AsMarkdown(const std::vector<Operator>& operators) {
       "full.\n\n"
       "| Column | Values |\n|---|---|\n"
       "| Versions | The opsets in which the operator changed. Models from opset 9 on load. |\n"
-      "| Runs | The providers that have a kernel; `view` if it only changes strides; `composed` if "
-      "it becomes other operators. |\n"
+      "| Runs | Without a GPU: the providers that have a kernel; `view` if it only changes "
+      "strides; `composed` if it becomes other operators. |\n"
+      "| GPU | With CUDA or OpenCL: `kernel` if it has one, for at least some forms and types; "
+      "`fused` if it is a step of a generated element-wise kernel; `view`; `composed` if it "
+      "becomes other operators or runs a body, whose own rows then apply; `cpu` if it stays "
+      "there. `ortt inspect --provider` shows [where a model's nodes "
+      "run](gpu.md#placement-and-copies). |\n"
       "| Gradient | `rule` if it has its own; `composed` if it takes those of the operators that "
       "it becomes; `stopped` if none "
       "passes by design; `not needed` if no float goes through it. |\n\n"
@@ -198,11 +218,11 @@ void ShowSchemas::operator()() const {
   if (style == Style::kMarkdown) return Print(AsMarkdown(found));
   Json json = Json::array();
   Names pages;
-  std::vector<Names> rows = {{"operator", "runs", "gradient", "versions"}};
+  std::vector<Names> rows = {{"operator", "runs", "gradient", "versions", "gpu"}};
   for (const Operator& o : found) {
     json.push_back(AsJson(o));
     pages.push_back(AsText(o));
-    rows.push_back({o.op, o.Runs(), o.gradient, o.Versions()});
+    rows.push_back({o.op, o.Runs(), o.gradient, o.Versions(), o.gpu});
   }
   if (style == Style::kJson) return PrintJson(json);
   Print(named.empty() ? Section(Format("{} operators", found.size()), rows).substr(1)

@@ -115,6 +115,29 @@ def test_schema_agrees_with_the_onnx_package():
     assert "no operator" in ortt("schema", "zzz", status=1)
 
 
+def test_schema_says_how_a_gpu_runs_each_operator():
+    found = {entry["op"]: entry["gpu"] for entry in json.loads(ortt("schema", "--json"))}
+    expected = {"MatMul": "kernel", "Tanh": "fused", "Reshape": "view", "ArgMax": "composed"}
+    expected |= {"If": "composed", "TopK": "cpu", "NonZero": "cpu", "SequenceAt": "no"}
+    assert {op: found[op] for op in expected} == expected
+    assert "gpu       kernel" in ortt("schema", "Conv")
+
+
+@pytest.mark.gpu
+@pytest.mark.opencl
+@pytest.mark.parametrize("op", ["Softmax", "Tanh", "Softsign", "Det"])
+def test_schema_agrees_with_where_a_node_runs(op):
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        g (float[2, 3, 3] x) => (float[] y) <float[3] w = {{1, 2, 3}}> {{
+        h = Mul(x, w)
+        [tested] y = {op}(h) }}""")
+    onnx.save(model, "model.onnx")
+    nodes = json.loads(ortt("inspect", "model.onnx", "--provider", "opencl", "--json"))["nodes"]
+    (entry,) = json.loads(ortt("schema", op, "--json"))
+    (provider,) = {node["provider"] for node in nodes if node["name"] == "tested"}
+    assert provider == ("cpu" if entry["gpu"] == "cpu" else "opencl")
+
+
 def test_operators_page_is_current():
     expected = ortt("schema", "--markdown")
     assert (ROOT / "docs/operators.md").read_text() == expected, (
