@@ -15,7 +15,7 @@ Environment Environment::On(const std::vector<std::string>& names) const {
   for (const std::string& name : names) {
     ORTT_CHECK(name == "cuda" || name == "opencl" || name == "cpu",
                "there is no provider named '{}': there are cuda, opencl and cpu", name);
-    gpus.push_back(name == "cpu" ? nullptr : SharedGpuProvider(name));
+    gpus.push_back(name == "cpu" ? nullptr : SharedGpuProvider(name, allows_tf32));
   }
   return gpus.empty() || !gpus.front() ? *this : With(gpus.front());
 }

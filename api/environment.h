@@ -23,6 +23,8 @@ struct Environment {
   Providers providers;
   std::shared_ptr<Allocator> allocator;  // The CPU provider's.
   std::optional<int> callers_device;     // The CUDA device that has Python's tensors, if one does.
+  bool allows_tf32 = false;              // For the provider that On chooses.
+  bool autocasts = false;                // Training steps multiply in bfloat16.
 };
 
 // Every built-in operator, with the host and CPU providers.

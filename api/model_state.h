@@ -14,7 +14,8 @@ Mode ModeOf(v1::BatchNorm choice);
 
 class ModelState {
  public:
-  ModelState(const v1::Model& model, const v1::SessionOptions& options);
+  ModelState(const v1::Model& model, const v1::SessionOptions& options,
+             v1::Precision precision = v1::Precision::kFloat32);
   // The weights also include those of a loss model that the options train.
   ModelState(const v1::Model& model, const v1::TrainerOptions& options);
 
@@ -47,12 +48,13 @@ class ModelState {
   uint64_t draws = 0;  // The number of forward passes in training so far.
 
  private:
-  ModelState(const v1::Model& model, const LossWeights& of_loss);
+  ModelState(const v1::Model& model, const LossWeights& of_loss, v1::Precision precision);
 
   v1::Model model_;
   NamedTensors packed_;
   ProviderChoice providers_;
   Environment environment_;
+  v1::Precision precision_;
   int threads_;
   int64_t memory_budget_;
   std::mutex predictor_mutex_;

@@ -38,11 +38,13 @@ Program MakeUpdate(const UpdateRule& rule, const Names& names, const Tensors& we
       draft.Number(std::visit([](const auto& method) { return method.weight_decay; }, rule.method));
   const Names moments = rule.Moments();
   for (size_t index = 0; index < names.size(); ++index) {
-    const auto donated = [&](const std::string& suffix) {
-      return draft.Input(names[index] + suffix, gradients[index].dtype(), /*is_donated=*/true);
+    const auto donated = [&](const std::string& suffix, DType dtype) {
+      return draft.Input(names[index] + suffix, dtype, /*is_donated=*/true);
     };
-    Values inputs = {donated(""), gradients[index], scale, rate, decay};
-    for (const std::string& moment : moments) inputs.push_back(donated("/" + moment));
+    const DType own = weights[index].dtype();
+    const DType kept = rule.widens_moments && IsHalf(own) ? DType::kFloat32 : own;
+    Values inputs = {donated("", own), gradients[index], scale, rate, decay};
+    for (const std::string& moment : moments) inputs.push_back(donated("/" + moment, kept));
     const int outputs = 1 + static_cast<int>(moments.size());
     if (const auto* adam = std::get_if<v1::AdamW>(&rule.method)) {
       inputs.insert(inputs.end(), {draft.Number(adam->beta1), draft.Number(adam->beta2),

@@ -16,6 +16,7 @@ struct UpdateRule {
   bool corrects_bias = true;
   double gradient_scale = 1;
   double max_gradient_norm = 0;
+  bool widens_moments = false;  // For AdamW: those of a half weight are float32.
 
   // Throws for a setting that is out of range.
   void Check() const;

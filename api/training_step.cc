@@ -5,6 +5,7 @@
 
 #include "core/passes/normalize.h"
 #include "core/runtime/support.h"
+#include "training_ops/passes/autocast.h"
 #include "training_ops/passes/partial_saves.h"
 #include "training_ops/passes/passes.h"
 
@@ -27,6 +28,7 @@ TrainingStep::TrainingStep(Graph graph, std::vector<int> wrt, Environment enviro
   CheckSupport(graph, *environment_.registry, environment_.providers, TrainedValues(graph),
                graph.outputs);
   Recognize(graph, *environment_.registry, TrainedValues(graph));
+  if (environment_.autocasts) Autocast(graph, *environment_.registry);
   SetBudget(graph, memory_budget);
   Compile(std::move(graph), {});
 }

@@ -103,6 +103,8 @@ v1::TrainerOptions OptionsOf(const ortt_trainer_options* options) {
       .head = given.head,
       .pooling = Choice<v1::Pooling::kNone, ORTT_POOLING_NONE>(given.pooling, "pooling"),
       .lora = given.lora,
+      .precision =
+          Choice<v1::Precision::kBFloat16, ORTT_PRECISION_BFLOAT16>(given.precision, "precision"),
   };
   if (Choice<1, ORTT_OPTIMIZER_SGD>(given.optimizer, "optimizer") == ORTT_OPTIMIZER_SGD) {
     ORTT_CHECK(AdamFields(given) == AdamFields(kDefaults<ortt_trainer_options>),

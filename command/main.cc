@@ -237,6 +237,11 @@ class Parser {
     app.add_option("--accumulate", options.accumulation, "Batches for each update. Default: 1.");
     app.add_option("--clip", options.max_gradient_norm,
                    "The largest norm of all the gradients together.");
+    AddChoice(app, "--precision", options.precision,
+              {{"float32", v1::Precision::kFloat32},
+               {"tf32", v1::Precision::kTf32},
+               {"bfloat16", v1::Precision::kBFloat16}},
+              "For products, convolutions and attention. Weights stay float32. Default: float32.");
     app.add_flag("--keep-padding", train_.data.keeps_padding,
                  "Do not cut the padding from batches of texts.");
     AddCsv(app, train_.data);

@@ -21,6 +21,7 @@ _Arrays: TypeAlias = dict[str, NDArray[Any]]
 _BatchNorm: TypeAlias = Literal["as-exported", "frozen", "live"]
 _Decay: TypeAlias = Literal["none", "linear", "cosine"]
 _Pooling: TypeAlias = Literal["mean", "first", "last", "none"]
+_Precision: TypeAlias = Literal["float32", "tf32", "bfloat16"]
 
 
 def _choice(name: str, given: str, choices: Sequence[str]) -> int:
@@ -67,6 +68,8 @@ class Trainer:
             any weights that `trainable` names.
         lora_targets: Shell patterns, or parts of names such as "q_proj". By default, all linear
             layers but the last.
+        precision: "tf32" lets CUDA multiply in TF32. "bfloat16" trains as under `torch.autocast`,
+            and evaluates in float32. Weights, checkpoints and exports stay float32.
 
     Warns:
         UserWarning: If a gradient stops on its way to a weight, or if what trains was guessed.
@@ -105,6 +108,7 @@ class Trainer:
         pooling: _Pooling = "mean",
         lora: int | None = None,
         lora_targets: Sequence[str] | None = None,
+        precision: _Precision = "float32",
     ) -> None:
         if isinstance(trainable, str) or isinstance(frozen, str):
             raise TypeError("trainable and frozen are lists of names, not single names")
@@ -134,6 +138,7 @@ class Trainer:
             "pooling": _choice("pooling", pooling, get_args(_Pooling)),
             "lora": lora,
             "lora_targets": [lora_targets] if isinstance(lora_targets, str) else lora_targets,
+            "precision": _choice("precision", precision, get_args(_Precision)),
         }
         self._inner = _C.Trainer(_source(model), options, ENVIRONMENT)
         for sentence in self._inner.warnings():

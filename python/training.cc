@@ -86,6 +86,7 @@ v1::TrainerOptions OptionsOf(const nb::dict& given, const Environment& environme
   read("pooling", options.pooling);
   read("lora", options.lora);
   read("lora_targets", options.lora_targets);
+  read("precision", options.precision);
   return options;
 }
 
@@ -196,13 +197,17 @@ class BoundAdam {
   BoundAdam(const nb::list& weights, double beta1, double beta2, double epsilon,
             double weight_decay, const std::string& decay, bool corrects_bias,
             const Environment& environment)
-      : optimizer_({v1::AdamW{beta1, beta2, epsilon, weight_decay}, decay, corrects_bias},
-                   Numbered(weights.size()), Crossing().TakeAll(weights), environment) {}
+      : optimizer_({.method = v1::AdamW{beta1, beta2, epsilon, weight_decay},
+                    .decay = decay,
+                    .corrects_bias = corrects_bias,
+                    .widens_moments = true},
+                   Numbered(weights.size()), Crossing(environment).TakeAll(weights), environment),
+        crossing_(environment) {}
 
   // Returns the new weights, means and mean squares, with None for each that was updated in place.
   nb::list Step(const nb::list& weights, const nb::list& gradients, const nb::list& means,
                 const nb::list& squares, double rate, int64_t step, int threads) const {
-    Crossing crossing;
+    Crossing crossing = crossing_;
     const std::vector<Tensors> before = {crossing.TakeAll(weights), crossing.TakeAll(means),
                                          crossing.TakeAll(squares)};
     const Tensors slopes = crossing.TakeAll(gradients);
@@ -217,8 +222,8 @@ class BoundAdam {
     for (size_t part = 0; part < before.size(); ++part) {
       for (size_t index = 0; index < before[part].size(); ++index) {
         const Tensor& result = after[part][index];
-        results.append(
-            crossing.Give(result.data() == before[part][index].data() ? Tensor() : result));
+        const bool is_in_place = result.storage() == before[part][index].storage();
+        results.append(crossing.Give(is_in_place ? Tensor() : result));
       }
     }
     return results;
@@ -232,6 +237,7 @@ class BoundAdam {
   }
 
   Optimizer optimizer_;
+  Crossing crossing_;
 };
 
 nb::list Schemas() {

@@ -3,16 +3,18 @@
 import collections
 import enum
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
 from .. import _C
-from .._environment import ENVIRONMENT as _ENVIRONMENT
+from ..ortmodule._devices import DeviceContext, is_capturing_cuda_graph
 
 __all__ = ["AdamWMode", "FusedAdam"]
 
 _KEPT_PROGRAMS = 16
+
+_Pairs: TypeAlias = list[tuple[torch.Tensor, torch.Tensor]]  # Parameters, with their gradients.
 
 
 class AdamWMode(enum.IntEnum):
@@ -25,10 +27,10 @@ _DECAYS = dict(zip(AdamWMode, ("gradient", "after", "before"), strict=True))
 
 
 class FusedAdam(torch.optim.Optimizer):
-    """Adam in one pass over each dense CPU parameter, with onnxruntime-training's arguments.
+    """Adam in one pass over each dense parameter, with onnxruntime-training's arguments.
 
     As there, each group counts its steps as a whole. The moments of float16 and bfloat16
-    parameters are float32.
+    parameters are float32. CUDA parameters are updated on torch's current stream, with no wait.
 
     Args:
         adam_w_mode: How `weight_decay` is applied.
@@ -62,42 +64,34 @@ class FusedAdam(torch.optim.Optimizer):
         ours = [parameter for group in self.param_groups for parameter in group["params"]]
         for key, parameter in zip(saved, ours, strict=True):
             for name, moment in state_dict["state"].get(key, {}).items():
-                self.state[parameter][name] = moment.to(_working_type(parameter), copy=True)
+                self.state[parameter][name] = moment.to(
+                    parameter.device, _working_type(parameter), copy=True
+                )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        # Each attribute of a tensor is read once, since that is much of a step's cost in Python.
-        groups = [
-            [(p, gradient) for p in group["params"] if (gradient := p.grad) is not None]
-            for group in self.param_groups
-        ]
-        for pairs in groups:
-            if not all(p.is_cpu and p.is_floating_point() and not g.is_sparse for p, g in pairs):
-                raise RuntimeError("FusedAdam takes dense, real parameters on the CPU")
+        groups = [_by_device(group["params"]) for group in self.param_groups]
         with torch.no_grad():
-            for group, pairs in zip(self.param_groups, groups, strict=True):
+            for group, devices in zip(self.param_groups, groups, strict=True):
                 group["step"] = group.get("step", 0) + 1
-                if pairs:
-                    self._update(group, pairs)
+                for device, pairs in devices.items():
+                    self._update(group, DeviceContext(device, None), pairs)
         return loss
 
-    def _update(self, group: dict[str, Any], pairs: list[tuple[Any, Any]]) -> None:
-        parameters = [p for p, _ in pairs]
-        weights = [p if p.element_size() >= 4 else p.float() for p in parameters]
-        gradients = [g if w is p else g.float() for (p, g), w in zip(pairs, weights, strict=True)]
-        states = [self.state[parameter] for parameter in parameters]
+    def _update(self, group: dict[str, Any], context: DeviceContext, pairs: _Pairs) -> None:
+        weights = [weight for weight, _ in pairs]
+        states = [self.state[weight] for weight in weights]
         for state, weight in zip(states, weights, strict=True):
             if not state:
-                state |= {
-                    "exp_avg": torch.zeros_like(weight),
-                    "exp_avg_sq": torch.zeros_like(weight),
-                }
+                mean = torch.zeros_like(weight, dtype=_working_type(weight))
+                state |= {"exp_avg": mean, "exp_avg_sq": torch.zeros_like(mean)}
         means = [state["exp_avg"] for state in states]
         squares = [state["exp_avg_sq"] for state in states]
-        results = _program(group, weights).step(
+        results = context.run(
+            _program(group, context, weights).step,
             weights,
-            gradients,
+            [gradient for _, gradient in pairs],
             means,
             squares,
             float(group["lr"]),
@@ -113,10 +107,28 @@ class FusedAdam(torch.optim.Optimizer):
         ]
         for tensor, value in moved:
             tensor.copy_(value)
-        for parameter, weight in zip(parameters, weights, strict=True):
-            if weight is not parameter:
-                parameter.copy_(weight)
-        torch.autograd.graph.increment_version(parameters)
+        torch.autograd.graph.increment_version(weights)
+
+
+def _by_device(parameters: list[torch.Tensor]) -> dict[torch.device, _Pairs]:
+    """The parameters that have gradients. Raises if any of them cannot be updated."""
+    devices: dict[torch.device, _Pairs] = collections.defaultdict(list)
+    # Each attribute of a tensor is read once, since that is much of a step's cost in Python.
+    for parameter in parameters:
+        if (gradient := parameter.grad) is None:
+            continue
+        if not parameter.is_floating_point() or gradient.is_sparse:
+            raise RuntimeError("FusedAdam takes dense, real parameters")
+        devices[parameter.device].append((parameter, gradient))
+    for device in devices:
+        if device.type not in ("cpu", "cuda"):
+            raise RuntimeError(f"FusedAdam takes parameters on the CPU or CUDA, not on {device}")
+        if device.type == "cuda" and is_capturing_cuda_graph():
+            raise RuntimeError(
+                "a CUDA graph cannot capture FusedAdam's step, since each replay would have the "
+                "same step count and learning rate"
+            )
+    return devices
 
 
 def _working_type(parameter: torch.Tensor) -> torch.dtype:
@@ -126,13 +138,13 @@ def _working_type(parameter: torch.Tensor) -> torch.dtype:
 _PROGRAMS: collections.OrderedDict[object, _C.Adam] = collections.OrderedDict()
 
 
-def _program(group: dict[str, Any], weights: list[torch.Tensor]) -> _C.Adam:
+def _program(group: dict[str, Any], context: DeviceContext, weights: list[torch.Tensor]) -> _C.Adam:
     beta1, beta2 = map(float, group["betas"])
     decay = _DECAYS[group["adam_w_mode"]]
     corrects_bias = bool(group["bias_correction"])
     settings = beta1, beta2, group["eps"], group["weight_decay"], decay, corrects_bias
-    key = (settings, *[weight.dtype for weight in weights])
-    program = _PROGRAMS.pop(key, None) or _C.Adam(weights, *settings, _ENVIRONMENT)
+    key = (settings, context.device, *[weight.dtype for weight in weights])
+    program = _PROGRAMS.pop(key, None) or _C.Adam(weights, *settings, context.environment())
     _PROGRAMS[key] = program
     if len(_PROGRAMS) > _KEPT_PROGRAMS:
         _PROGRAMS.popitem(last=False)

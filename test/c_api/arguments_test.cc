@@ -191,6 +191,7 @@ TEST(CErrors, EachThreadHasItsOwnMessage) {
 // Programs that are already compiled depend on these.
 static_assert(sizeof(void*) != 8 || offsetof(ortt_session_options, memory_budget) == 48);
 static_assert(sizeof(void*) != 8 || offsetof(ortt_trainer_options, lora_targets) == 112);
+static_assert(sizeof(void*) != 8 || offsetof(ortt_trainer_options, precision) == 120);
 static_assert(sizeof(void*) != 8 || offsetof(ortt_schedule, decay) == 32);
 static_assert(sizeof(void*) != 8 || offsetof(ortt_callbacks, output_type_count) == 48);
 static_assert(sizeof(void*) != 8 || offsetof(ortt_call, gradients) == 32);
@@ -241,6 +242,7 @@ TEST(COptions, BadValuesAreNamed) {
       {[](S&, T& t) { t.loss = 6; }, "'loss' must be from 0 to 5, not 6"},
       {[](S&, T& t) { t.optimizer = -1; }, "'optimizer' must be from 0 to 1, not -1"},
       {[](S&, T& t) { t.pooling = 4; }, "'pooling'"},
+      {[](S&, T& t) { t.precision = 3; }, "'precision' must be from 0 to 2, not 3"},
       {[](S& s, T&) { s.batch_norm = 3; }, "'batch_norm'"},
       {[](S& s, T&) { s.threads = -2; }, "-2 threads"},
       {[](S& s, T&) { s.memory_budget = -1; }, "budget"},

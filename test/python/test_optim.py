@@ -85,3 +85,7 @@ def test_step_is_seen_by_autograd_and_skips_what_has_no_gradient():
     used.grad = torch.ones(3).to_sparse()
     with pytest.raises(RuntimeError, match="dense"):
         optimizer.step()
+    elsewhere = nn.Parameter(torch.ones(3, device="meta"))
+    elsewhere.grad = torch.ones_like(elsewhere)
+    with pytest.raises(RuntimeError, match="not on meta"):
+        FusedAdam([elsewhere]).step()

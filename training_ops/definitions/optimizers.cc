@@ -20,6 +20,11 @@ struct Step {
   Value weight, rate, decay, gradient;
 };
 
+// A half weight may have wider moments.
+DType AdamWType(const Call& c, int output) {
+  return c[output > 0 && IsHalf(c[0].dtype()) ? 4 + output : 0].dtype();
+}
+
 std::vector<Dims> AdamWShapes(const Call& c) {
   Choice(c, "decay", {"before", "after", "gradient"});
   CheckShape("the mean", c[5], c[0].shape());
@@ -59,7 +64,7 @@ Values Sgd(const Call& c) {
 }  // namespace
 
 void DefineOptimizers(Registry& registry) {
-  registry.Add({.name = "ortt::AdamW", .shapes = AdamWShapes, .lower = AdamW});
+  registry.Add({.name = "ortt::AdamW", .type = AdamWType, .shapes = AdamWShapes, .lower = AdamW});
   registry.Add({.name = "ortt::SGD", .lower = Sgd});
 }
 

@@ -32,6 +32,16 @@ enum class Adapters {
   kBeside,
 };
 
+// How a float32 model multiplies. Its weights, their gradients and the optimizer's state stay
+// float32, and so do checkpoints and exports.
+enum class Precision {
+  kFloat32,
+  kTf32,  // CUDA may round the operands of products to TF32. Other providers do not change.
+  // In training, products, convolutions and attention round their operands and their results, as
+  // under torch.autocast. Evaluate and Predict do not.
+  kBFloat16,
+};
+
 // Both follow PyTorch's formulas.
 struct AdamW {
   double beta1 = 0.9;
@@ -77,6 +87,8 @@ struct TrainerOptions {
   int64_t lora = 0;
   // Shell patterns, or parts of names such as "q_proj". By default, all layers but the last.
   std::vector<std::string> lora_targets;
+
+  Precision precision = Precision::kFloat32;
 };
 
 struct Evaluation {
@@ -127,8 +139,9 @@ class ORTT_EXPORT Trainer {
   // Save and the exports throw if a weight is not finite, and leave the old file.
   //
   // A checkpoint restores the weights, the optimizer's state, the step, the schedule and the random
-  // state, into a trainer whose other options are the same. `notes` come back from Load. With
-  // adapters, or over 1 MB of frozen weights, it leaves those out and needs the same model again.
+  // state, into a trainer whose other options are the same, apart from its precision. `notes` come
+  // back from Load. With adapters, or over 1 MB of frozen weights, it leaves those out and needs
+  // the same model again.
   void Save(const std::filesystem::path& path, const Notes& notes = {}) const;
   // A checkpoint of release 0.1.0 may change what is trained. Ask for `trainable` again afterwards.
   Notes Load(const std::filesystem::path& path);

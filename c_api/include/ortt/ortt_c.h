@@ -290,6 +290,13 @@ enum {
   ORTT_POOLING_NONE = 3  // It scores each token.
 };
 
+// How a float32 model multiplies. Weights, checkpoints and exports stay float32.
+enum {
+  ORTT_PRECISION_FLOAT32 = 0,
+  ORTT_PRECISION_TF32 = 1,     // Only CUDA has it. Other providers use float32.
+  ORTT_PRECISION_BFLOAT16 = 2  // In training, for products, convolutions and attention.
+};
+
 // Its pointers are optional.
 typedef struct ortt_trainer_options {
   size_t size;
@@ -319,6 +326,7 @@ typedef struct ortt_trainer_options {
   int64_t lora;
   // Patterns, or parts of names. By default, all layers but the last.
   const ortt_list* lora_targets;
+  int64_t precision;
 } ortt_trainer_options;
 
 ORTT_API ortt_status ortt_trainer_options_init(ortt_trainer_options* options, size_t size);

@@ -40,6 +40,25 @@ def check_trainer_in_small_work_groups(path):
     check_trainer(path)
 
 
+def check_precisions(_):
+    """Each product of a step, in both directions, has the precision that was asked for."""
+    model = parsed("""(float[4, 2] x) => (float[4, 2] y) <float[2] b = {0.1, 0.2},
+        float[2, 2] v = {0.1, 0.2, 0.3, 0.4}, float[2, 2] w = {0.5, -0.6, 0.7, 0.8}> {
+        h = Gemm<transB = 1>(x, v, b)
+        a = Tanh(h)
+        y = MatMul(a, w) }""")
+    batch = {"x": RANDOM.standard_normal((4, 2)), "labels": np.arange(4) % 2}
+    for precision, bits in {"tf32": 19, "bfloat16": 16, "float32": 32}.items():
+        trainers = [
+            Trainer(model, loss="cross-entropy", precision=precision, providers=[name])
+            for name in ("cpu", "cuda")
+        ]
+        for _ in range(2):
+            expected, actual = (trainer.step(batch) for trainer in trainers)
+            assert actual == pytest.approx(expected, rel=1e-3 if precision == "tf32" else 1e-5)
+        assert [n for n in (16, 19, 32) if MOCK.mock_multiplied_with_bits(n)] == [bits]
+
+
 def check_products(_):
     kinds = {"float": np.float32, "double": np.float64, "float16": np.float16}
     for name, dtype in (kinds | {"bfloat16": ml_dtypes.bfloat16}).items():

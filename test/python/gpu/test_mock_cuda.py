@@ -23,7 +23,14 @@ def python(*arguments, **variables):
 
 
 @pytest.mark.parametrize(
-    "check", ["trainer", "trainer_in_small_work_groups", "products", "kernel_that_does_not_compile"]
+    "check",
+    [
+        "trainer",
+        "trainer_in_small_work_groups",
+        "precisions",
+        "products",
+        "kernel_that_does_not_compile",
+    ],
 )
 def test_without_torch(check, tmp_path):
     assert STAND_IN.exists(), "it is built where there are NVIDIA's headers"
