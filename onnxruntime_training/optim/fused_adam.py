@@ -80,8 +80,11 @@ class FusedAdam(torch.optim.Optimizer):
         return loss
 
     def _update(self, group: dict[str, Any], context: DeviceContext, pairs: _Pairs) -> None:
-        weights = [weight for weight, _ in pairs]
-        states = [self.state[weight] for weight in weights]
+        parameters = [p for p, _ in pairs]
+        # A GPU's kernel converts halves as it goes. The CPU's works in place only on wide types.
+        weights = [p if context.is_cuda or p.element_size() >= 4 else p.float() for p in parameters]
+        gradients = [g if w is p else g.float() for (p, g), w in zip(pairs, weights, strict=True)]
+        states = [self.state[parameter] for parameter in parameters]
         for state, weight in zip(states, weights, strict=True):
             if not state:
                 mean = torch.zeros_like(weight, dtype=_working_type(weight))
@@ -91,7 +94,7 @@ class FusedAdam(torch.optim.Optimizer):
         results = context.run(
             _program(group, context, weights).step,
             weights,
-            [gradient for _, gradient in pairs],
+            gradients,
             means,
             squares,
             float(group["lr"]),
@@ -107,7 +110,10 @@ class FusedAdam(torch.optim.Optimizer):
         ]
         for tensor, value in moved:
             tensor.copy_(value)
-        torch.autograd.graph.increment_version(weights)
+        for parameter, weight in zip(parameters, weights, strict=True):
+            if weight is not parameter:
+                parameter.copy_(weight)
+        torch.autograd.graph.increment_version(parameters)
 
 
 def _by_device(parameters: list[torch.Tensor]) -> dict[torch.device, _Pairs]:
