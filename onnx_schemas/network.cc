@@ -74,6 +74,8 @@ std::vector<Schema> AttentionSchemas() {
   torch_grad_inputs.insert(torch_grad_inputs.end(), {kY, logarithms, kDy, drawn});
   std::vector<AttributeSchema> in_torch = attributes;
   in_torch.push_back({"kernel", kString, "flash, efficient or cpu."});
+  in_torch.push_back(
+      {"unmasked_kernel", kString, "The kernel if the mask turns out to be causal."});
   return {
       {"Attention",
        "softmax(scale * query * key^T + mask) * value, without storing the scores. A query that "

@@ -120,7 +120,9 @@ class _Attention:
             )
         # These are on the host, and backward makes them again.
         if seed is not None and list(map(int, state)) != list(map(int, self._state(seed))):
-            raise RuntimeError("this torch's efficient attention does not draw as ORTModule expects")
+            raise RuntimeError(
+                "this torch's efficient attention does not draw as ORTModule expects"
+            )
         return [y, statistics, q.new_empty(2, dtype=torch.int64)]
 
     def efficient_backward(self, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Sequence[Tensor]:

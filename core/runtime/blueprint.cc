@@ -35,9 +35,10 @@ Blueprint::Blueprint(Graph graph, std::vector<Ownership> ownership, Toolchain to
     : graph_(std::move(graph)),
       ownership_(std::move(ownership)),
       toolchain_(std::move(toolchain)),
-      is_size_(FindSizeValues(graph_, *toolchain_.registry)) {
+      is_size_(FindSizeValues(graph_, *toolchain_.registry)),
+      has_device_(PlanningProvider(toolchain_.providers).device()->memory() != nullptr) {
   // A GPU plan shares its uploads among all layers, so its repeated layers are not planned apart.
-  if (IsEnabled("share-plans") && !PlanningProvider(toolchain_.providers).device()->memory())
+  if (IsEnabled("share-plans") && !has_device_)
     repeats_ = FindRepeats(graph_, *toolchain_.registry);
 }
 
@@ -58,7 +59,8 @@ Dims Blueprint::Key(const Tensors& inputs, int threads) const {
     key.push_back(reinterpret_cast<int64_t>(tensor.memory()));
     key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
     key.insert(key.end(), tensor.layout().strides.begin(), tensor.layout().strides.end());
-    if (IsSize(index)) AppendContents(tensor, key);
+    if (IsSize(index) || (has_device_ && IsSavedShape(graph_.values[graph_.inputs[index]], tensor)))
+      AppendContents(tensor, key);
   }
   return key;
 }

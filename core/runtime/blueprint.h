@@ -34,6 +34,7 @@ class Blueprint {
   std::vector<Ownership> ownership_;
   Toolchain toolchain_;
   std::vector<bool> is_size_;
+  bool has_device_;
   std::vector<Repeat> repeats_;
   mutable LruCache<Dims, Plan> plans_{kPlansPerSegment};
 };

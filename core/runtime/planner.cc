@@ -336,8 +336,14 @@ class Planner final : public KernelContext {
 
   void Export(size_t index, Ownership ownership) {
     description_ = Format("the output '{}'", graph_.values[graph_.outputs[index]].name);
+    const bool is_saved = ownership == Ownership::kPrivate || ownership == Ownership::kPartial;
     Placed placed = Find(graph_.outputs[index]);
     if (!Satisfies(placed, ownership)) placed = Copy(placed, Iota(placed.layout.rank()));
+    // A constant that backward needs, such as a table of positions, goes to the device only once.
+    if (const Tensor& constant = plan_.buffers[placed.place.buffer].constant;
+        constant && plan_.device && placed.layout.count() > kMostElementsToCompare &&
+        !IsOnDevice(placed) && is_saved)
+      placed = Move(placed);
     if (IsOwning(ownership)) {
       owned_.insert(placed.place.buffer);
       if (placed.layout.IsRowMajor())

@@ -43,8 +43,9 @@ class Translation {
     result_.values.back().shape = tensor.shape();
     result_.values.back().is_donated = info.is_donated;
     // A size is copied, since a plan must not hold on to the memory of the run that made it.
-    mapped_[value] =
-        is_size_[value] ? builder_.Constant(CopyOf(tensor)) : builder_.Get(result_.inputs.back());
+    mapped_[value] = is_size_[value] || (target_.device->memory() && IsSavedShape(info, tensor))
+                         ? builder_.Constant(CopyOf(tensor))
+                         : builder_.Get(result_.inputs.back());
   }
 
   void AddNodes(int first, int end) {
@@ -174,6 +175,11 @@ class Translation {
 };
 
 }  // namespace
+
+bool IsSavedShape(const ValueInfo& info, const Tensor& tensor) {
+  return info.holds_sizes && tensor.storage() && !tensor.memory() &&
+         tensor.count() <= kMostElementsToCompare;
+}
 
 Graph Specialize(const Graph& graph, std::span<const Tensor> inputs, const Target& target,
                  std::span<const Repeat> repeats) {

@@ -15,4 +15,8 @@ namespace ortt {
 Graph Specialize(const Graph& graph, std::span<const Tensor> inputs, const Target& target,
                  std::span<const Repeat> repeats = {});
 
+// Whether a plan for a device makes an input a constant although it decides no shape. Arithmetic on
+// a saved shape would cost a device a copy and several launches.
+bool IsSavedShape(const ValueInfo& info, const Tensor& tensor);
+
 }  // namespace ortt

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import _torch_private as private
+from .._element_types import HALVES
 from .graph import END, Operand, Size, Value
 from .table import Call, decline_unless, lowers
 
@@ -49,6 +50,10 @@ def _replacing(old: Value, new: Value) -> Value:
 def _convert(c: Call, x: Value, *_: Any) -> Value:
     if private.share_storage(x.example, c.result):
         return x
+    if x.example.is_cuda and x.example.dtype in HALVES and c.result.dtype == torch.float32:
+        # Backward saves the copy. A GPU's kernels read halves, so the copy need be no wider.
+        half: Value = x.reference.read()
+        return half.apply("ortt::Clone").to(c.dtype)
     return x.apply("ortt::Clone") if c.dtype == x.dtype else x.to(c.dtype)
 
 

@@ -189,15 +189,16 @@ def _attention(
         mask = c.promoted(mask)
     operands = [x.unsqueeze(*missing) for x in operands]
     settings: dict[str, Any] = {"is_causal": int(is_causal), "stream": stream}
-    dtype = c.result.dtype
+    dtype, device = c.result.dtype, c.result.device
     may_borrow = graph.may_borrow and not (mask is not None and mask.requires_grad)
-    if may_borrow and (kernel := attention_kernel(c.result.device, dtype, mask is not None)):
+    if may_borrow and (kernel := attention_kernel(device, dtype, mask is not None)):
         if mask is not None and mask.dtype == torch.bool:
             mask = mask.where(graph.tensor(0, dtype), graph.tensor(-torch.inf, dtype))
         narrow = [x if x is None else x.to(dtype) for x in (*operands, mask)]
         inputs = [*narrow[:3], *numbers, narrow[3], seed]
         types = [dtype, torch.float32, torch.int64]
-        result = graph.ops("ortt::TorchAttention", inputs, types, kernel=kernel, **settings)[0]
+        settings |= {"kernel": kernel, "unmasked_kernel": attention_kernel(device, dtype, False)}
+        result = graph.ops("ortt::TorchAttention", inputs, types, **settings)[0]
     else:
         inputs = [*operands, *numbers, mask, seed]
         result = graph.ops("ortt::Attention", inputs, [c.dtype] * 2, **settings)[0]

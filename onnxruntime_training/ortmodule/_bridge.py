@@ -178,7 +178,12 @@ class Executable:
         # Under create_graph=True, backward computes forward again. It then needs the old values of
         # the changed inputs that reach a result.
         graph = lowered.model.graph
-        unseen = {w.output for w in self._results.write_backs if not w.is_seen_by_autograd}
+        unseen = {
+            w.output
+            for w in self._results.write_backs
+            if not w.is_seen_by_autograd
+            or not TORCH_TYPES[graph.input[w.input].type.tensor_type.elem_type].is_floating_point
+        }
         read = sources_of(graph, [v.name for i, v in enumerate(graph.output) if i not in unseen])
         self._read_and_changed = [i for i in self.changed_inputs if graph.input[i].name in read]
         # An input that every stage saves needs no other reference, so a checkpoint can free it.

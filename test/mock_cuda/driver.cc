@@ -32,7 +32,7 @@ constexpr const char* kBuiltIns = R"(
 #define __global__
 #define __device__
 #define __shared__ static
-#define __launch_bounds__(lanes)
+#define __launch_bounds__(lanes, groups)
 extern "C" {
 struct Index { unsigned x; } blockIdx, threadIdx;
 void (*__syncthreads)();

@@ -2,7 +2,8 @@
 
 The stand-in (test/mock_cuda) gives torch a device, with torch's real allocator, streams and
 autograd threads, and it runs our kernels. It cannot run torch's, so each is replaced here by the
-CPU's kernel for the same operator, on the same memory. An operator that has no CPU kernel raises.
+CPU's kernel for the same operator, on the same memory. An operator that has no CPU kernel raises,
+apart from the fused attention that stand_in_attention.py supplies.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import importlib
 import sys
 import warnings
 
+import stand_in_attention
 import torch
 from torch.utils import _pytree as pytree
 
@@ -62,7 +64,10 @@ def _drawing_from(generator):
 
 
 def _run_on_host(op, *args, **kwargs):
-    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
+    is_fused = op in stand_in_attention.KERNELS
+    if not is_fused and not torch._C._dispatch_has_computed_kernel_for_dispatch_key(
+        op.name(), "CPU"
+    ):
         raise NotImplementedError(f"the stand-in for a CUDA card cannot run {op}")
     given, structure = pytree.tree_flatten((args, kwargs))
     views = list(map(_on_host, given))
@@ -74,10 +79,12 @@ def _run_on_host(op, *args, **kwargs):
         args = args[0].float(), args[1], False
     if op in _CAN_NARROW:
         args = *args[:3], args[0].dtype
-    with _drawing_from(generator) if is_random else contextlib.nullcontext():
-        results = op(*args, **kwargs)
+    with _drawing_from(generator) if is_random and not is_fused else contextlib.nullcontext():
+        results = stand_in_attention.KERNELS.get(op, op)(*args, **kwargs)
 
     def on_device(result):
+        if getattr(result, "stays_on_host", False):
+            return result
         tensor = originals.get(id(result))
         if tensor is not None and tensor.shape == result.shape:
             return tensor
@@ -109,6 +116,11 @@ def used_only(stream):
     return CARD.mock_used_only_stream(ctypes.c_void_p(stream.cuda_stream))
 
 
+def calls(*names):
+    """How often the mock has run each of these since it was last asked. None on a real card."""
+    return [CARD.mock_calls(name.encode()) for name in names] if IS_ACTIVE else None
+
+
 @functools.cache
 def install():
     if not IS_ACTIVE:
@@ -117,6 +129,7 @@ def install():
     CARD.mock_reach.restype, CARD.mock_used_only_stream.restype = ctypes.c_void_p, ctypes.c_bool
     with warnings.catch_warnings(action="ignore"):  # torch warns that a kernel is replaced.
         _replace_kernels()
+    torch.backends.cuda.enable_cudnn_sdp(False)
     torch._use_cudnn_rnn_flatten_weight = lambda: False
     torch.cuda._sleep = lambda _: CARD.mock_keep_busy(
         ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)

@@ -1,5 +1,7 @@
 #include "training_ops/definitions/projected_loss.h"
 
+#include <cmath>
+
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
 #include "training_ops/definitions/recognized.h"
@@ -42,7 +44,7 @@ Shapes KernelShapes(const Call& c) {
   return shapes;
 }
 
-Values KernelFormula(const Call& c) {
+Values FormulaOfBlock(const Call& c) {
   const Value logits = Rounded(c, Logits(c));
   const Values rows = Ops(2, "ortt::CrossEntropy", {logits, c[kLabels]}, Ignoring(c));
   const Value ones = Filled(logits, c[kLabels].shape(), 1);
@@ -53,6 +55,32 @@ Values KernelFormula(const Call& c) {
   for (const int input : {kFeatures, kWeights, kBias})
     results.push_back(IsTrained(c, input) ? gradients[input] : ScalarLike(logits, 0));
   return results;
+}
+
+// A GPU runs this. It takes many rows in blocks, so that it never holds all the logits. Each block
+// has its own gradient of the weights, so trained weights allow fewer blocks.
+Values KernelFormula(const Call& c) {
+  constexpr int64_t kMostLogits = 1 << 27, kRowStep = 64;
+  const int64_t rows = c[kFeatures].shape()[0], width = c[kWeights].shape()[0];
+  int64_t count = CeilDiv(rows * c[kWeights].shape()[1], kMostLogits);
+  if (IsTrained(c, kWeights))
+    count = std::min(count, static_cast<int64_t>(std::sqrt(rows / (2 * width))));
+  if (count <= 1) return FormulaOfBlock(c);
+  const int64_t step = RoundUp(CeilDiv(rows, count), kRowStep);
+  Values totals, d_features;
+  for (int64_t first = 0; first < rows; first += step) {
+    Call block = c;
+    for (const int input : {kFeatures, kLabels})
+      block.inputs[input] = Slice(c[input], 0, first, first + step);
+    const Values results = FormulaOfBlock(block);
+    d_features.push_back(results[1 + kFeatures]);
+    if (first == 0) totals = results;
+    for (const int output : {0, 1 + kWeights, 1 + kBias}) {
+      if (first > 0) totals[output] = totals[output] + results[output];
+    }
+  }
+  if (IsTrained(c, kFeatures)) totals[1 + kFeatures] = Concat(d_features, 0);
+  return totals;
 }
 
 Values KernelGradient(const Backward& g) {

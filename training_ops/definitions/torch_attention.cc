@@ -1,6 +1,7 @@
 // Attention for torch's fused kernels, which have their own statistics and their own random stream.
 // Where no such kernel is lent, it is ortt::Attention, which backward then computes again.
 #include "training_ops/definitions/attention.h"
+#include "training_ops/definitions/causal_masks.h"
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
 
@@ -15,6 +16,7 @@ Call AsOurs(const Call& c) {
   Call ours = {c.builder, "ortt::Attention", c.inputs, c.attributes, 2};
   ours.inputs.resize(kResult);
   ours.attributes.Erase("kernel");
+  ours.attributes.Erase("unmasked_kernel");
   return ours;
 }
 
@@ -24,7 +26,40 @@ Shapes ForwardShapes(const Call& c) {
   return {y, {y[0], y[1], pads_rows ? RoundUp(y[2], 32) : y[2]}, {2}};
 }
 
+// With a flag in place of a causal mask, a kernel skips half the scores, and flash can serve.
+Call WithoutMask(Call c) {
+  c.inputs[kMask] = {};
+  c.attributes.Set("is_causal", 1);
+  c.attributes.Set("kernel",
+                   c.attributes.Text("unmasked_kernel", c.attributes.Get<std::string>("kernel")));
+  return c;
+}
+
+// Backward sees only the saved mask, and not how it was made. So forward tells it that the mask was
+// dropped, by giving the random state a second axis.
+Values ForwardIfCausal(const Call& c) {
+  const int64_t length = c[kQuery].shape()[2];
+  if (!c[kMask] || c[kKey].shape()[2] != length || !attention::IsCausalMask(c[kMask], length))
+    return {};
+  Values results = c.builder->Emit(WithoutMask(c));
+  results[2] = Reshape(results[2], {1, 2});
+  return results;
+}
+
+bool HasDroppedMask(const Call& c) { return c[kMask] && c[kDrawn].rank() == 2; }
+
+Call GradientWithoutMask(const Call& c) {
+  Call call = WithoutMask(c);
+  call.inputs[kDrawn] = Flat(c[kDrawn]);
+  return call;
+}
+
+Values GradientsIfCausal(const Call& c) {
+  return HasDroppedMask(c) ? c.builder->Emit(GradientWithoutMask(c)) : Values();
+}
+
 Shapes GradientShapes(const Call& c) {
+  if (HasDroppedMask(c)) return GradientShapes(GradientWithoutMask(c));
   const Shapes forward = ForwardShapes(c);
   CheckSameType({c[kQuery], c[kResult], c[kGradient]});
   CheckShape("the result", c[kResult], forward[0]);
@@ -88,6 +123,7 @@ void DefineTorchAttention(Registry& registry) {
           },
       .shapes = in_torch::ForwardShapes,
       .size_inputs = {kScale, kRatio},
+      .simplify = in_torch::ForwardIfCausal,
       .lower = in_torch::Forward,
       .gradient = in_torch::Gradient,
       .passes = [](const Call&, int input,
@@ -100,6 +136,7 @@ void DefineTorchAttention(Registry& registry) {
       .profiled_as = "ortt::AttentionGrad",
       .shapes = in_torch::GradientShapes,
       .size_inputs = {kScale, kRatio},
+      .simplify = in_torch::GradientsIfCausal,
       .lower = in_torch::Gradients,
       .gradient = in_torch::SecondDerivative,
       .passes = [](const Call&, int input, int) { return input <= kValue || input == kGradient; },

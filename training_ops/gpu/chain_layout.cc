@@ -89,12 +89,23 @@ ChainLayout::ChainLayout(KernelContext& context)
     if (layout.count() == Product(shape) && SizeOf(dtype) < SizeOf(narrowest)) narrowest = dtype;
   }
 
+  // A lane holds a vector of each value that its results have, and too many leave room for few
+  // lanes.
+  constexpr int kMostWideInputs = 6;
+  const auto is_held = [&](ValueId value) {
+    return IsPerResult(body.shape(value)) && Product(body.shape(value)) > 1;
+  };
+  if (!terms_are_adjacent && !term_axes.empty() && SizeOf(narrowest) < 4 &&
+      std::ranges::count_if(body.inputs, is_held) > kMostWideInputs)
+    narrowest = DType::kFloat32;
   const Loops loops(shape, terms_are_adjacent ? term_axes : result_axes, strides);
   if (!loops.shape.empty()) width = VectorWidth(narrowest, loops.shape.back());
 }
 
 bool ChainLayout::IsPerResult(const Dims& value_shape) const {
-  return BroadcastShapes(value_shape, kept) == kept;
+  return value_shape.size() <= kept.size() &&
+         std::equal(value_shape.rbegin(), value_shape.rend(), kept.rbegin(),
+                    [](int64_t size, int64_t own) { return size == 1 || size == own; });
 }
 
 bool ChainLayout::IsVector(size_t operand) const {

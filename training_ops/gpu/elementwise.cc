@@ -274,14 +274,18 @@ class ChainPrinter {
   std::map<ValueId, std::string> held_;  // The expressions of the values that outlast a pass.
 };
 
-// The CPU runs a fused node that has no kept shape.
-bool TakesChain(const Call& call, const Capabilities&) { return call.attributes.Has(kKeptShape); }
+// Over no axes, or no elements, the formula serves.
+bool TakesMoments(const Call& call, const Capabilities&) {
+  const Dims shape = call[0].shape();
+  return IsFloat(call[0].dtype()) && Product(shape) > 0 &&
+         call.builder->registry().Get(call.op).shapes(call)[0] != shape;
+}
 
 }  // namespace
 
 bool CanChain(const Graph& graph, const Node& node, const Capabilities& capabilities) {
   const auto suits = [&](ValueId value) {
-    return std::ssize(graph.shape(value)) <= kMostAxes - (IsTotal(node) ? 1 : 0) &&
+    return std::ssize(graph.shape(value)) <= kMostAxes &&
            (capabilities.has_doubles || graph.values[value].dtype != DType::kFloat64);
   };
   if (IsTotal(node)) return suits(node.inputs[0]);
@@ -306,14 +310,8 @@ void AddElementwiseKernels(KernelTable& table) {
   const auto print = [](KernelContext& context, KernelCache& cache) {
     return ChainPrinter(context, cache).Print();
   };
-  table[kFusedElementwise] = {print, TakesChain, /*takes_halves=*/true};
-  // It is always fused, so it needs no kernel of its own.
-  table["ortt::Moments"] = {nullptr, [](const Call& call, const Capabilities&) {
-                              const Dims shape = call[0].shape();
-                              return IsFloat(call[0].dtype()) && Product(shape) > 0 &&
-                                     call[0].rank() < kMostAxes &&
-                                     call.builder->registry().Get(call.op).shapes(call)[0] != shape;
-                            }};
+  table[kFusedElementwise] = {print};
+  table["ortt::Moments"] = {nullptr, TakesMoments};  // It always ends up in a chain.
 }
 
 }  // namespace ortt::gpu

@@ -5,7 +5,8 @@
 #include "training_ops/gpu/cuda/cuda_driver.h"
 #include "training_ops/gpu/kernels.h"
 #include "training_ops/gpu/opencl/opencl_driver.h"
-#include "training_ops/passes/passes.h"
+#include "training_ops/passes/fuse_chains.h"
+#include "training_ops/passes/fuse_elementwise.h"
 
 namespace ortt {
 namespace gpu {
@@ -40,6 +41,8 @@ class GpuProvider final : public Provider, public Device {
   bool Takes(const Call& call) const override {
     const auto kernel = kernels_.find(call.op);
     if (kernel == kernels_.end()) return false;
+    // Fusion has checked the types and ranks of a chain, and has left any other node to the CPU.
+    if (call.op == kFusedElementwise) return call.attributes.Has(kKeptShape);
     const OpDef& def = call.builder->registry().Get(call.op);
     for (int index = 0; index < std::ssize(call.inputs); ++index) {
       const Value input = call[index];

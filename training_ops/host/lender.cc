@@ -88,21 +88,23 @@ Loan PrepareAttention(KernelContext& context) {
     context.RequireRowMajor(kStatistics);
     context.RequireRowMajor(kDrawn);
   }
-  // Slices of one projection are read where they lie.
+  // Slices of one projection are read where they lie. Flash gives each result its input's order,
+  // and its backward would copy a result in any other order than this one.
+  const bool follows_inputs = call.attributes.Get<std::string>("kernel") == "flash";
   for (const int input : {kQuery, kKey, kValue}) {
-    const Layout x = context.input(input).Permuted(HeadsOrder());
-    bool suits = x.strides[3] == 1;
-    for (int64_t axis = 2, span = x.shape[3]; axis >= 0; --axis) {
-      suits &= x.strides[axis] >= span && x.strides[axis] % 8 == 0;
-      span = x.strides[axis] * x.shape[axis];
-    }
-    if (!suits) context.RequireOrder(input, HeadsOrder());
+    const Layout x = context.input(input);
+    const auto is_aligned = [](int64_t stride) { return stride > 0 && stride % 8 == 0; };
+    const bool suits =
+        x.strides[3] == 1 && std::ranges::all_of(SubDims(x.strides, 0, 3), is_aligned);
+    if (!suits || (follows_inputs && input == kQuery && x.Order() != HeadsOrder()))
+      context.RequireOrder(input, HeadsOrder());
+    if (is_forward && input != kQuery) continue;
+    context.ChooseOrder(
+        input, follows_inputs && input != kQuery ? context.input(input).Order() : HeadsOrder());
   }
   const auto runs_backwards = [](int64_t stride) { return stride < 0; };
   if (call[kMask] && std::ranges::any_of(context.input(kMask).strides, runs_backwards))
     context.RequireRowMajor(kMask);
-  for (int output = 0; output < (is_forward ? 1 : 3); ++output)
-    context.ChooseOrder(output, HeadsOrder());
   return loan;
 }
 

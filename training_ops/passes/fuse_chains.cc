@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/base/switches.h"
+#include "core/passes/prune.h"
 #include "training_ops/passes/defer_results.h"
 #include "training_ops/passes/fuse_elementwise.h"
 
@@ -75,6 +76,9 @@ class Chainer {
   }
 
  private:
+  // How far back a repetition goes. A half value is cheap to write for the purpose.
+  enum class Reach : uint8_t { kToMemory, kToHalves };
+
   struct Writer {
     Node node;
     int chain = -1;
@@ -149,14 +153,18 @@ class Chainer {
   ValueId Pull(ValueId value, int chain) {
     if (ChainOf(value) < 0 || ChainOf(value) == chain || TryMerge(ChainOf(value), chain))
       return value;
-    const Node node = writers_.at(value).node;
-    const bool widens = node.op == "Cast" && IsHalf(graph_.values[node.inputs[0]].dtype);
-    if (fuses_ && (widens || IsCheapToRepeat(value, chain))) return Repeat(value, chain, !widens);
+    const Node& node = writers_.at(value).node;
+    if (fuses_ && node.op == "Cast" && IsHalf(graph_.values[node.inputs[0]].dtype))
+      return Repeat(value, chain, Reach::kToHalves);
+    for (const Reach reach : {Reach::kToMemory, Reach::kToHalves}) {
+      if (fuses_ && IsCheapToRepeat(value, chain, reach)) return Repeat(value, chain, reach);
+    }
     Close(value);
     return value;
   }
 
-  bool MayRepeat(ValueId value, int chain) const {
+  bool MayRepeat(ValueId value, int chain, Reach reach) const {
+    if (reach == Reach::kToHalves && IsHalf(graph_.values[value].dtype)) return false;
     if (ChainOf(value) < 0 || ChainOf(value) == chain) return false;
     const Writer& writer = writers_.at(value);
     return !writer.follows_total && !written_.contains(value);
@@ -165,9 +173,9 @@ class Chainer {
   // A value is repeated if its chain's inputs take no more bytes than it does, or somewhat more
   // where that keeps its chain open. A broadcast value is repeated for every element that reads it,
   // so only a few simple steps qualify.
-  bool IsCheapToRepeat(ValueId value, int chain) const {
+  bool IsCheapToRepeat(ValueId value, int chain, Reach reach) const {
     static const std::set<std::string> simple = {"Add", "Cast", "Div", "Mul", "Neg", "Sqrt", "Sub"};
-    if (!MayRepeat(value, chain)) return false;
+    if (!MayRepeat(value, chain, reach)) return false;
     const Dims shape = ShapeOf(value);
     const bool is_broadcast = shape != chains_[chain].domain.shape;
     size_t steps = 0;
@@ -178,7 +186,7 @@ class Chainer {
       pending.pop_back();
       if (!seen.insert(next).second || ShapeOf(next) != shape) continue;
       const DType dtype = graph_.values[next].dtype;
-      if (!MayRepeat(next, chain)) {
+      if (!MayRepeat(next, chain, reach)) {
         bytes += ChainOf(next) == chain ? 0 : SizeOf(dtype);
         continue;
       }
@@ -191,15 +199,15 @@ class Chainer {
     return is_broadcast || bytes <= allowance * SizeOf(graph_.values[value].dtype);
   }
 
-  // With `is_deep`, it repeats all the steps of that shape which IsCheapToRepeat has counted.
-  ValueId Repeat(ValueId value, int chain, bool is_deep) {
+  // It repeats all the steps of that shape which IsCheapToRepeat has counted.
+  ValueId Repeat(ValueId value, int chain, Reach reach) {
     if (const auto known = chains_[chain].repeats.find(value);
         known != chains_[chain].repeats.end())
       return known->second;
     Node node = writers_.at(value).node;
     for (ValueId& input : node.inputs) {
-      const bool goes_on = is_deep && MayRepeat(input, chain) && ShapeOf(input) == ShapeOf(value);
-      input = goes_on ? Repeat(input, chain, is_deep) : Pull(input, chain);
+      const bool goes_on = MayRepeat(input, chain, reach) && ShapeOf(input) == ShapeOf(value);
+      input = goes_on ? Repeat(input, chain, reach) : Pull(input, chain);
     }
     const ValueId copy = node.outputs[0] = graph_.AddValue(ValueInfo(graph_.values[value]));
     Append(std::move(node), chain);
@@ -291,6 +299,20 @@ class Chainer {
   std::unordered_map<ValueId, ValueId> last_readers_;  // That reader is named by its output.
 };
 
+// A chain broadcasts by itself, and an Expand between two of its nodes would cut it.
+void ReadThroughExpands(Graph& graph, const Registry& registry, const DeviceTraits& device) {
+  const std::vector<int> producers = graph.Producers();
+  for (Node& node : graph.nodes) {
+    if (!registry.Get(node.op).elementwise || !device.can_chain(graph, node)) continue;
+    for (ValueId& value : node.inputs) {
+      if (producers[value] < 0 || graph.nodes[producers[value]].op != "Expand") continue;
+      value = graph.nodes[producers[value]].inputs[0];
+      node.attributes.Set(kIsAdapted, 1);
+    }
+  }
+  Prune(graph, registry);
+}
+
 }  // namespace
 
 // A row of a normal length is one piece, which lets its chain go on past the total. Otherwise there
@@ -311,6 +333,7 @@ void FuseChains(Graph& graph, const Registry& registry, const DeviceTraits& devi
     return node.op != kFusedElementwise ||
            device.can_launch(*node.attributes.Get<Subgraph>("body"));
   };
+  ReadThroughExpands(graph, registry, device);
   DeferResults(graph, registry);
   const Graph unfused = graph;
   for (const size_t most_nodes : {kMostFusedNodes, kMostFusedNodes / 4, kMostFusedNodes / 8,

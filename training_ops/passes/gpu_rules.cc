@@ -5,10 +5,11 @@
 namespace ortt {
 namespace {
 
-// The views that lead from `original` to `view`, applied to a new copy of `source`.
-Value Rebuilt(M m, Value view, Value original, const Call& source) {
-  Call call = view.id() == original.id() ? source : m.Producer(view).value();
-  if (view.id() != original.id()) call.inputs[0] = Rebuilt(m, call[0], original, source);
+// The nodes that lead from `product` to `result` once more, but for the casts among them.
+Value WithoutCasts(M m, Value result, Value product) {
+  Call call = m.Producer(result).value();
+  if (call.op == "Cast") return WithoutCasts(m, call[0], product);
+  if (result.id() != product.id()) call.inputs[0] = WithoutCasts(m, call[0], product);
   return call.builder->Emit(call)[0];
 }
 
@@ -45,8 +46,9 @@ Rule BiasBeforeRounding(const DeviceTraits& device) {
 // The gradient of a float32 weight keeps the float32 sums of its product. Rounding them and
 // widening them again would cost a pass over memory, only to lose precision.
 Rule UnroundedGradient(const Registry& registry) {
-  const Pattern product = Apply(kFusedMatMul, AnyHalf()), rounded = Apply("Cast", product);
-  const Pattern view = Viewed(registry, rounded), wide = Apply("Cast", view);
+  const Pattern product = Apply(kFusedMatMul, AnyHalf()),
+                rounded = Apply("Cast", Viewed(registry, product));
+  const Pattern wide = Apply("Cast", Viewed(registry, rounded));
   return {.pattern = wide,
           .conditions = {HasType(wide, DType::kFloat32, "the result is float32"),
                          {"it was rounded to a half type",
@@ -60,7 +62,7 @@ Rule UnroundedGradient(const Registry& registry) {
                           }}},
           .replacement = [=](M m) {
             m.NameAfter(product);
-            return Rebuilt(m, m[view], m[rounded], m.call(product));
+            return WithoutCasts(m, m[wide], m[product]);
           }};
 }
 

@@ -1,6 +1,7 @@
 """Runs on the stand-in for a card, without torch: mock_cuda_script.py CHECK MODEL"""
 
 import ctypes
+import os
 import sys
 
 import ml_dtypes
@@ -38,6 +39,54 @@ def check_trainer_in_small_work_groups(path):
     """The device reports a small maximum work-group size for every kernel."""
     MOCK.mock_limit_lanes(100)
     check_trainer(path)
+
+
+def check_one_wait_for_checks(_):
+    """A step's indices and labels go to the device once, and are checked with one wait."""
+    model = parsed("""(int64[N] ids) => (float[N, 2] y) <float[3, 2] table = {1, 2, 3, 4, 5, 6}> {
+        y = Gather(table, ids) }""")
+    trainer = Trainer(model, loss="cross-entropy", providers=["cuda"])
+    batch = {"ids": np.arange(1000) % 3, "labels": np.arange(1000) % 2}
+    trainer.step(batch)
+    before = MOCK.mock_bytes_moved(), MOCK.mock_calls(b"cuEventSynchronize")
+    trainer.step(batch)
+    assert MOCK.mock_calls(b"cuEventSynchronize") == 1
+    assert MOCK.mock_bytes_moved() - before[0] < 2 * 8000 + 200
+    weights = trainer.weights()["table"]
+    with pytest.raises(IndexError, match="index 3 is out of range"):  # The earlier of two errors.
+        trainer.step({name: x + 1 for name, x in batch.items()})
+    np.testing.assert_array_equal(trainer.weights()["table"], weights)
+    assert np.isfinite(trainer.step(batch))
+
+
+def check_graphs(path):
+    """Replays see new batches, new dropout masks, new rates and bad labels."""
+    os.environ["ORTT_CUDA_GRAPHS"] = "1"
+    dropping = parsed("""(float[4, 3, 8, 8] x) => (float[4, 3] y) <float[3] w = {1, 2, 3},
+        float ratio = {0.5}, bool trains = {1}, int64[2] axes = {2, 3}> {
+        kept = Dropout(x, ratio, trains)
+        sums = ReduceSum<keepdims = 0>(kept, axes)
+        y = Mul(sums, w) }""")
+    for model in (path, dropping):
+        trainers = [Trainer(model, loss="cross-entropy", providers=[n]) for n in ("cpu", "cuda")]
+        for _ in range(12):
+            batch = {"x": RANDOM.standard_normal((4, 3, 8, 8)), "labels": RANDOM.integers(0, 3, 4)}
+            expected, actual = (trainer.step(batch) for trainer in trainers)
+            assert actual == pytest.approx(expected, rel=1e-3)
+        assert MOCK.mock_calls(b"cuGraphLaunch") >= 12
+        with pytest.raises(IndexError, match="Target 3 is out of bounds"):
+            trainers[1].step(batch | {"labels": np.arange(4)})
+
+
+def check_more_jobs_than_one_launch_holds(_):
+    count = 150
+    inputs, outputs = (", ".join(f"float[{n + 1}] {x}{n}" for n in range(count)) for x in "xy")
+    nodes = "\n".join(f"y{n} = {('Sin', 'Exp')[n % 2]}(x{n})" for n in range(count))
+    xs = [RANDOM.standard_normal(n + 1).astype(np.float32) for n in range(count)]
+    ys = backend.run_model(parsed(f"({inputs}) => ({outputs}) {{ {nodes} }}"), xs, "CUDA")
+    for n, (x, y) in enumerate(zip(xs, ys, strict=True)):
+        np.testing.assert_allclose(y, (np.sin, np.exp)[n % 2](x), 1e-6)
+    assert MOCK.mock_calls(b"cuLaunchKernel") == MOCK.mock_calls(b"Batch") == 2
 
 
 def check_precisions(_):

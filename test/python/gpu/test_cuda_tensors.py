@@ -277,6 +277,39 @@ def test_autocast(dtype):
         torch.testing.assert_close(actual, expected, rtol=slack, atol=slack)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_products_add_their_bias_and_write_halves(dtype):
+    layers = nn.Sequential(nn.Linear(16, 24), nn.Tanh(), nn.Linear(24, 8)).cuda()
+    module, slack = strict(layers), 4 * torch.finfo(dtype).eps
+    for x in (on_card(2, 5, 16), on_card(16, 3).T, on_card(4, 3, 17)[..., 1:].transpose(0, 1)):
+        with torch.autocast("cuda", dtype):
+            expected = step(layers, x)
+            stand_in.calls("cublasLtMatmul", "gemm", "widening gemm")
+            torch.testing.assert_close(step(module, x), expected, rtol=slack, atol=slack)
+        # The gradient between the layers is a half tensor, and those of the weights are float32.
+        assert stand_in.calls("cublasLtMatmul", "gemm", "widening gemm") in ([2, 1, 2], None)
+
+
+def test_bad_label_leaves_the_running_statistics_alone():
+    module = Lambda(lambda m, x, labels: F.cross_entropy(m.norm(x), labels), norm=nn.BatchNorm1d(3))
+    ours = strict(module.cuda())
+    ours(on_card(2, 3), torch.tensor([0, 2]).cuda())
+    before = copy.deepcopy(module.state_dict())
+    with pytest.raises(IndexError, match="Target 3 is out of bounds"):
+        ours(on_card(2, 3), torch.tensor([0, 3]).cuda())
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+
+
+def test_widened_copy_of_a_result_survives_a_change_to_that_result():
+    twins = Twins(stateless(lambda x: (y := x.half() * 2, y.float().square().sum())))
+    gradients, x = [], on_card(3, 4)
+    for module in twins:
+        y, total = module(x)
+        y.detach().zero_()
+        gradients.append(torch.autograd.grad(total, x))
+    torch.testing.assert_close(*gradients)
+
+
 @pytest.fixture
 def matmul_settings():
     before = torch.backends.cuda.matmul.fp32_precision

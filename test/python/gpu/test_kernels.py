@@ -11,7 +11,7 @@ from checker import Checker, assert_near
 from harness import Twins, observe_step, stateless, strict, variable
 from torch.nn import functional as F
 
-from onnxruntime_training import _C, ORTModule, report
+from onnxruntime_training import _C, ORTModule, profile, report
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -33,9 +33,9 @@ def test_reductions_of_few_and_of_many_terms():
     twins = Twins(stateless(lambda x: [x.sum(0), x.sum(1), x.sum(), x.amax(0), x.argmin(1)]))
     shapes = [(2, 2), (3, 9001), (9001, 3), (257, 33), (70000, 2), (300, 300)]
     shapes += [(9, size) for size in AROUND_TEAMS]
-    # Each of 256 lanes sums 32 terms, so a contiguous reduction is split into pieces of 8192.
+    # Each of 256 lanes takes 32 terms, so a contiguous maximum is split into pieces of 8192.
     shapes += [(3, 8192), (3, 8193), (64, 128)]
-    # The more columns are summed, the fewer lanes each has, and the shorter its pieces are.
+    # The more columns are reduced, the fewer lanes each has, and the shorter its pieces are.
     pieces = {2: 4096, 4: 2048, 5: 1024, 16: 512, 17: 256, 32: 256}
     shapes += [(terms + step, columns) for columns, terms in pieces.items() for step in (0, 1)]
     # Beyond 256 pieces of 256 terms, the partial results are split into pieces too.
@@ -160,6 +160,13 @@ def test_most_axes(rank):
     assert ("cpu" in report(check.ours).nodes_by_provider) == (rank > 12)
 
 
+@pytest.fixture
+def attention_by_products(monkeypatch):
+    """Wide heads get this method, but they would make these tests slow."""
+    monkeypatch.setenv("ORTT_DISABLE", "attention-tiles")
+
+
+@pytest.mark.usefixtures("attention_by_products")
 def test_teams_of_attention():
     def attend(q, k, v, mask):
         return F.scaled_dot_product_attention(q[1:], k[1:], v[1:], mask, enable_gqa=True)
@@ -177,6 +184,7 @@ def test_teams_of_attention():
 @pytest.mark.parametrize(
     ("batch", "queries", "keys"), [(2, 2048, 4096), (2, 2048, 4097), (1, 4096, 8193)]
 )
+@pytest.mark.usefixtures("attention_by_products")
 def test_blocks_of_attention(batch, queries, keys):
     def attend(q, k, v, mask):
         return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
@@ -187,6 +195,7 @@ def test_blocks_of_attention(batch, queries, keys):
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("attention_by_products")
 def test_second_block_of_attention_drops_what_the_cpu_drops():
     def dropped(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, dropout_p=0.3, is_causal=True)
@@ -209,6 +218,21 @@ def test_sum_whose_pieces_come_in_pieces():
         check(variable(size))
 
 
+# A block of the fused output layer has at most 2^27 logits.
+@pytest.mark.parametrize("rows", [300, pytest.param(8200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_output_layer_in_blocks(rows, is_trained):
+    ours = strict(stateless(lambda x, w, b, labels: F.cross_entropy(F.linear(x, w, b), labels)))
+    w, b = (torch.randn(shape).requires_grad_(is_trained) for shape in ((16400, 4), 16400))
+    labels = torch.randint(16400, (rows,)).where(torch.rand(rows) < 0.9, -100)
+    inputs = variable(rows, 4), w, b, labels
+    with profile(ours) as recorded:
+        actual = observe_step(ours, inputs, {})
+    torch.testing.assert_close(actual, observe_step(ours.module, inputs, {}))
+    losses = [e.description for e in recorded._events if e.operator.startswith("ortt::CrossE")]
+    assert any(f"[{rows}, 16400]" in step for step in losses) == (rows == 300)
+
+
 @pytest.mark.long
 def test_narrow_and_wide_indices():
     def wide_kernels():
@@ -228,7 +252,10 @@ def test_narrow_and_wide_indices():
     assert "cpu" not in report(ours).nodes_by_provider
 
 
-def test_dropout_draws_what_the_cpu_draws():
+@pytest.mark.parametrize("disabled", ["", "attention-tiles"])
+def test_dropout_draws_what_the_cpu_draws(monkeypatch, disabled):
+    monkeypatch.setenv("ORTT_DISABLE", disabled)
+
     def dropped(q, k):
         weights = {"dropout_p": 0.3, "is_causal": True, "enable_gqa": True}
         return F.dropout(F.scaled_dot_product_attention(q, k, k.sin(), **weights), 0.4)

@@ -27,6 +27,9 @@ def python(*arguments, **variables):
     [
         "trainer",
         "trainer_in_small_work_groups",
+        "one_wait_for_checks",
+        "graphs",
+        "more_jobs_than_one_launch_holds",
         "precisions",
         "products",
         "kernel_that_does_not_compile",

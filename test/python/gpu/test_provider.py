@@ -48,13 +48,15 @@ def test_cpu_first_leaves_the_device_alone(gpu):
 
 
 def test_new_sizes_compile_nothing(gpu):
-    def forward(m, image, ids):
-        return F.cross_entropy(m.cnn(image) + m.norm(m.table(ids)).mean(1), ids[:, 0] % 3)
+    """The sizes lie on one side of each threshold at which a sum is cut into pieces."""
 
-    module = Lambda(forward, cnn=cnn(), table=nn.Embedding(50, 3), norm=nn.LayerNorm(3))
+    def forward(m, image, ids):
+        return F.cross_entropy(m.cnn(image) + m.norm(m.table(ids)).mean(1)[:, :3], ids[:, 0] % 3)
+
+    module = Lambda(forward, cnn=cnn(), table=nn.Embedding(50, 8), norm=nn.LayerNorm(8))
     twins = NearTwins(module)
     counts = set()
-    for batch, length in ((4, 5), (7, 9), (40, 70)):
+    for batch, length in ((8, 33), (16, 49), (40, 70)):
         twins.step(torch.randn(batch, 3, 12, 12), torch.randint(50, (batch, length)))
         counts.add(len(providers.environment().generated_kernels()))
     assert len(counts) == 1

@@ -10,6 +10,7 @@ import transformers as hf
 import workloads
 from peft import LoraConfig, get_peft_model
 from torch import nn
+from torch.nn import functional as F
 
 from onnxruntime_training import report
 
@@ -73,7 +74,14 @@ def losses(model, workload, device):
 def check_training(name, provider, device):
     workload = REDUCED[name]()
     workload.model.to(device)
+    # Among a million inputs of ReLU6, rounding moves some across a kink. With so few pixels, one
+    # such input changes the float32 gradients by percents, in eager too. float64 has the kinks below.
+    kinks = [layer for layer in workload.model.modules() if isinstance(layer, nn.ReLU6)]
+    for layer in kinks:
+        layer.forward = F.silu
     ours = agreement.compare(name, workload, [provider] if device == "cpu" else None)
+    for layer in kinks:
+        del layer.forward
     if "net" in name:  # Batch norm over a few pixels makes float32's steps chaotic, in eager too.
         workload.model.double()
         workload.inputs["x"] = workload.inputs["x"].double()

@@ -8,8 +8,9 @@
 namespace ortt::gpu {
 namespace {
 
+// With a launch bound of one work-group, the assembler never spills registers to fit more.
 constexpr const char* kDialect = R"(
-#define KERNEL extern "C" __global__ void __launch_bounds__(LANES)
+#define KERNEL extern "C" __global__ void __launch_bounds__(LANES, 1)
 #define FUNCTION static __device__ inline
 #define GLOBAL
 #define LOCAL __shared__
