@@ -41,6 +41,10 @@ BENCHMARKS = {
     for device in ("cuda", "cpu")
     for group, names in _WORKLOADS.items()
 }
+BENCHMARKS |= {
+    f"autocast-{name}": [name, "--autocast", "--device", "cuda"]
+    for name in ("bert", "llama_lora", "gpt2_124m", "resnet50")
+}
 
 
 def unpacked() -> Path:

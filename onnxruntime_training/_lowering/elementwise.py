@@ -51,7 +51,14 @@ def _hard_tanh(x: Value, low: float, high: float) -> Value:
     return x.apply("ortt::HardTanh", x.graph.tensor(low, x.dtype), x.graph.tensor(high, x.dtype))
 
 
-_PRIMITIVES = "Neg Abs Sign Sqrt Reciprocal Exp Log Erf Sigmoid Relu Sin Cos Tan Sinh Cosh Tanh"
+@lowers("relu")
+def _relu(c: Call, x: Value) -> Value:
+    """Backward saves the result. It is exact in a half type, which a GPU's kernels read."""
+    (x,) = _numeric(c, x)
+    return (x.to(c.result.dtype) if c.result.is_cuda else x).apply("Relu")
+
+
+_PRIMITIVES = "Neg Abs Sign Sqrt Reciprocal Exp Log Erf Sigmoid Sin Cos Tan Sinh Cosh Tanh"
 for _name in f"{_PRIMITIVES} Asin Acos Atan Asinh Acosh Atanh".split():
     _unary(_name.lower(), _primitive(_name))
 for _name in ("Floor", "Ceil", "Round"):

@@ -9,12 +9,16 @@
 namespace ortt::attention {
 namespace {
 
-// The call that computes a value, apart from any broadcasts.
+// The call that computes a value, apart from any broadcasts and leading axes of size 1.
 std::optional<Call> Origin(Value x) {
   const std::optional<Node> node = x.producer();
   if (!node) return std::nullopt;
   const Call call = x.builder().CallOf(*node);
-  return call.op == "Expand" ? Origin(call[0]) : call;
+  const bool reshapes = call.op == "Unsqueeze" || call.op == "Reshape";
+  const bool broadcasts =
+      call.op == "Expand" || (reshapes && call[0].rank() <= x.rank() &&
+                              SubDims(x.shape(), x.rank() - call[0].rank()) == call[0].shape());
+  return broadcasts ? Origin(call[0]) : call;
 }
 
 std::optional<Dims> IntegersOf(Value x) {

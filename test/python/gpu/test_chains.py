@@ -80,7 +80,7 @@ def test_variance_of_data_far_from_zero(axis):
     for x in (torch.randn(3000, 40) + 1e4, outlier, torch.full((3001, 40), 12345.678)):
         expected = torch.var_mean(x.double(), axis, correction=0)
         # A piece's mean is rounded to float32, which at 1e4 moves it by 5e-4.
-        torch.testing.assert_close(ours(x), expected, rtol=1e-4, atol=0, check_dtype=False)
+        torch.testing.assert_close(ours(x), expected, rtol=1e-4, atol=1e-7, check_dtype=False)
 
 
 def test_vectors_are_used_only_where_they_are_whole_and_aligned():

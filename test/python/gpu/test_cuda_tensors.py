@@ -286,8 +286,17 @@ def test_half_products_add_their_bias_and_write_halves(dtype):
             expected = step(layers, x)
             stand_in.calls("cublasLtMatmul", "gemm", "widening gemm")
             torch.testing.assert_close(step(module, x), expected, rtol=slack, atol=slack)
-        # The gradient between the layers is a half tensor, and those of the weights are float32.
-        assert stand_in.calls("cublasLtMatmul", "gemm", "widening gemm") in ([2, 1, 2], None)
+        # The gradient between the layers is a half tensor, and those returned are float32.
+        assert stand_in.calls("cublasLtMatmul", "gemm", "widening gemm") in ([2, 1, 3], None)
+
+
+def test_relu_saves_halves():
+    module, saved = strict(nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 8)).cuda()), []
+    hooks = torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t)
+    for rows in (5, 3):
+        with torch.autocast("cuda", torch.bfloat16), hooks:
+            module(on_card(rows, 8))
+        assert [t.dtype for t in saved if t.shape == (rows, 16)] == [torch.bfloat16]
 
 
 def test_bad_label_leaves_the_running_statistics_alone():

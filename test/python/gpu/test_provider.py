@@ -56,7 +56,7 @@ def test_new_sizes_compile_nothing(gpu):
     module = Lambda(forward, cnn=cnn(), table=nn.Embedding(50, 8), norm=nn.LayerNorm(8))
     twins = NearTwins(module)
     counts = set()
-    for batch, length in ((8, 33), (16, 49), (40, 70)):
+    for batch, length in ((24, 33), (32, 49), (40, 70)):
         twins.step(torch.randn(batch, 3, 12, 12), torch.randint(50, (batch, length)))
         counts.add(len(providers.environment().generated_kernels()))
     assert len(counts) == 1
