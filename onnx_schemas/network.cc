@@ -73,9 +73,8 @@ std::vector<Schema> AttentionSchemas() {
   std::vector<Parameter> torch_grad_inputs = inputs;
   torch_grad_inputs.insert(torch_grad_inputs.end(), {kY, logarithms, kDy, drawn});
   std::vector<AttributeSchema> in_torch = attributes;
-  in_torch.push_back({"kernel", kString, "flash, efficient or cpu."});
   in_torch.push_back(
-      {"unmasked_kernel", kString, "The kernel if the mask turns out to be causal."});
+      {"kernels", kStrings, "Those that may serve, in order: flash, efficient or cpu."});
   return {
       {"Attention",
        "softmax(scale * query * key^T + mask) * value, without storing the scores. A query that "
@@ -88,6 +87,11 @@ std::vector<Schema> AttentionSchemas() {
        grad_inputs,
        {{"d_query", ""}, {"d_key", ""}, {"d_value", ""}},
        attributes},
+      {"UnlessCausal",
+       "An empty list if planning can prove that the mask only hides later keys, and else the "
+       "mask. TorchAttention takes such a list for a causal mask.",
+       {{"mask", "A mask that is added to scores."}},
+       {kY}},
       {"TorchAttention",
        "Attention that ORTModule may leave to one of torch's fused kernels.",
        inputs,

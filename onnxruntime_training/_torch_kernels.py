@@ -7,14 +7,15 @@ import contextlib
 import dataclasses
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import _C
 from . import _torch_private as private
+from ._torch_private import attention as fused
 
 _aten = torch.ops.aten
 _Layout = tuple[list[int], list[int]]  # A shape and its strides.
@@ -30,19 +31,21 @@ def are_used_on(device: torch.device) -> bool:
     return device.type in DEVICE_TYPES and _C.is_enabled("torch-kernels")
 
 
-def attention_kernel(device: torch.device, dtype: torch.dtype, has_mask: bool) -> str | None:
-    """The fused kernel that torch's settings allow, as far as that does not depend on sizes."""
-    if not are_used_on(device) or dtype == torch.float64:
-        return None
-    if device.type == "cpu":
-        return "cpu"
-    if torch.cuda.get_device_capability(device) < (8, 0):
-        return None
-    backends = torch.backends.cuda
-    has_flash = backends.flash_sdp_enabled() and backends.is_flash_attention_available()
-    if has_flash and dtype != torch.float32 and not has_mask:
-        return "flash"
-    return "efficient" if backends.mem_efficient_sdp_enabled() else None
+def enabled_attention() -> tuple[bool, bool]:
+    """Whether torch's settings, which `sdpa_kernel` changes, allow flash and efficient attention."""
+    return torch.backends.cuda.flash_sdp_enabled(), torch.backends.cuda.mem_efficient_sdp_enabled()
+
+
+def attention_kernels(result: Tensor, enabled: tuple[bool, bool]) -> list[str]:
+    """The fused kernels that suit a result's device and type. Planning checks the sizes."""
+    if not are_used_on(result.device) or result.dtype == torch.float64:
+        return []
+    if result.is_cpu:
+        return ["cpu"]
+    if torch.cuda.get_device_capability(result.device) < (8, 0):
+        return []
+    has_flash = result.dtype != torch.float32 and torch.backends.cuda.is_flash_attention_available()
+    return ["flash"] * (enabled[0] and has_flash) + ["efficient"] * enabled[1]
 
 
 def seed_from(*numbers: int) -> int:
@@ -81,71 +84,85 @@ class _Convolution:
         return self.strides, self.pads, self.dilations, is_transposed, output_padding, self.groups
 
 
+class _Operands(NamedTuple):
+    """Those of attention. Only backward has the last four."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    mask: Tensor | None
+    seed: Tensor | None
+    y: Any = None
+    statistics: Any = None
+    dy: Any = None
+    drawn: Any = None  # The random state that flash drew from.
+
+    def bias(self) -> Tensor | None:
+        """The mask with the shape of the scores, and with rows that are contiguous and aligned."""
+        if self.mask is None:
+            return None
+        keys = self.k.shape[2]
+        mask = self.mask[(None,) * (4 - self.mask.dim())].expand(-1, -1, -1, keys)
+        if mask.stride(3) != 1 or any(stride % 8 for stride in mask.stride()[:3]):
+            padded = mask.new_empty(*mask.shape[:3], -(-keys // 8) * 8)
+            mask = padded[..., :keys].copy_(mask)
+        return mask.expand(*self.q.shape[:3], keys)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Attention:
-    """Each forward returns the result, its statistics, and the random state that flash drew from.
-
-    Each backward gets forward's inputs, and then the result, the statistics, the result's gradient
-    and that state.
-    """
+    """Each forward returns `y`, `statistics` and `drawn`, and each backward three gradients."""
 
     scale: float
     ratio: float
     is_causal: int
     stream: int
 
-    def flash(self, q: Tensor, k: Tensor, v: Tensor, _: None, seed: Tensor | None) -> list[Tensor]:
-        with self._drawing_from(seed, q.device):
-            results = _aten._scaled_dot_product_flash_attention(
-                q, k, v, self.ratio, bool(self.is_causal), scale=self.scale
+    def flash(self, x: _Operands) -> Any:
+        with self._drawing_from(x.seed, x.q.device):
+            y, statistics, *_, drawn, _, _ = fused.flash(
+                x.q, x.k, x.v, *self._options(), scale=self.scale
             )
-        return [results[0], results[1], results[6].view(torch.int64)]
+        return y, statistics, drawn.view(torch.int64)
 
-    def flash_backward(self, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Sequence[Tensor]:
-        _, _, y, statistics, dy, drawn = rest
-        lengths = None, None, q.shape[2], k.shape[2]
-        state = drawn.view(torch.uint64), q.new_empty((), dtype=torch.uint64)
-        gradients: Sequence[Tensor] = _aten._scaled_dot_product_flash_attention_backward(
-            dy, q, k, v, y, statistics, *lengths, self.ratio, bool(self.is_causal), *state,
-            scale=self.scale,
-        )  # fmt: skip
-        return gradients
+    def flash_backward(self, x: _Operands) -> Any:
+        tensors = x.dy, x.q, x.k, x.v, x.y, x.statistics
+        lengths = None, None, x.q.shape[2], x.k.shape[2]
+        state = x.drawn.view(torch.uint64), x.q.new_empty((), dtype=torch.uint64)
+        return fused.flash_backward(*tensors, *lengths, *self._options(), *state, scale=self.scale)
 
-    def efficient(
-        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None
-    ) -> list[Tensor]:
-        with self._drawing_from(seed, q.device):
-            y, statistics, *state = _aten._scaled_dot_product_efficient_attention(
-                q, k, v, _bias(mask, q, k), True, self.ratio, bool(self.is_causal), scale=self.scale
+    def efficient(self, x: _Operands) -> Any:
+        with self._drawing_from(x.seed, x.q.device):
+            y, statistics, *state = fused.efficient(
+                x.q, x.k, x.v, x.bias(), True, *self._options(), scale=self.scale
             )
-        # These are on the host, and backward makes them again.
-        if seed is not None and list(map(int, state)) != list(map(int, self._state(seed))):
+        # This kernel's random state is on the host, and backward makes it again.
+        if x.seed is not None and list(map(int, state)) != list(map(int, self._state(x.seed))):
             raise RuntimeError(
                 "this torch's efficient attention does not draw as ORTModule expects"
             )
-        return [y, statistics, q.new_empty(2, dtype=torch.int64)]
+        return y, statistics, x.q.new_empty(2, dtype=torch.int64)
 
-    def efficient_backward(self, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Sequence[Tensor]:
-        mask, seed, y, statistics, dy, _ = rest
-        gradients: Sequence[Tensor] = _aten._scaled_dot_product_efficient_attention_backward(
-            dy, q, k, v, _bias(mask, q, k), y, statistics, *self._state(seed), self.ratio,
-            [True, True, True, False], bool(self.is_causal), scale=self.scale,
-        )  # fmt: skip
-        return gradients[:3]
+    def efficient_backward(self, x: _Operands) -> Any:
+        tensors = x.dy, x.q, x.k, x.v, x.bias(), x.y, x.statistics, *self._state(x.seed)
+        return fused.efficient_backward(
+            *tensors, self.ratio, [True, True, True, False], bool(self.is_causal), scale=self.scale
+        )[:3]
 
-    def cpu(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, _: None) -> list[Tensor]:
-        results = _aten._scaled_dot_product_flash_attention_for_cpu(
-            q, k, v, 0, bool(self.is_causal), attn_mask=_bias(mask, q, k), scale=self.scale
+    def cpu(self, x: _Operands) -> Any:
+        y, statistics = fused.on_cpu(
+            x.q, x.k, x.v, *self._options(), attn_mask=x.bias(), scale=self.scale
         )
-        return [*results, q.new_zeros(2, dtype=torch.int64)]
+        return y, statistics, x.q.new_zeros(2, dtype=torch.int64)
 
-    def cpu_backward(self, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Sequence[Tensor]:
-        mask, _, y, statistics, dy, _ = rest
-        gradients: Sequence[Tensor] = _aten._scaled_dot_product_flash_attention_for_cpu_backward(
-            dy, q, k, v, y, statistics, 0, bool(self.is_causal), attn_mask=_bias(mask, q, k),
-            scale=self.scale,
-        )  # fmt: skip
-        return gradients
+    def cpu_backward(self, x: _Operands) -> Any:
+        tensors = x.dy, x.q, x.k, x.v, x.y, x.statistics
+        return fused.on_cpu_backward(
+            *tensors, *self._options(), attn_mask=x.bias(), scale=self.scale
+        )
+
+    def _options(self) -> tuple[float, bool]:
+        return self.ratio, bool(self.is_causal)
 
     def _state(self, seed: Tensor | None) -> list[Tensor]:
         """The seed and the offset of this node's draw."""
@@ -168,18 +185,6 @@ class _Attention:
                 generator.set_state(state)
 
 
-def _bias(mask: Tensor | None, q: Tensor, k: Tensor) -> Tensor | None:
-    """The mask with the shape of the scores, and with rows that are contiguous and aligned."""
-    if mask is None:
-        return None
-    keys = k.shape[2]
-    mask = mask[(None,) * (4 - mask.dim())].expand(-1, -1, -1, keys)
-    if mask.stride(3) != 1 or any(stride % 8 for stride in mask.stride()[:3]):
-        padded = mask.new_empty(*mask.shape[:3], -(-keys // 8) * 8)
-        mask = padded[..., :keys].copy_(mask)
-    return mask.expand(*q.shape[:3], keys)
-
-
 def _aligned(x: Tensor | None) -> Tensor | None:
     return x.clone() if x is not None and x.is_cuda and x.data_ptr() % _ALIGNMENT else x
 
@@ -196,24 +201,29 @@ def _block(x: Tensor, layout: _Layout) -> tuple[torch.UntypedStorage, int]:
     return storage, storage.data_ptr()
 
 
-_CONVOLUTIONS = {
-    "Conv": _Convolution.forward,
-    "ConvGradInput": _Convolution.input_gradient,
-    "ConvGradWeight": _Convolution.weight_gradient,
-}
+def _kernel(name: str, settings: dict[str, Any], result: _Layout) -> Callable[..., Any]:
+    """An attention kernel is named after its method."""
+    if not name.startswith("Conv"):
+        method = getattr(_Attention(**settings), name)
+        return lambda *operands: method(_Operands(*operands))
+    convolution = _Convolution(result, **settings)
+    directions: dict[str, Callable[..., Any]] = {
+        "Conv": convolution.forward,
+        "ConvGradInput": convolution.input_gradient,
+        "ConvGradWeight": convolution.weight_gradient,
+    }
+    return directions[name]
 
 
 def lend(
     name: str, settings: dict[str, Any], layouts: list[_Layout]
 ) -> Callable[..., list[tuple[torch.UntypedStorage, int]]]:
-    is_convolution = name in _CONVOLUTIONS
-    owner = _Convolution(layouts[0], **settings) if is_convolution else _Attention(**settings)
-    method: Any = _CONVOLUTIONS[name] if is_convolution else getattr(_Attention, name)
+    kernel = _kernel(name, settings, layouts[0])
 
     def run(*inputs: Tensor | None) -> list[tuple[torch.UntypedStorage, int]]:
         # The graph has fixed every type, and the caller's autocast must not change any.
         with private.without_autocast():
-            results = method(owner, *map(_aligned, inputs))
+            results = kernel(*map(_aligned, inputs))
             return [_block(x, layout) for x, layout in zip(results, layouts, strict=True)]
 
     return run

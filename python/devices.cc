@@ -34,10 +34,10 @@ void BindDevices(nb::module_& module, nb::class_<Environment>& environment) {
   environment.def("generated_kernels", [](const Environment& self) {
     return GeneratedKernels(PlanningProvider(self.providers));
   });
-  module.def("compile_for_cuda", [](const std::string& kernels, int capability) {
+  module.def("compile_for_cuda", [](const std::string& kernels, int capability, int64_t lanes) {
     std::string report;
     const std::string code =
-        gpu::CudaCompiler().Compile(gpu::Prelude(gpu::kLanes) + kernels, capability, &report);
+        gpu::CudaCompiler().Compile(gpu::Prelude(lanes) + kernels, capability, &report);
     return nb::make_tuple(AsBytes(code), report.c_str());
   });
   module.def("is_enabled", [](const std::string& name) { return IsEnabled(name); });

@@ -18,7 +18,7 @@ Repeatable::Repeatable(const Graph& forward, const Registry& registry, int outpu
     const OpDef& def = registry.Get(node.op);
     const bool is_fixed = std::ranges::any_of(
         node.outputs, [&](ValueId value) { return outputs.contains(value) || data_free[value]; });
-    if (is_fixed || def.dynamic || def.has_effects) continue;
+    if (is_fixed || def.dynamic || def.has_effects || def.is_never_repeated) continue;
     for (const ValueId value : node.outputs) producers_[value] = index;
   }
 }

@@ -107,9 +107,10 @@ struct OpDef {
   bool dynamic = false;           // Its outputs' shapes or presence are known only once it has run.
   bool has_effects = false;       // It is never dropped, merged or repeated.
   bool expands_late = false;      // `expand` waits for planning, so that `gradient` is used.
-  bool prefers_cpu = false;    // `lower` is so slow that a GPU does better to leave it to the CPU.
-  bool keeps_halves = false;   // Planning does not widen its half inputs.
-  bool reads_nibbles = false;  // `expand` takes the inputs that ValueInfo::nibbles describes.
+  bool prefers_cpu = false;   // `lower` is so slow that a GPU does better to leave it to the CPU.
+  bool keeps_halves = false;  // Planning does not widen its half inputs.
+  bool is_never_repeated = false;  // Backward saves its result, whatever the memory budget.
+  bool reads_nibbles = false;      // `expand` takes the inputs that ValueInfo::nibbles describes.
   bool is_foreign = false;  // Another runtime defines it, so a program may bring its own version.
 
   // The role of each input. The last role also holds for any further inputs.

@@ -7,6 +7,7 @@ import torch
 
 from .. import _C
 from .._device_types import autocast_type
+from .._torch_kernels import enabled_attention
 from .arguments import Arguments
 from .snapshot import Snapshot
 from .trace import Trace, plain_strides
@@ -21,6 +22,7 @@ def call_key(arguments: Arguments, allows_functions: bool) -> object:
         arguments.key,
         torch.is_grad_enabled(),
         autocast_type(),
+        enabled_attention(),
         torch.get_default_dtype(),
         allows_functions,
     )

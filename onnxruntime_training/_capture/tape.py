@@ -9,6 +9,7 @@ import torch
 
 from .. import _torch_private as private
 from .._device_types import Autocast
+from .._torch_kernels import enabled_attention
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -34,6 +35,7 @@ class Step:
     key: object  # Equal for steps that differ only in their tensors' contents, or None.
     # The symbols that its results introduce, for sizes and numbers that depend on data.
     new_symbols: Sequence[Any]
+    enabled_attention: tuple[bool, bool] = dataclasses.field(default_factory=enabled_attention)
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -65,7 +67,13 @@ class Tape:
             return numbers.setdefault(leaf, len(numbers))
 
         lines: list[object] = [
-            (e.op, e.has_grad_mode, e.autocast, map_leaves([e.arguments, e.results], show))
+            (
+                e.op,
+                e.has_grad_mode,
+                e.autocast,
+                e.enabled_attention,
+                map_leaves([e.arguments, e.results], show),
+            )
             if isinstance(e, Step)
             else e.condition
             for e in self.entries

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._torch_kernels import attention_kernel
+from .._torch_kernels import attention_kernels
 from .creation import dropout
 from .graph import Operand, Size, Value
 from .reductions import moments, safe_softmax, unbiased
@@ -185,24 +185,36 @@ def _attention(
     missing = range(4 - query.rank)
     seed, stream = graph.draw() if ratio else (None, 0)
     numbers = [graph.tensor(number, torch.float64) for number in (scale, ratio)]
-    if mask is not None and mask.dtype != torch.bool:
-        mask = c.promoted(mask)
     operands = [x.unsqueeze(*missing) for x in operands]
     settings: dict[str, Any] = {"is_causal": int(is_causal), "stream": stream}
-    dtype, device = c.result.dtype, c.result.device
-    may_borrow = graph.may_borrow and not (mask is not None and mask.requires_grad)
-    if may_borrow and (kernel := attention_kernel(device, dtype, mask is not None)):
+    dtype = c.result.dtype
+    kernels = attention_kernels(c.result, c.enabled_attention)
+    if graph.may_borrow and kernels and _suits_torch(mask, c.result):
         if mask is not None and mask.dtype == torch.bool:
-            mask = mask.where(graph.tensor(0, dtype), graph.tensor(-torch.inf, dtype))
-        narrow = [x if x is None else x.to(dtype) for x in (*operands, mask)]
-        inputs = [*narrow[:3], *numbers, narrow[3], seed]
+            added = mask.where(graph.tensor(0, dtype), graph.tensor(-torch.inf, dtype))
+            mask = added.apply("ortt::UnlessCausal")
+        inputs = [
+            *(x.to(dtype) for x in operands),
+            *numbers,
+            None if mask is None else mask.to(dtype),
+            seed,
+        ]
         types = [dtype, torch.float32, torch.int64]
-        settings |= {"kernel": kernel, "unmasked_kernel": attention_kernel(device, dtype, False)}
-        result = graph.ops("ortt::TorchAttention", inputs, types, **settings)[0]
+        result = graph.ops("ortt::TorchAttention", inputs, types, kernels=kernels, **settings)[0]
     else:
+        if mask is not None and mask.dtype != torch.bool:
+            mask = c.promoted(mask)
         inputs = [*operands, *numbers, mask, seed]
         result = graph.ops("ortt::Attention", inputs, [c.dtype] * 2, **settings)[0]
     return result.squeeze(*missing)
+
+
+def _suits_torch(mask: Value | None, result: torch.Tensor) -> bool:
+    """torch's kernels give a mask no gradient here, and need it in the type of their result."""
+    if mask is None or mask.dtype == torch.bool:
+        return True
+    is_rounded = torch.is_autocast_enabled(result.device.type)
+    return not mask.requires_grad and (is_rounded or mask.example.dtype == result.dtype)
 
 
 def _plain_attention(

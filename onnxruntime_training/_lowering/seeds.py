@@ -12,7 +12,7 @@ _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def separate_seeds(graph: onnx.GraphProto, seed: str) -> None:
-    """The draws in the bodies of control flow keep their streams, as do those of torch's kernels."""
+    """The draws of torch's kernels, and those in the bodies of control flow, keep their streams."""
     draws = [n for n in graph.node if seed in n.input and n.op_type != "TorchAttention"]
     if len(draws) < 2:
         return

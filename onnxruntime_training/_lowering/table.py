@@ -26,6 +26,7 @@ class Call:
     graph: Graph
     result: Any  # The traced example of the result. A rule's result is converted to its type.
     overwrite: Callable[[Value, Value], None]  # Changes an argument in place, unseen by autograd.
+    enabled_attention: tuple[bool, bool]  # As it was when forward made the call.
 
     @property
     def dtype(self) -> torch.dtype:

@@ -82,6 +82,7 @@ class Translator:
         self.hosts = HostCalls(graph)
         self.grad_mode = torch.is_grad_enabled()
         self._is_enabled_outside = self.grad_mode
+        self._enabled_attention = (False, False)
         self._fakes = trace.precedents.fakes
         self._numbers = Numbers(graph)
         self._definitions: dict[object, Tape] = {}  # By a step's key.
@@ -168,6 +169,7 @@ class Translator:
             raise CaptureError("forward turns gradients on, in a call that has them off")
         example = examples_in(step.results)
         outer, self.grad_mode = self.grad_mode, self.grad_mode and step.has_grad_mode
+        self._enabled_attention = step.enabled_attention
         try:
             if step.autocast == autocast_type():
                 return self._call_operator(step.op, arguments, example, step.key)
@@ -234,7 +236,7 @@ class Translator:
         def overwrite(target: Value, new: Value) -> None:
             self._write(target, new.detach().to(target.example.dtype), is_seen_by_autograd=False)
 
-        call = Call(self.graph, example, overwrite)
+        call = Call(self.graph, example, overwrite, self._enabled_attention)
         only_looks = signature_of(op).key in _READS_NO_ELEMENT or (
             not changed and arguments and self._is_view(arguments[0], example)
         )

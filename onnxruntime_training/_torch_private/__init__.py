@@ -42,8 +42,8 @@ flatten: Callable[[Any], tuple[list[Any], Any]] = find("torch.utils._pytree:tree
 set_grad_enabled: Callable[[bool], None] = find("torch._C:_set_grad_enabled")
 # The function that checks a condition at once, and the one that leaves it to each run.
 ASSERT, ASSERT_LATER = find("torch:_assert"), find("torch:_assert_async")
-# It takes a list of targets and a list of sources.
 without_autocast: Callable[[], Any] = find("torch._C:_DisableAutocast")
+# It takes a list of targets and a list of sources.
 copy_all: Callable[[list[torch.Tensor], list[torch.Tensor]], Any] = find("torch:_foreach_copy_")
 # Makes a trace take a condition on sizes as true, and check it when it runs.
 assume: Callable[[Any], None] = find("torch:_check")

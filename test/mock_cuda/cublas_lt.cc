@@ -18,6 +18,7 @@ struct LtProduct {
 
 struct LtWishes {
   uint64_t workspace_bytes = 0;
+  uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
   uint32_t a = 256, b = 256, c = 256, d = 256;  // The alignments that the caller promises.
 };
 
@@ -91,6 +92,8 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t h
   LtWishes& wishes = Opened<LtWishes>(handle);
   if (what == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
     return Assign(wishes.workspace_bytes, value, bytes);
+  if (what == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+    return Assign(wishes.reductions, value, bytes);
   if (what == CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES) return Assign(wishes.a, value, bytes);
   if (what == CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES) return Assign(wishes.b, value, bytes);
   if (what == CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES) return Assign(wishes.c, value, bytes);
@@ -143,9 +146,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t handle, con
                               card->Reach(workspace, workspace_bytes);
   const bool fits = a.rows == d.rows && b.columns == d.columns && a.columns == b.rows &&
                     a.type == b.type && a.type == d.type;
-  if (!keeps_promises || !fits || product.epilogue != CUBLASLT_EPILOGUE_BIAS ||
-      *static_cast<const float*>(beta) != 0 || !a.Reach(1) || !b.Reach(1) || !d.Reach(1) ||
-      !bias.Reach(1))
+  if (!keeps_promises || promised.reductions != CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE || !fits ||
+      product.epilogue != CUBLASLT_EPILOGUE_BIAS || *static_cast<const float*>(beta) != 0 ||
+      !a.Reach(1) || !b.Reach(1) || !d.Reach(1) || !bias.Reach(1))
     return CUBLAS_STATUS_INVALID_VALUE;
   card->precisions.insert(16);
   ++card->calls["cublasLtMatmul"];

@@ -254,6 +254,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
+  if (attribute == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES) return *value = 0, CUDA_SUCCESS;
   *value = Locked()->most_lanes;
   return attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? CUDA_SUCCESS
                                                               : CUDA_ERROR_INVALID_VALUE;

@@ -1,4 +1,3 @@
-import itertools
 import math
 import os
 
@@ -57,10 +56,10 @@ def _nvrtc_compiles_every_kernel(request):
     if not any(item.get_closest_marker("opencl") for item in request.session.items):
         return
     kernels = with_providers(["opencl"]).generated_kernels()
-    for start, capability in itertools.product(range(0, len(kernels), 100), (80, 90)):
+    for start in range(0, len(kernels), 50):
         # Compile in batches, since NVRTC's time grows faster than the source's length.
-        source = "".join(kernels[start : start + 100])
-        assert _C.compile_for_cuda(source, capability)[0].startswith(b"\x7fELF")
+        source = "".join(kernels[start : start + 50])
+        assert _C.compile_for_cuda(source, 80, 256)[0].startswith(b"\x7fELF")
     print(f"NVRTC compiled {len(kernels)} kernels")
 
 

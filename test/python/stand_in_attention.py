@@ -35,6 +35,7 @@ def _shared(x, q):
 
 
 def _kept(shape, ratio, state):
+    """The state's last number names the kernel, since each draws another mask from a seed."""
     generator = torch.Generator().manual_seed(hash(tuple(map(int, state))) % 2**63)
     return (torch.rand(shape, generator=generator, device="cpu") >= ratio) / (1 - ratio)
 
@@ -67,7 +68,7 @@ def _flash(q, k, v, ratio=0.0, is_causal=False, _=False, *, scale=None):
     assert q.itemsize == 2
     assert not is_causal or q.shape[2] == k.shape[2]
     state = _draw(ratio)
-    y, logarithms = _forward(q, k, v, None, ratio, is_causal, scale, state)
+    y, logarithms = _forward(q, k, v, None, ratio, is_causal, scale, [*state, 0])
     unused = torch.empty((), dtype=torch.uint64, device="cpu")
     sizes = None, None, q.shape[2], k.shape[2]
     y = torch.empty_like(q).copy_(y)
@@ -76,7 +77,7 @@ def _flash(q, k, v, ratio=0.0, is_causal=False, _=False, *, scale=None):
 
 def _flash_backward(dy, q, k, v, y, logarithms, *rest, scale=None):
     ratio, is_causal, state = rest[4], rest[5], rest[6].view(torch.int64)
-    gradients = _backward(dy, q, k, v, None, y, logarithms, ratio, is_causal, scale, state)
+    gradients = _backward(dy, q, k, v, None, y, logarithms, ratio, is_causal, scale, [*state, 0])
     return tuple(torch.empty_like(x).copy_(g) for x, g in zip((q, k, v), gradients, strict=False))
 
 
@@ -84,7 +85,7 @@ def _efficient(q, k, v, bias, _, ratio=0.0, is_causal=False, *, scale=None):
     assert q.shape[1] == k.shape[1]
     assert bias is None or (bias.dtype, bias.shape) == (q.dtype, (*q.shape[:3], k.shape[2]))
     state = list(_draw(ratio))
-    y, logarithms = _forward(q, k, v, bias, ratio, is_causal, scale, state)
+    y, logarithms = _forward(q, k, v, bias, ratio, is_causal, scale, [*state, 1])
     for number in state:
         number.stays_on_host = True
     return _heads_inside(y, q), torch.nn.functional.pad(logarithms, (0, -q.shape[2] % 32)), *state
@@ -93,7 +94,7 @@ def _efficient(q, k, v, bias, _, ratio=0.0, is_causal=False, *, scale=None):
 def _efficient_backward(dy, q, k, v, bias, y, logarithms, *rest, scale=None):
     seed, offset, ratio, wanted, *is_causal = rest
     assert logarithms.shape[2] % 32 == 0
-    state = seed, offset
+    state = seed, offset, 1
     *gradients, d_bias = _backward(
         dy, q, k, v, bias, y, logarithms, ratio, any(is_causal), scale, state
     )

@@ -76,6 +76,8 @@ def test_every_rule_has_a_case():
     covered |= {"ortt::CtcLoss"}  # Its gradient is torch's, and holds only behind a log-softmax.
     covered |= {"ortt::KeptRows"}  # It is in test_skipped_rows.py.
     covered |= {"ortt::Dequantize"}  # It is in test_packed_weights.py.
+    # These are in gpu/test_torch_kernels.py.
+    covered |= {"ortt::TorchAttention", "ortt::TorchAttentionGrad"}
     # These are in test_recognition.py.
     covered |= {
         "ortt::GeneralAttention",

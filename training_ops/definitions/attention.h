@@ -20,9 +20,6 @@ enum Input {
   kDrawn
 };
 
-inline constexpr const char* kInTorch = "ortt::TorchAttention";
-inline constexpr const char* kGradInTorch = "ortt::TorchAttentionGrad";
-
 // A score of this or less has the weight 0 beside any score that float32 can resolve.
 inline constexpr double kLargestFill = -1e9;
 

@@ -1,6 +1,6 @@
-// Attention for torch's fused kernels, which have their own statistics and their own random stream.
-// Where no such kernel is lent, it is ortt::Attention, which backward then computes again.
-#include "training_ops/definitions/attention.h"
+// Where no kernel of torch's is lent, this is ortt::Attention, which backward then computes again.
+#include "training_ops/definitions/torch_attention.h"
+
 #include "training_ops/definitions/causal_masks.h"
 #include "training_ops/definitions/composite.h"
 #include "training_ops/definitions/definitions.h"
@@ -12,54 +12,54 @@ namespace in_torch {
 
 using enum attention::Input;
 
+bool Suits(const std::string& kernel, const Call& c) {
+  constexpr int64_t kMostBlocks = 65535;
+  const Dims q = c[kQuery].shape(), v = c[kValue].shape();
+  const bool drops = KnownScalar(c[kRatio]) != 0;
+  if (std::min(Product(q), Product(v)) == 0 || KnownScalar(c[kRatio]) >= 1) return false;
+  if (kernel == "cpu") return q[3] == v[3] && !drops;
+  if (q[3] % 8 != 0 || v[3] % 8 != 0 || std::max(q[0], q[1]) > kMostBlocks) return false;
+  if (kernel == "efficient") return q[1] == v[1];
+  return kernel == "flash" && !c[kMask] && q[3] == v[3] && q[3] <= (drops ? 192 : 256) &&
+         (q[2] == v[2] || !c.attributes.Flag("is_causal"));
+}
+
+// With a flag in place of a causal mask, a kernel skips half the scores, and flash can serve. Only
+// forward sees how the mask was made, so its verdict is a value that backward saves.
+Values UnlessCausal(const Call& c) {
+  const Dims shape = c[0].shape();
+  const bool is_causal =
+      shape.size() > 1 && shape.back() > 1 && attention::IsCausalMask(c[0], shape.back());
+  return {is_causal ? Filled(c[0], {0}, 0) : c[0]};
+}
+
+bool HasEmptyMask(const Call& c) { return c[kMask] && c[kMask].shape() == Dims{0}; }
+
+Call WithFlagForMask(Call c) {
+  if (!HasEmptyMask(c)) return c;
+  c.inputs[kMask] = {};
+  c.attributes.Set("is_causal", 1);
+  return c;
+}
+
+Values ReplaceEmptyMask(const Call& c) {
+  return HasEmptyMask(c) ? c.builder->Emit(WithFlagForMask(c)) : Values();
+}
+
 Call AsOurs(const Call& c) {
-  Call ours = {c.builder, "ortt::Attention", c.inputs, c.attributes, 2};
+  Call ours = WithFlagForMask({c.builder, "ortt::Attention", c.inputs, c.attributes, 2});
   ours.inputs.resize(kResult);
-  ours.attributes.Erase("kernel");
-  ours.attributes.Erase("unmasked_kernel");
+  ours.attributes.Erase("kernels");
   return ours;
 }
 
 Shapes ForwardShapes(const Call& c) {
   const Dims y = c.builder->registry().Get("ortt::Attention").shapes(AsOurs(c))[0];
-  const bool pads_rows = Choice(c, "kernel", {"flash", "efficient", "cpu"}) == "efficient";
+  const bool pads_rows = attention::TorchKernelFor(WithFlagForMask(c)) == "efficient";
   return {y, {y[0], y[1], pads_rows ? RoundUp(y[2], 32) : y[2]}, {2}};
 }
 
-// With a flag in place of a causal mask, a kernel skips half the scores, and flash can serve.
-Call WithoutMask(Call c) {
-  c.inputs[kMask] = {};
-  c.attributes.Set("is_causal", 1);
-  c.attributes.Set("kernel",
-                   c.attributes.Text("unmasked_kernel", c.attributes.Get<std::string>("kernel")));
-  return c;
-}
-
-// Backward sees only the saved mask, and not how it was made. So forward tells it that the mask was
-// dropped, by giving the random state a second axis.
-Values ForwardIfCausal(const Call& c) {
-  const int64_t length = c[kQuery].shape()[2];
-  if (!c[kMask] || c[kKey].shape()[2] != length || !attention::IsCausalMask(c[kMask], length))
-    return {};
-  Values results = c.builder->Emit(WithoutMask(c));
-  results[2] = Reshape(results[2], {1, 2});
-  return results;
-}
-
-bool HasDroppedMask(const Call& c) { return c[kMask] && c[kDrawn].rank() == 2; }
-
-Call GradientWithoutMask(const Call& c) {
-  Call call = WithoutMask(c);
-  call.inputs[kDrawn] = Flat(c[kDrawn]);
-  return call;
-}
-
-Values GradientsIfCausal(const Call& c) {
-  return HasDroppedMask(c) ? c.builder->Emit(GradientWithoutMask(c)) : Values();
-}
-
 Shapes GradientShapes(const Call& c) {
-  if (HasDroppedMask(c)) return GradientShapes(GradientWithoutMask(c));
   const Shapes forward = ForwardShapes(c);
   CheckSameType({c[kQuery], c[kResult], c[kGradient]});
   CheckShape("the result", c[kResult], forward[0]);
@@ -71,7 +71,7 @@ Shapes GradientShapes(const Call& c) {
 
 Call InFloat32(const Call& c) {
   Call ours = AsOurs(c);
-  for (const int input : {kQuery, kKey, kValue, kMask}) ours.inputs[input] = Widened(c[input]);
+  for (const int input : {kQuery, kKey, kValue, kMask}) ours.inputs[input] = Widened(ours[input]);
   return ours;
 }
 
@@ -112,8 +112,20 @@ Values SecondDerivative(const Backward& g) {
 }  // namespace in_torch
 }  // namespace
 
+std::string attention::TorchKernelFor(const Call& call) {
+  for (const std::string& kernel : call.attributes.Get<std::vector<std::string>>("kernels")) {
+    if (in_torch::Suits(kernel, call)) return kernel;
+  }
+  return "";
+}
+
 void DefineTorchAttention(Registry& registry) {
   using enum attention::Input;
+  registry.Add({.name = "ortt::UnlessCausal",
+                .lower = in_torch::UnlessCausal,
+                .passes = Leading(0),
+                .keeps_halves = true,
+                .is_never_repeated = true});
   registry.Add({
       .name = attention::kInTorch,
       .profiled_as = "ortt::Attention",
@@ -123,7 +135,7 @@ void DefineTorchAttention(Registry& registry) {
           },
       .shapes = in_torch::ForwardShapes,
       .size_inputs = {kScale, kRatio},
-      .simplify = in_torch::ForwardIfCausal,
+      .simplify = in_torch::ReplaceEmptyMask,
       .lower = in_torch::Forward,
       .gradient = in_torch::Gradient,
       .passes = [](const Call&, int input,
@@ -136,7 +148,7 @@ void DefineTorchAttention(Registry& registry) {
       .profiled_as = "ortt::AttentionGrad",
       .shapes = in_torch::GradientShapes,
       .size_inputs = {kScale, kRatio},
-      .simplify = in_torch::GradientsIfCausal,
+      .simplify = in_torch::ReplaceEmptyMask,
       .lower = in_torch::Gradients,
       .gradient = in_torch::SecondDerivative,
       .passes = [](const Call&, int input, int) { return input <= kValue || input == kGradient; },

@@ -38,7 +38,7 @@ void Pool::Trim() {
 std::pair<int64_t, void*> Pool::Take(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   std::pair<int64_t, void*> block = {bytes, nullptr};
-  if (const auto fit = free_.lower_bound(bytes); fit != free_.end() && fit->first / 2 < bytes) {
+  if (const auto fit = free_.lower_bound(block); fit != free_.end() && fit->first / 2 < bytes) {
     block = *fit;
     free_bytes_ -= block.first;
     free_.erase(fit);

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 namespace ortt::gpu {
@@ -29,7 +29,8 @@ class Pool {
   std::function<void*(int64_t)> acquire_;
   std::function<void(void*)> release_;
   std::mutex mutex_;
-  std::multimap<int64_t, void*> free_;  // By size.
+  // By size, and then by address, so that a step that repeats gets the same blocks again.
+  std::set<std::pair<int64_t, void*>> free_;
   int64_t free_bytes_ = 0, used_bytes_ = 0, most_used_bytes_ = 0;
 };
 

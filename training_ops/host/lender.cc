@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "training_ops/definitions/attention.h"
 #include "training_ops/definitions/formulas.h"
+#include "training_ops/definitions/torch_attention.h"
 #include "training_ops/definitions/window.h"
 
 namespace ortt {
@@ -55,27 +55,12 @@ Loan PrepareConvolution(KernelContext& context) {
 // The fused kernels have the heads inside the sequence.
 Dims HeadsOrder() { return {0, 2, 1, 3}; }
 
-// The limits of torch's kernels that depend on sizes. Lowering has checked the others. Forward and
-// backward must get the same answer, since they share the statistics and dropout's mask.
-bool SuitsAttention(const Call& call) {
-  using enum attention::Input;
-  constexpr int64_t kMostBlocks = 65535;
-  const Dims q = call[kQuery].shape(), v = call[kValue].shape();
-  const bool drops = KnownScalar(call[kRatio]) != 0;
-  const std::string kernel = call.attributes.Get<std::string>("kernel");
-  if (std::min(Product(q), Product(v)) == 0 || KnownScalar(call[kRatio]) >= 1) return false;
-  if (kernel == "cpu") return q[3] == v[3] && !drops;
-  if (q[3] % 8 != 0 || v[3] % 8 != 0 || std::max(q[0], q[1]) > kMostBlocks) return false;
-  if (kernel == "efficient") return q[1] == v[1];
-  return q[3] == v[3] && q[3] <= (drops ? 192 : 256) &&
-         (q[2] == v[2] || !call.attributes.Flag("is_causal"));
-}
-
 Loan PrepareAttention(KernelContext& context) {
   using enum attention::Input;
   const Call& call = context.call();
   const bool is_forward = call.op == attention::kInTorch;
-  Loan loan = {call.attributes.Get<std::string>("kernel") + (is_forward ? "" : "_backward"),
+  const std::string kernel = attention::TorchKernelFor(call);
+  Loan loan = {kernel + (is_forward ? "" : "_backward"),
                {{"scale", KnownScalar(call[kScale]).value()},
                 {"ratio", KnownScalar(call[kRatio]).value()},
                 {"is_causal", call.attributes.Int("is_causal", 0)},
@@ -90,7 +75,7 @@ Loan PrepareAttention(KernelContext& context) {
   }
   // Slices of one projection are read where they lie. Flash gives each result its input's order,
   // and its backward would copy a result in any other order than this one.
-  const bool follows_inputs = call.attributes.Get<std::string>("kernel") == "flash";
+  const bool follows_inputs = kernel == "flash";
   for (const int input : {kQuery, kKey, kValue}) {
     const Layout x = context.input(input);
     const auto is_aligned = [](int64_t stride) { return stride > 0 && stride % 8 == 0; };
@@ -176,7 +161,7 @@ class BorrowingProvider final : public Provider, public Device {
 
  private:
   static bool Borrows(const Call& call) {
-    return IsAttention(call.op) ? SuitsAttention(call)
+    return IsAttention(call.op) ? !attention::TorchKernelFor(call).empty()
                                 : IsConvolution(call.op) && SuitsConvolution(call);
   }
 

@@ -25,7 +25,9 @@ struct Domain {
   std::optional<Dims> kept;  // Nothing until the chain has a total.
 };
 
-// The domain of a chain that holds two others, if there can be one.
+// The domain of a chain that holds two others, if there can be one. Either they have one shape and
+// agree on what they keep, or the smaller one works on the results of the larger one's totals, or
+// it joins pieces whose results the larger one reads.
 std::optional<Domain> Merged(Domain a, Domain b) {
   if (a.shape == b.shape) {
     if (a.kept && b.kept && a.kept != b.kept) return std::nullopt;

@@ -5,14 +5,6 @@
 namespace ortt {
 namespace {
 
-// The nodes that lead from `product` to `result` once more, but for the casts among them.
-Value WithoutCasts(M m, Value result, Value product) {
-  Call call = m.Producer(result).value();
-  if (call.op == "Cast") return WithoutCasts(m, call[0], product);
-  if (result.id() != product.id()) call.inputs[0] = WithoutCasts(m, call[0], product);
-  return call.builder->Emit(call)[0];
-}
-
 // cuBLASLt adds the bias before it rounds, as eager does. Its fast kernels need rows of 16 bytes.
 Rule BiasBeforeRounding(const DeviceTraits& device) {
   const Pattern a = AnyHalf(), b, bias = AnyHalf(), wide_bias = Apply("Cast", bias);
@@ -43,29 +35,6 @@ Rule BiasBeforeRounding(const DeviceTraits& device) {
       .may_share = true};
 }
 
-// The gradient of a float32 weight keeps the float32 sums of its product. Rounding them and
-// widening them again would cost a pass over memory, only to lose precision.
-Rule UnroundedGradient(const Registry& registry) {
-  const Pattern product = Apply(kFusedMatMul, AnyHalf()),
-                rounded = Apply("Cast", Viewed(registry, product));
-  const Pattern wide = Apply("Cast", Viewed(registry, rounded));
-  return {.pattern = wide,
-          .conditions = {HasType(wide, DType::kFloat32, "the result is float32"),
-                         {"it was rounded to a half type",
-                          [=](M m) { return IsHalf(m[rounded].dtype()); }},
-                         {"it is a gradient that backward returns",
-                          [=](M m) {
-                            const Call call = m.call(product);
-                            return call.attributes.Has(kGradientInput) && !call[2] &&
-                                   std::ranges::count(call.builder->graph().outputs, m[wide].id()) >
-                                       0;
-                          }}},
-          .replacement = [=](M m) {
-            m.NameAfter(product);
-            return WithoutCasts(m, m[wide], m[product]);
-          }};
-}
-
 // Eager's convolutions round their result before they add the bias, so ours may write halves too.
 Rule RoundingBeforeBias() {
   const Pattern x = AnyHalf(), bias;
@@ -90,8 +59,7 @@ Rule RoundingBeforeBias() {
 
 Rules HalfResultRules(const PassContext& context) {
   if (!context.device->is_gpu) return {};
-  return {BiasBeforeRounding(*context.device), UnroundedGradient(context.registry),
-          RoundingBeforeBias()};
+  return {BiasBeforeRounding(*context.device), RoundingBeforeBias()};
 }
 
 // Labels are known long before the logits. A check of its own can run first, so that the host's

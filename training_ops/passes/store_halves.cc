@@ -140,6 +140,7 @@ class HalfStorage {
         continue;
       graph_.values[between].dtype = TypeOf(cast.outputs[0]);
       graph_.values[between].shape = graph_.shape(view.inputs[0]);
+      // x, view, between, cast, y becomes x, cast, between, view, y.
       std::swap(view.inputs[0], cast.inputs[0]);
       std::swap(view.outputs, cast.outputs);
       std::swap(view, cast);
@@ -165,10 +166,12 @@ class HalfStorage {
       node.inputs = narrowed;
       node.attributes.Set(kIsAdapted, 1);
       for (ValueId& value : node.outputs) {
-        // The cast is left to write a value that nothing reads.
+        // The node writes the cast's result. The cast gets a result that nothing reads, and is
+        // pruned.
         if (const auto rounding = roundings.find(value); rounding != roundings.end()) {
           Node& cast = *rounding->second;
-          value = cast.inputs[0] = cast.outputs[0];
+          value = cast.outputs[0];
+          cast.inputs[0] = value;
           cast.outputs[0] = Retyped(value, TypeOf(value));
         }
       }

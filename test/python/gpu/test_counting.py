@@ -25,6 +25,12 @@ def run_on_card(script, *arguments):
     assert done.returncode == 0, done.stderr
 
 
+def spilling(kernels, lanes):
+    _, report = _C.compile_for_cuda("".join(kernels), 90, lanes)
+    spills = dict(re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores", report))
+    return [text for text in kernels if spills[re.match(r"KERNEL (\w+)", text)[1]] != "0"]
+
+
 def test_known_counts():
     run_on_card("counting_script.py")
 
@@ -41,5 +47,7 @@ def test_workloads_keep_their_counts_and_spill_no_register(names, tmp_path):
     run_on_card("counted_workloads_script.py", tmp_path / "kernels.json", *names)
     kernels = json.loads((tmp_path / "kernels.json").read_text())
     load_from_wheels()
-    _, report = _C.compile_for_cuda("".join(kernels), 90)
-    assert re.findall(r"(\d+) bytes spill stores", report) == ["0"] * len(kernels)
+    # As in the driver, a kernel that lacks registers gets work-groups of half the size.
+    heavy = spilling(kernels, 256)
+    assert len(heavy) < len(kernels) / 4
+    assert not spilling(heavy, 128)

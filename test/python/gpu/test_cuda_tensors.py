@@ -286,8 +286,7 @@ def test_half_products_add_their_bias_and_write_halves(dtype):
             expected = step(layers, x)
             stand_in.calls("cublasLtMatmul", "gemm", "widening gemm")
             torch.testing.assert_close(step(module, x), expected, rtol=slack, atol=slack)
-        # The gradient between the layers is a half tensor, and those returned are float32.
-        assert stand_in.calls("cublasLtMatmul", "gemm", "widening gemm") in ([2, 1, 3], None)
+        assert stand_in.calls("cublasLtMatmul", "gemm", "widening gemm") in ([2, 4, 0], None)
 
 
 def test_relu_saves_halves():

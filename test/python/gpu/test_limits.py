@@ -34,7 +34,7 @@ def test_many_sums_in_one_kernel_fit_local_memory(gpu):
     assert all(kernel.count("LOCAL ") <= 1 + 7 * ("Batch" in kernel) for kernel in kernels)
     # Under `cuda` the stand-in may replace NVRTC, so compile with the real one only here.
     if gpu == "opencl":
-        assert _C.compile_for_cuda("".join(kernels), 80)[0]
+        assert _C.compile_for_cuda("".join(kernels), 80, 256)[0]
 
 
 @pytest.mark.gpu

@@ -124,6 +124,40 @@ def test_trained_mask_gets_our_kernels():
         assert not borrowed(twins, variable(2, length, 48), variable(length, length))
 
 
+@pytest.mark.usefixtures("device")
+def test_mask_that_is_wider_than_the_query_is_not_rounded():
+    twins = NearTwins(stateless(lambda x, mask: attend(*heads_of(x), mask)))
+    for length in (9, 5):
+        x, mask = variable(2, length, 48, dtype=torch.bfloat16), torch.randn(length, length) + 700
+        assert not borrowed(twins, x, mask)
+
+
+@pytest.mark.cuda_tensors
+def test_efficient_serves_where_flash_refuses(monkeypatch):
+    monkeypatch.setattr(providers, "device", "cuda")
+    twins = NearTwins(stateless(lambda q, k, v: attend(q, k, v, is_causal=True)))
+    for shapes in ([(9, 8), (7, 8), (7, 8)], [(5, 8), (5, 8), (5, 16)]):
+        inputs = (variable(2, 2, *shape, dtype=torch.bfloat16) for shape in shapes)
+        assert len(borrowed(twins, *inputs)) == 2
+
+
+@pytest.mark.cuda_tensors
+def test_choice_of_kernels_inside_forward_and_around_a_later_call():
+    def borrows(module):
+        with profile(module) as recorded:
+            module(torch.randn(2, 5, 48).cuda())
+        return any("using torch" in event.description for event in recorded._events)
+
+    def exactly(x):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            return ATTENTIONS["plain"](x)
+
+    assert not borrows(strict(stateless(exactly)))
+    assert borrows(plain := strict(stateless(ATTENTIONS["plain"])))
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        assert not borrows(plain)
+
+
 def test_second_derivative_of_attention(device):
     def penalty(function, x):
         (slope,) = torch.autograd.grad(function(x).square().sum(), x, create_graph=True)
@@ -180,13 +214,17 @@ def test_backward_drops_what_forward_dropped(has_mask):
 
 
 @pytest.mark.cuda_tensors
-def test_attention_that_a_budget_repeats_draws_the_same_mask():
-    def forward(x):
-        for _ in range(6):
-            x = attend(x, x, x, dropout_p=0.3)
-        return x.sum()
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_attention_that_a_budget_repeats_draws_the_same_mask(has_mask):
+    """The mask is too large to fold, so only forward can see that it is causal."""
 
-    x = torch.randn(4, 2, 32, 16).cuda().requires_grad_()
+    def forward(x):
+        mask = spelled_out_triangle(x[:, 0]) if has_mask else None
+        for _ in range(6):
+            x = attend(x, x, x, mask, dropout_p=0.3, scale=0.01)
+        return x.float().square().sum()
+
+    x = torch.randn(2, 2, 136, 16).half().cuda().requires_grad_()
     with pytest.raises(RuntimeError, match="least that it can take") as refusal:
         strict(stateless(forward), memory_budget=1)(x)
     gradients, calls = [], []
@@ -196,7 +234,8 @@ def test_attention_that_a_budget_repeats_draws_the_same_mask():
             gradients.append(torch.autograd.grad(ours(x), x))
         calls.append(sum(event.operator == "ortt::Attention" for event in recorded._events))
     assert calls[1] > calls[0] == 6
-    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    plain, repeated = (gradient[0].float() for gradient in gradients)
+    assert (plain - repeated).norm() < 0.01 * plain.norm()
 
 
 @pytest.mark.cuda_tensors

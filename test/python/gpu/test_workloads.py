@@ -75,7 +75,7 @@ def check_training(name, provider, device):
     workload = REDUCED[name]()
     workload.model.to(device)
     # Among a million inputs of ReLU6, rounding moves some across a kink. With so few pixels, one
-    # such input changes the float32 gradients by percents, in eager too. float64 has the kinks below.
+    # such input changes the float32 gradients by percents, in eager too. float64 keeps the kinks.
     kinks = [layer for layer in workload.model.modules() if isinstance(layer, nn.ReLU6)]
     for layer in kinks:
         layer.forward = F.silu

@@ -15,7 +15,7 @@ std::vector<std::string> ToolkitFiles(const std::string& name);
 
 struct CudaApi {
   static constexpr int kOutOfMemory = 2;
-  static constexpr int kMostLanes = 0;  // An attribute of a kernel.
+  static constexpr int kMostLanes = 0, kLocalBytes = 3;  // Attributes of a kernel.
   static constexpr int kMajorCapability = 75, kMinorCapability = 76;
   static constexpr int kNonBlockingStream = 1, kUntimedEvent = 2, kRelaxedCapture = 2;
 
@@ -90,12 +90,14 @@ struct CublasApi {
   static constexpr int kFloat32 = 0, kFloat64 = 1, kFloat16 = 2, kBFloat16 = 14;
   static constexpr int kInFloat32 = 68, kInFloat64 = 70, kInTf32 = 77;
   static constexpr int kAnyAlgorithm = -1;
+  static constexpr int kNoSumsInHalves = 16;  // A mode.
 
   Library library{"the cuda provider needs cuBLAS, from the CUDA toolkit 12 or 13",
                   ToolkitFiles("cublas")};
   Function<const char*(int status)> explain{library, "cublasGetStatusString"};
   Function<int(void** handle)> create{library, "cublasCreate_v2"};
   Function<int(void* handle, void* stream)> set_stream{library, "cublasSetStream_v2"};
+  Function<int(void* handle, int mode)> set_mode{library, "cublasSetMathMode"};
   // Each matrix is passed as an address, a type, a leading dimension and a batch stride.
   Function<int(void* handle, int transposes_a, int transposes_b, int m, int n, int k,
                const void* alpha, const void*, int, int, int64_t, const void*, int, int, int64_t,
@@ -106,7 +108,8 @@ struct CublasApi {
 struct CublasLtApi {
   static constexpr int kTransposesFirst = 3, kTransposesSecond = 4, kEpilogue = 7, kBias = 8;
   static constexpr int kAddsBias = 4;  // An epilogue.
-  static constexpr int kWorkspaceBytes = 1;
+  static constexpr int kWorkspaceBytes = 1, kReductions = 3;
+  static constexpr int kReducesInFloat32 = 2;
   static constexpr std::array kAlignments = {5, 6, 7, 8};
 
   struct Choice {

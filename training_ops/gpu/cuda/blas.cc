@@ -78,6 +78,7 @@ void CudaBlas::MultiplyAndAdd(void* stream, const Multiplication& x, const Facto
 
   const auto wishes = make(lt_.create_wishes, lt_.destroy_wishes);
   set(lt_.set_wishes, wishes, Lt::kWorkspaceBytes, uint64_t{kBlasWorkspaceBytes});
+  set(lt_.set_wishes, wishes, Lt::kReductions, uint32_t{Lt::kReducesInFloat32});
   for (const int matrix : Lt::kAlignments)
     set(lt_.set_wishes, wishes, matrix, AlignmentOf({at.a, at.b, at.c, at.bias}));
 
@@ -105,6 +106,7 @@ void* CudaBlas::HandleFor(void* stream) {
   void* handle = nullptr;
   Do(api_.create, &handle);
   Do(api_.set_stream, handle, stream);
+  Do(api_.set_mode, handle, CublasApi::kNoSumsInHalves);
   return handles_[stream] = handle;
 }
 

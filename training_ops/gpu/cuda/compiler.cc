@@ -8,9 +8,9 @@
 namespace ortt::gpu {
 namespace {
 
-// With a launch bound of one work-group, the assembler never spills registers to fit more.
+// The launch bound keeps room for two work-groups on each multiprocessor.
 constexpr const char* kDialect = R"(
-#define KERNEL extern "C" __global__ void __launch_bounds__(LANES, 1)
+#define KERNEL extern "C" __global__ void __launch_bounds__(LANES, 2)
 #define FUNCTION static __device__ inline
 #define GLOBAL
 #define LOCAL __shared__
@@ -21,10 +21,11 @@ constexpr const char* kDialect = R"(
 #define BARRIER __syncthreads()
 #define GLOBAL_BARRIER __syncthreads()
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 // Lanes of one warp exchange their values directly, and warps do so through shared memory.
 #define COMBINE_TEAM(value, COMBINE, shared, step)                                  \
-  for (I reach = step; reach < step * along && reach < 32; reach *= 2) {            \
+  ROLLED for (I reach = step; reach < step * along && reach < 32; reach *= 2) {     \
     const auto partner = __shfl_xor_sync(0xFFFFFFFFu, value, (int)reach);           \
     value = COMBINE(value, partner);                                                \
   }                                                                                 \
@@ -34,7 +35,7 @@ constexpr const char* kDialect = R"(
     shared[LANE] = value;                                                           \
     BARRIER;                                                                        \
     value = shared[leader];                                                         \
-    for (I reach = gap; reach < step * along; reach += gap)                         \
+    ROLLED for (I reach = gap; reach < step * along; reach += gap)                  \
       value = COMBINE(value, shared[leader + reach]);                               \
     BARRIER;                                                                        \
   }

@@ -84,10 +84,13 @@ class CudaDriver final : public Driver {
     std::vector<void*> kernels;
     for (const std::string& name : names) {
       void* kernel = nullptr;
-      int most_lanes = 0;
+      int most_lanes = 0, local_bytes = 0;
       cuda_.Do(api().get_kernel, &kernel, module, name.c_str());
       cuda_.Do(api().ask_kernel, &most_lanes, CudaApi::kMostLanes, kernel);
-      kernels.push_back(most_lanes >= lanes ? kernel : nullptr);
+      cuda_.Do(api().ask_kernel, &local_bytes, CudaApi::kLocalBytes, kernel);
+      // In a work-group of half the size, a lane may have all the registers that it can name.
+      const bool spills = local_bytes > 0 && lanes == kLanes;
+      kernels.push_back(most_lanes >= lanes && !spills ? kernel : nullptr);
     }
     return kernels;
   }
