@@ -32,7 +32,7 @@ Dims WithoutUnitAxes(Dims order, const Dims& shape) {
 // The order of axes in which most of the inputs' bytes lie. The order that the first output's
 // readers prefer breaks a tie. It wins outright for a lone cast, which then replaces a copy.
 Dims LoopOrder(const KernelContext& context, const Graph& body, const Dims& shape) {
-  const Dims preferred = context.PreferredOrder(0);
+  Dims preferred = context.PreferredOrder(0);
   const bool has_preference = !preferred.empty() && context.output(0).shape == shape;
   const auto is_cast = [](const Node& node) { return node.op == "Cast"; };
   if (has_preference && std::ranges::all_of(body.nodes, is_cast)) return preferred;

@@ -186,7 +186,7 @@ class OpenClDriver final : public Driver {
 
   // The bytes outlive the read even if nobody waits for it.
   PendingRead ReadLater(const void* device, int64_t bytes) override {
-    const auto [buffer, offset] = addresses_.Find(device);
+    auto [buffer, offset] = addresses_.Find(device);
     const auto contents = std::make_shared<std::string>(bytes, '\0');
     cl_event event = nullptr;
     Do(api_.clEnqueueReadBuffer, queue_, buffer, CL_FALSE, offset, bytes, contents->data(), 0,
@@ -202,7 +202,7 @@ class OpenClDriver final : public Driver {
   }
 
   void Clear(void* device, int64_t bytes) override {
-    const auto [buffer, offset] = addresses_.Find(device);
+    auto [buffer, offset] = addresses_.Find(device);
     const uint32_t zero = 0;
     Do(api_.clEnqueueFillBuffer, queue_, buffer, &zero, sizeof(zero), offset, bytes, 0, nullptr,
        nullptr);
