@@ -32,7 +32,7 @@ def are_used_on(device: torch.device) -> bool:
 
 
 def enabled_attention() -> tuple[bool, bool]:
-    """Whether torch's settings, which `sdpa_kernel` changes, allow flash and efficient attention."""
+    """Whether torch's settings, such as `sdpa_kernel`, allow flash and efficient attention."""
     return torch.backends.cuda.flash_sdp_enabled(), torch.backends.cuda.mem_efficient_sdp_enabled()
 
 

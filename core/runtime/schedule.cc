@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kLookAhead = 8;
 // A check moves to the front if that takes no more than this many other steps with it.
 constexpr size_t kMostMovedSteps = 32;
+constexpr int64_t kMostEarlyBytes = 1 << 16;
 
 // The indices of steps that run as one.
 using Batch = std::vector<int>;
@@ -37,7 +38,10 @@ class Scheduler {
       const Step& step = plan_.steps[index];
       // Once the host has read a result, it is too late to spare it a wait.
       if (step.site == Step::Site::kDownload) break;
-      if (step.site != Step::Site::kHost && !plan_.Checks(step)) continue;
+      // A large upload stays where it is needed, unless a recording must come after it.
+      const bool is_prelude = step.site == Step::Site::kHost &&
+                              (plan_.replayer || plan_.BytesWritten(step) <= kMostEarlyBytes);
+      if (!is_prelude && !plan_.Checks(step)) continue;
       for (const int source : Cone(index, is_early)) is_early[source] = true;
     }
     Dims order = Iota(std::ssize(plan_.steps));
@@ -141,14 +145,13 @@ Step Joined(Plan& plan, const Batch& batch, const Device& device) {
 }
 
 // A recording can hold only the device's own work, on memory that is known beforehand.
-void MakeReplayable(Plan& plan) {
+void FindReplayedSteps(Plan& plan) {
   const auto is_queued = [](const Step& step) { return step.site == Step::Site::kDevice; };
   const auto first = std::ranges::find_if(plan.steps, is_queued);
   if (!std::all_of(first, plan.steps.end(), is_queued) ||
       std::ranges::any_of(plan.buffers, &Buffer::is_supplied))
-    return;
+    plan.replayer = nullptr;
   plan.first_replayed_step = first - plan.steps.begin();
-  plan.replayer = plan.device->MakeReplayer();
 }
 
 }  // namespace
@@ -158,6 +161,7 @@ void ScheduleForDevice(Plan& plan, std::vector<InPlaceOffer>& offers, const Devi
   std::vector<bool> is_joinable;
   for (const Step& step : plan.steps)
     is_joinable.push_back(joins && step.site == Step::Site::kDevice && device.CanJoin(step.kernel));
+  plan.replayer = plan.device->MakeReplayer();
   const Scheduler scheduler(plan);
   std::vector<Step> steps;
   std::vector<int> moved_to(plan.steps.size());
@@ -168,7 +172,7 @@ void ScheduleForDevice(Plan& plan, std::vector<InPlaceOffer>& offers, const Devi
   }
   plan.steps = std::move(steps);
   for (InPlaceOffer& offer : offers) offer.step = moved_to[offer.step];
-  MakeReplayable(plan);
+  FindReplayedSteps(plan);
   // The members of a step run at the same time, so none may write over what another reads.
   std::erase_if(offers, [&](const InPlaceOffer& offer) {
     return std::ranges::count(plan.steps[offer.step].inputs, offer.input_buffer, &Place::buffer) >

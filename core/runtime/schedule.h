@@ -5,7 +5,7 @@
 
 namespace ortt {
 
-// Moves uploads and checks to the front, and makes one step of neighbouring steps that do not
+// Moves small uploads and checks to the front, and makes one step of neighbouring steps that do not
 // depend on each other and that the device can launch together. Call it before PlanMemory.
 void ScheduleForDevice(Plan& plan, std::vector<InPlaceOffer>& offers, const Device& device);
 

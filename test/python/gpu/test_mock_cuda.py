@@ -48,7 +48,8 @@ def test_libraries_are_found_in_nvidias_wheels_without_torch():
         import sys
         from onnxruntime_training import _C, backend
         backend.supports_device("CUDA")
-        assert _C.compile_for_cuda("", 90, 256)[0].startswith(b"\\x7fELF") and "torch" not in sys.modules
+        assert _C.compile_for_cuda("", 90, 256)[0].startswith(b"\\x7fELF")
+        assert "torch" not in sys.modules
         print(open("/proc/self/maps").read())""",
     )
     for name in ("libnvrtc.so", "libcublas.so"):
