@@ -36,8 +36,10 @@ void BindDevices(nb::module_& module, nb::class_<Environment>& environment) {
   });
   module.def("compile_for_cuda", [](const std::string& kernels, int capability, int64_t lanes) {
     std::string report;
+    std::optional<nb::gil_scoped_release> no_gil(std::in_place);
     const std::string code =
         gpu::CudaCompiler().Compile(gpu::Prelude(lanes) + kernels, capability, &report);
+    no_gil.reset();
     return nb::make_tuple(AsBytes(code), report.c_str());
   });
   module.def("is_enabled", [](const std::string& name) { return IsEnabled(name); });

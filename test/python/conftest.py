@@ -1,3 +1,4 @@
+import concurrent.futures
 import math
 import os
 
@@ -56,10 +57,11 @@ def _nvrtc_compiles_every_kernel(request):
     if not any(item.get_closest_marker("opencl") for item in request.session.items):
         return
     kernels = with_providers(["opencl"]).generated_kernels()
-    for start in range(0, len(kernels), 50):
-        # Compile in batches, since NVRTC's time grows faster than the source's length.
-        source = "".join(kernels[start : start + 50])
-        assert _C.compile_for_cuda(source, 80, 256)[0].startswith(b"\x7fELF")
+    # Compile in batches, since NVRTC's time grows faster than the source's length.
+    sources = ["".join(kernels[start : start + 50]) for start in range(0, len(kernels), 50)]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        for code, _ in pool.map(lambda source: _C.compile_for_cuda(source, 80, 256), sources):
+            assert code.startswith(b"\x7fELF")
     print(f"NVRTC compiled {len(kernels)} kernels")
 
 

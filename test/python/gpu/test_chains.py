@@ -59,6 +59,7 @@ def test_batch_norm_passes_over_its_input_twice_in_each_direction():
         (0, [(256, 8), (257, 8), (257, 3), (32768, 8), (32769, 8), (32769, 5), (513, 72)]),
     ],
 )
+@pytest.mark.many_kernels
 def test_totals_in_pieces(axis, shapes):
     def standardized(x):
         variance, mean = torch.var_mean(x, axis, correction=0, keepdim=True)
@@ -96,6 +97,7 @@ def test_vectors_are_used_only_where_they_are_whole_and_aligned():
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.many_kernels
 def test_half_tensors_are_not_widened_in_memory(dtype):
     def forward(m, x, labels):
         y = F.max_pool2d(F.conv2d(x, m.filters, groups=8), 2).flatten(2)
@@ -154,9 +156,8 @@ def random_program(seed):
     return program, [some_input(is_whole) for is_whole in (False, draw.random() < 0.5, True)]
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in range(4, 80))]
-)
+@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.many_kernels
 def test_random_program(seed):
     program, inputs = random_program(seed)
     twins = Twins(stateless(program), rtol=1e-9, atol=1e-9).step(*inputs)

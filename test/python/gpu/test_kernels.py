@@ -167,6 +167,7 @@ def attention_by_products(monkeypatch):
 
 
 @pytest.mark.usefixtures("attention_by_products")
+@pytest.mark.many_kernels
 def test_teams_of_attention():
     def attend(q, k, v, mask):
         return F.scaled_dot_product_attention(q[1:], k[1:], v[1:], mask, enable_gqa=True)
@@ -219,8 +220,9 @@ def test_sum_whose_pieces_come_in_pieces():
 
 
 # A block of the fused output layer has at most 2^27 logits.
-@pytest.mark.parametrize("rows", [300, pytest.param(8200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rows", [300, 8200])
 @pytest.mark.parametrize("is_trained", [False, True])
+@pytest.mark.many_kernels
 def test_output_layer_in_blocks(rows, is_trained):
     ours = strict(stateless(lambda x, w, b, labels: F.cross_entropy(F.linear(x, w, b), labels)))
     w, b = (torch.randn(shape).requires_grad_(is_trained) for shape in ((16400, 4), 16400))

@@ -28,6 +28,7 @@ def attention_methods(check):
 
 # A tile has 32 rows of the other side, and a work-group 256 of its own.
 @pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.many_kernels
 def test_attention_around_its_tiles(is_causal):
     def attend(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=True)
@@ -47,6 +48,7 @@ def test_attention_with_masks_that_hide_whole_tiles_and_rows():
         assert attention_methods(check) == {"tiles"}
 
 
+@pytest.mark.many_kernels
 def test_only_heads_that_fit_in_registers_take_tiles():
     check = Checker(F.scaled_dot_product_attention, [torch.clone])
     for width, method in ((64, "tiles"), (65, "products")):
@@ -55,6 +57,7 @@ def test_only_heads_that_fit_in_registers_take_tiles():
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.many_kernels
 def test_attention_reads_halves(dtype):
     twins = NearTwins(stateless(lambda q, k, v: F.scaled_dot_product_attention(q, k, v) * 2))
     for length in (9, 40):
@@ -66,7 +69,9 @@ def test_attention_reads_halves(dtype):
 
 
 # One launch runs all the steps up to a width of 256.
-@pytest.mark.parametrize("width", [5, 256, 257])
+@pytest.mark.parametrize(
+    "width", [5, *(pytest.param(n, marks=pytest.mark.long) for n in (256, 257))]
+)
 @pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
 def test_recurrence(layer, width):
     check = Checker(layer(3, width, bidirectional=width == 5).double(), [torch.clone])
@@ -77,6 +82,7 @@ def test_recurrence(layer, width):
 
 
 @pytest.mark.parametrize("pick", [lambda y: y[0], lambda y: y[1][1]], ids=["states", "cell"])
+@pytest.mark.many_kernels
 def test_lstm_with_one_gradient_and_an_initial_state(pick):
     class Picked(nn.LSTM):
         def forward(self, x, h, c):

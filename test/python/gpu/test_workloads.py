@@ -96,7 +96,10 @@ def check_training(name, provider, device):
     return workload, ours
 
 
-@pytest.mark.parametrize("name", workloads.WORKLOADS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.many_kernels] * (n == "mobilenet")) for n in REDUCED],
+)
 def test_trains_wholly_on_the_device_and_matches_eager(gpu, name):
     check_training(name, gpu, "cpu")
 
