@@ -15,8 +15,8 @@ Peak         The most that torch's allocator holds beyond the weights and inputs
 
 cuDNN cannot run, so on both sides a convolution is one launch, and so is each gradient of one, and
 each direction of a batch norm that torch gives to cuDNN. The real library often needs more.
-Attention takes torch's flash and memory-efficient paths, never cuDNN's, and its arithmetic is by
-torch's formula, which ignores a causal mask. Eager is not counted if it has a recurrent layer.
+Attention takes torch's flash and memory-efficient paths, never cuDNN's, and its arithmetic is
+counted as if it had no causal mask. Eager is not counted if it has a recurrent layer.
 
 torch's operators with small integer or boolean results are also computed on the host, so that a
 model's checks of its masks take the branches that they would on a real card. Floats, and the

@@ -23,7 +23,6 @@ from unittest import mock
 import torch
 from torch._prims_common import suggest_memory_format
 from torch.utils import _pytree as pytree
-from torch.utils import flop_counter
 from turns import new_process
 
 LIBRARY = Path(__file__).parents[1] / "build/test/counting_cuda/libcuda.so.1"
@@ -93,6 +92,14 @@ def _add_convolution(
     x: torch.Tensor, weight: torch.Tensor, y: torch.Tensor, is_transposed: bool
 ) -> None:
     _add_arithmetic(2 * (x if is_transposed else y).numel() * math.prod(weight.shape[1:]), x)
+
+
+def _add_attention(args: tuple[Any, ...], *, is_backward: bool) -> None:
+    """Forward has two products. Backward repeats the first, and has two gradients of each."""
+    query, key, value = args[is_backward:][:3]
+    depth, width = query.shape[3], value.shape[3]
+    per_score = 3 * depth + 2 * width if is_backward else depth + width
+    _add_arithmetic(2 * math.prod(query.shape[:3]) * key.shape[2] * per_score, query)
 
 
 def _convolution(x: torch.Tensor, weight: torch.Tensor, _: Any, *options: Any) -> torch.Tensor:
@@ -197,8 +204,7 @@ def _run(op: Any, kernel: Any, keys: torch.DispatchKeySet, /, *args: Any, **kwar
             return _INSTEAD_OF_CUDNN[op](*args, **kwargs)
         results = kernel.call_boxed(keys, *_with_tensors_for_numbers(op, args), **kwargs)
     if op.overloadpacket in _ATTENTION:
-        formula = flop_counter.flop_registry[op.overloadpacket]
-        _add_arithmetic(formula(*args, **kwargs, out_val=results), args[0])
+        _add_attention(args, is_backward="backward" in op.__name__)
     _compute_small_integers(op, args, kwargs, results)
     return results
 
