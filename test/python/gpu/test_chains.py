@@ -86,14 +86,14 @@ def test_variance_of_data_far_from_zero(axis):
 
 def test_vectors_are_used_only_where_they_are_whole_and_aligned():
     def vectors():
-        return sum("VECTOR(x0" in text for text in providers.environment().generated_kernels())
+        return {text for text in providers.environment().generated_kernels() if "VECTOR(x0" in text}
 
     check = Checker(lambda x, y: (x * y).sinh() - y, [inset, off_by_one, torch.clone])
     before = vectors()
     check(variable(3, 7), torch.randn(7))
-    assert vectors() == before
+    assert not vectors() - before
     check(variable(3, 8), torch.randn(8))
-    assert vectors() > before
+    assert vectors() - before
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

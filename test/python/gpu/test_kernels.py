@@ -238,7 +238,7 @@ def test_output_layer_in_blocks(rows, is_trained):
 @pytest.mark.long
 def test_narrow_and_wide_indices():
     def wide_kernels():
-        return sum("typedef i64 I;" in text for text in providers.environment().generated_kernels())
+        return {k for k in providers.environment().generated_kernels() if "typedef i64 I;" in k}
 
     ours = strict(stateless(lambda x: [x + x[0], x.amax(1), x.mT.flatten()]))
     # Indices have 64 bits from 2^29 elements.
@@ -250,7 +250,7 @@ def test_narrow_and_wide_indices():
         assert torch.equal(total, x + x[0])
         assert torch.equal(largest, x.amax(1))
         assert torch.equal(turned, x.mT.flatten())
-        assert (wide_kernels() > before) == is_wide
+        assert bool(wide_kernels() - before) == is_wide
     assert "cpu" not in report(ours).nodes_by_provider
 
 

@@ -48,18 +48,18 @@ def test_cpu_first_leaves_the_device_alone(gpu):
 
 
 def test_new_sizes_compile_nothing(gpu):
-    """The sizes lie on one side of each threshold at which a sum is cut into pieces."""
+    """The sizes lie on one side of each threshold for cutting a sum or moving an upload."""
 
     def forward(m, image, ids):
         return F.cross_entropy(m.cnn(image) + m.norm(m.table(ids)).mean(1)[:, :3], ids[:, 0] % 3)
 
     module = Lambda(forward, cnn=cnn(), table=nn.Embedding(50, 8), norm=nn.LayerNorm(8))
     twins = NearTwins(module)
-    counts = set()
-    for batch, length in ((24, 33), (32, 49), (40, 70)):
+    kernels = []
+    for batch, length in ((40, 33), (48, 49), (64, 70)):
         twins.step(torch.randn(batch, 3, 12, 12), torch.randint(50, (batch, length)))
-        counts.add(len(providers.environment().generated_kernels()))
-    assert len(counts) == 1
+        kernels.append(set(providers.environment().generated_kernels()))
+    assert kernels[1] | kernels[2] <= kernels[0]
 
 
 def test_names_from_a_model_stay_out_of_kernels(gpu):
